@@ -1,0 +1,11 @@
+# cmake -DROOT=... -DHEADERS=a.h,b.h -DOUTPUT=file.cc -P embed-headers.cmake
+string(REPLACE "," ";" headers "${HEADERS}")
+set(text "#include <tilepipe/runtime/module/compiler.h>\n\nnamespace tilepipe::detail {\n\n")
+string(APPEND text "std::span<const EmbeddedHeader> embedded_headers() {\n")
+string(APPEND text "static constexpr EmbeddedHeader kHeaders[] = {\n")
+foreach(header IN LISTS headers)
+  file(READ "${ROOT}/${header}" contents)
+  string(APPEND text "{\"tilepipe/${header}\", R\"embedded(${contents})embedded\"},\n")
+endforeach()
+string(APPEND text "};\nreturn kHeaders;\n}\n\n}\n")
+file(WRITE "${OUTPUT}" "${text}")

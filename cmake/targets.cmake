@@ -1,0 +1,45 @@
+# What all of the project's own targets share.
+
+# Users write <tilepipe/pipeline/...>, so the build tree gets that folder, as links to the layers.
+set(TILEPIPE_INCLUDE_DIR "${PROJECT_BINARY_DIR}/include" CACHE INTERNAL "")
+file(MAKE_DIRECTORY "${TILEPIPE_INCLUDE_DIR}/tilepipe")
+foreach(layer layout runtime pipeline ops)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${layer}" "${TILEPIPE_INCLUDE_DIR}/tilepipe/${layer}" SYMBOLIC)
+endforeach()
+
+set(TILEPIPE_SANITIZER_FLAGS "")
+if(TILEPIPE_SANITIZE)
+  set(TILEPIPE_SANITIZER_FLAGS -fsanitize=${TILEPIPE_SANITIZE} -fno-sanitize-recover=all)
+endif()
+
+function(tilepipe_own_target target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -ffp-contract=off
+    $<$<BOOL:${TILEPIPE_WERROR}>:-Werror>
+    ${TILEPIPE_SANITIZER_FLAGS}
+    # Reports then name files as the repository does.
+    "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/="
+    "-fmacro-prefix-map=${TILEPIPE_INCLUDE_DIR}/=")
+  target_link_options(${target} PUBLIC ${TILEPIPE_SANITIZER_FLAGS})
+endfunction()
+
+# A layer is the library tilepipe::NAME.
+function(tilepipe_add_layer name)
+  add_library(tilepipe_${name} STATIC ${ARGN})
+  add_library(tilepipe::${name} ALIAS tilepipe_${name})
+  set_target_properties(tilepipe_${name} PROPERTIES EXPORT_NAME ${name})
+  target_include_directories(tilepipe_${name} PUBLIC "$<BUILD_INTERFACE:${TILEPIPE_INCLUDE_DIR}>")
+  tilepipe_own_target(tilepipe_${name})
+endfunction()
+
+# For sources that include the Toolkit's headers and open its libraries.
+function(tilepipe_use_toolkit_headers target)
+  target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(${target} PRIVATE TILEPIPE_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR})
+endfunction()
+
+# The headers that kernels may include, and that the library embeds for run-time compilation.
+file(GLOB TILEPIPE_DEVICE_HEADERS CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
+     layout/*.h runtime/isa/*.h pipeline/*.h ops/*/*kernel.h ops/*/config.h ops/*/parts.h)
+list(REMOVE_ITEM TILEPIPE_DEVICE_HEADERS layout/notation.h pipeline/bind.h)
