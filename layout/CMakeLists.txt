@@ -1,0 +1,1 @@
+tilepipe_add_layer(layout notation.cc)
