@@ -1,0 +1,61 @@
+// f32 arithmetic with its rounding spelled out. No compiler option fuses, flushes or approximates
+// these, so they give the same bits on every backend, NaN included.
+#pragma once
+
+#include <tilepipe/runtime/isa/backend.h>
+
+namespace tilepipe::isa {
+
+#if TILEPIPE_GPU
+TILEPIPE_DEVICE float add_rn(float a, float b) {
+  float d;
+  asm("add.rn.f32 %0, %1, %2;" : "=f"(d) : "f"(a), "f"(b));
+  return d;
+}
+TILEPIPE_DEVICE float mul_rn(float a, float b) {
+  float d;
+  asm("mul.rn.f32 %0, %1, %2;" : "=f"(d) : "f"(a), "f"(b));
+  return d;
+}
+TILEPIPE_DEVICE float div_rn(float a, float b) {
+  float d;
+  asm("div.rn.f32 %0, %1, %2;" : "=f"(d) : "f"(a), "f"(b));
+  return d;
+}
+TILEPIPE_DEVICE float fma_rn(float a, float b, float c) {
+  float d;
+  asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(d) : "f"(a), "f"(b), "f"(c));
+  return d;
+}
+TILEPIPE_DEVICE float max(float a, float b) {
+  float d;
+  asm("max.f32 %0, %1, %2;" : "=f"(d) : "f"(a), "f"(b));
+  return d;
+}
+TILEPIPE_DEVICE float abs(float a) {
+  float d;
+  asm("abs.f32 %0, %1;" : "=f"(d) : "f"(a));
+  return d;
+}
+#else
+namespace detail {
+inline float with_gpu_nan(float x) {
+  return __builtin_isnan(x) != 0 ? bit_cast<float>(0x7fffffff) : x;
+}
+}  // namespace detail
+
+inline float add_rn(float a, float b) { return detail::with_gpu_nan(a + b); }
+inline float mul_rn(float a, float b) { return detail::with_gpu_nan(a * b); }
+inline float div_rn(float a, float b) { return detail::with_gpu_nan(a / b); }
+inline float fma_rn(float a, float b, float c) {
+  return detail::with_gpu_nan(__builtin_fmaf(a, b, c));
+}
+// A NaN loses to a number, and -0 to +0.
+inline float max(float a, float b) {
+  if (a == b) return bit_cast<float>(bit_cast<u32>(a) & bit_cast<u32>(b));
+  return detail::with_gpu_nan(a > b || __builtin_isnan(b) != 0 ? a : b);
+}
+inline float abs(float a) { return detail::with_gpu_nan(__builtin_fabsf(a)); }
+#endif
+
+}  // namespace tilepipe::isa

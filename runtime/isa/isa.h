@@ -1,0 +1,16 @@
+// The whole instruction seam, for kernels that work below the pipeline layer.
+#pragma once
+
+#include <tilepipe/runtime/isa/annotate.h>
+#include <tilepipe/runtime/isa/arithmetic.h>
+#include <tilepipe/runtime/isa/atomic.h>
+#include <tilepipe/runtime/isa/backend.h>
+#include <tilepipe/runtime/isa/cvt.h>
+#include <tilepipe/runtime/isa/matrix.h>
+#include <tilepipe/runtime/isa/mbarrier.h>
+#include <tilepipe/runtime/isa/memory.h>
+#include <tilepipe/runtime/isa/mma.h>
+#include <tilepipe/runtime/isa/registers.h>
+#include <tilepipe/runtime/isa/thread.h>
+#include <tilepipe/runtime/isa/tma.h>
+#include <tilepipe/runtime/isa/wgmma.h>

@@ -1,0 +1,224 @@
+// Typed pointers into shared and global memory. Kernels load and store only through these, which
+// is how the simulator sees every access.
+//
+//   Vector<bf16, 8> row = (input + offset).load<8>();  // One 16-byte load
+//   tile(row, col).store(1.0F);
+#pragma once
+
+#include <tilepipe/layout/swizzle.h>
+#include <tilepipe/runtime/isa/annotate.h>
+#include <tilepipe/runtime/isa/backend.h>
+#include <tilepipe/runtime/isa/simulator.h>
+
+namespace tilepipe {
+namespace isa {
+
+// The 32-bit address of a member of the kernel's `Smem`.
+TILEPIPE_DEVICE u32 shared_address(const void* member_of_smem, Site site = Site::here()) {
+#if TILEPIPE_GPU
+  return static_cast<u32>(__cvta_generic_to_shared(member_of_smem));
+#else
+  return detail::simulator().shared_address(member_of_smem, site);
+#endif
+}
+
+// The same place in the shared memory of block `rank` of this cluster.
+TILEPIPE_DEVICE u32 mapa(u32 address, int rank, Site site = Site::here()) {
+#if TILEPIPE_GPU
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+#else
+  return detail::simulator().map_to_block(address, rank, site);
+#endif
+}
+
+namespace detail {
+
+template <class T>
+inline constexpr bool kOneAccess =
+    sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16;
+
+#if TILEPIPE_GPU
+// Defines `load_NAME<T>(address)` and `store_NAME(address, value)` for each width of access.
+#define TILEPIPE_DEFINE_ACCESS(NAME, SPACE, ADDRESS, AT)                                       \
+  template <class T> TILEPIPE_DEVICE T load_##NAME(ADDRESS address) {                          \
+    if constexpr (sizeof(T) <= 2) {                                                            \
+      u16 v;                                                                                   \
+      if constexpr (sizeof(T) == 1) {                                                          \
+        asm volatile("ld." SPACE ".u8 %0, [%1];" : "=h"(v) : AT(address) : "memory");          \
+        return bit_cast<T>(static_cast<u8>(v));                                                \
+      } else {                                                                                 \
+        asm volatile("ld." SPACE ".b16 %0, [%1];" : "=h"(v) : AT(address) : "memory");         \
+        return bit_cast<T>(v);                                                                 \
+      }                                                                                        \
+    } else {                                                                                   \
+      Vector<u32, sizeof(T) / 4> v;                                                            \
+      if constexpr (sizeof(T) == 4) {                                                          \
+        asm volatile("ld." SPACE ".b32 %0, [%1];" : "=r"(v[0]) : AT(address) : "memory");      \
+      } else if constexpr (sizeof(T) == 8) {                                                   \
+        asm volatile("ld." SPACE ".v2.b32 {%0, %1}, [%2];"                                     \
+                     : "=r"(v[0]), "=r"(v[1])                                                  \
+                     : AT(address)                                                             \
+                     : "memory");                                                              \
+      } else {                                                                                 \
+        asm volatile("ld." SPACE ".v4.b32 {%0, %1, %2, %3}, [%4];"                             \
+                     : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])                          \
+                     : AT(address)                                                             \
+                     : "memory");                                                              \
+      }                                                                                        \
+      return bit_cast<T>(v);                                                                   \
+    }                                                                                          \
+  }                                                                                            \
+  template <class T> TILEPIPE_DEVICE void store_##NAME(ADDRESS address, const T& value) {      \
+    if constexpr (sizeof(T) == 1) {                                                            \
+      const u16 v = bit_cast<u8>(value);                                                       \
+      asm volatile("st." SPACE ".u8 [%0], %1;" ::AT(address), "h"(v) : "memory");              \
+    } else if constexpr (sizeof(T) == 2) {                                                     \
+      asm volatile("st." SPACE ".b16 [%0], %1;" ::AT(address), "h"(bit_cast<u16>(value))       \
+                   : "memory");                                                                \
+    } else {                                                                                   \
+      const auto v = bit_cast<Vector<u32, sizeof(T) / 4>>(value);                              \
+      if constexpr (sizeof(T) == 4) {                                                          \
+        asm volatile("st." SPACE ".b32 [%0], %1;" ::AT(address), "r"(v[0]) : "memory");        \
+      } else if constexpr (sizeof(T) == 8) {                                                   \
+        asm volatile("st." SPACE ".v2.b32 [%0], {%1, %2};" ::AT(address), "r"(v[0]), "r"(v[1]) \
+                     : "memory");                                                              \
+      } else {                                                                                 \
+        asm volatile("st." SPACE ".v4.b32 [%0], {%1, %2, %3, %4};" ::AT(address), "r"(v[0]),   \
+                     "r"(v[1]), "r"(v[2]), "r"(v[3])                                           \
+                     : "memory");                                                              \
+      }                                                                                        \
+    }                                                                                          \
+  }
+TILEPIPE_DEFINE_ACCESS(shared, "shared", u32, "r")
+TILEPIPE_DEFINE_ACCESS(cluster, "shared::cluster", u32, "r")
+TILEPIPE_DEFINE_ACCESS(global, "global", u64, "l")
+#undef TILEPIPE_DEFINE_ACCESS
+#endif
+
+// Where a pointer can reach.
+enum class Reach : u8 { kGlobal, kBlock, kCluster };
+
+template <class T, Reach Where> struct Pointer {
+  using Element = T;
+  using Value = tilepipe::detail::Mutable<T>;
+  using ReadOnly = Pointer<const T, Where>;
+  using Address = tilepipe::detail::Select<Where == Reach::kGlobal, u64, u32>;
+  using Offset = tilepipe::detail::Select<Where == Reach::kGlobal, i64, int>;
+  static constexpr AddressSpace kSpace =
+      Where == Reach::kGlobal ? AddressSpace::kGlobal : AddressSpace::kShared;
+
+  Address address = 0;
+  // Empty for global memory, so that the pointer is the same 8 bytes to the host and the GPU.
+  struct NoLease {};
+  [[no_unique_address]] tilepipe::detail::Select<Where == Reach::kGlobal, NoLease, Lease> lease =
+      {};
+
+  template <class U>
+    requires(tilepipe::detail::kSame<U, const T>)
+  constexpr operator Pointer<U, Where>() const {  // NOLINT(google-explicit-constructor)
+    return with<U>(address);
+  }
+  constexpr Pointer operator+(Offset elements) const {
+    return with<T>(address + static_cast<Address>(elements) * Address{sizeof(T)});
+  }
+  template <Swizzle S> constexpr Pointer swizzled() const { return with<T>(S(address)); }
+  // The same bytes as another type.
+  template <class U> constexpr auto as() const {
+    return with<tilepipe::detail::Select<tilepipe::detail::kConst<T>, const U, U>>(address);
+  }
+  static constexpr void require(bool inside, const char* sentence, Site site) {
+    require_inside(inside, sentence, site);
+  }
+
+  // The same place in block `rank` of this cluster.
+  TILEPIPE_DEVICE Pointer<T, Reach::kCluster> in_block(int rank, Site site = Site::here()) const
+    requires(Where == Reach::kBlock)
+  {
+    return {mapa(address, rank, site), lease};
+  }
+
+  // Only for an object that passes the seam by itself, such as a barrier.
+  TILEPIPE_DEVICE T* operator->() const
+    requires(Where == Reach::kBlock && T::kPassesSeam)
+  {
+#if TILEPIPE_GPU
+    return static_cast<T*>(__cvta_shared_to_generic(address));
+#else
+    return static_cast<T*>(simulator().shared_object(address));
+#endif
+  }
+
+  TILEPIPE_DEVICE Value load(Site site = Site::here()) const { return read<Value>(site); }
+  // N elements in one access, which must be aligned to its size.
+  template <int N> TILEPIPE_DEVICE Vector<Value, N> load(Site site = Site::here()) const {
+    return read<Vector<Value, N>>(site);
+  }
+  TILEPIPE_DEVICE void store(Value value, Site site = Site::here()) const { write(value, site); }
+  template <int N>
+  TILEPIPE_DEVICE void store(const Vector<Value, N>& values, Site site = Site::here()) const {
+    write(values, site);
+  }
+
+ private:
+  template <class U> constexpr Pointer<U, Where> with(Address other) const {
+    if constexpr (Where == Reach::kGlobal) {
+      return {other};
+    } else {
+      return {other, lease};
+    }
+  }
+
+  template <class V> TILEPIPE_DEVICE V read(Site site) const {
+    static_assert(kOneAccess<V>, "One access moves 1, 2, 4, 8 or 16 bytes.");
+#if TILEPIPE_GPU
+    if constexpr (Where == Reach::kGlobal) {
+      return load_global<V>(address);
+    } else {
+      return Where == Reach::kBlock ? load_shared<V>(address) : load_cluster<V>(address);
+    }
+#else
+    V value{};
+    simulator().load(operand(sizeof(V)), &value, site);
+    return value;
+#endif
+  }
+
+  template <class V> TILEPIPE_DEVICE void write(const V& value, Site site) const {
+    static_assert(kOneAccess<V>, "One access moves 1, 2, 4, 8 or 16 bytes.");
+    static_assert(!tilepipe::detail::kConst<T>,
+                  "This memory is read-only, as a consumer's tiles are: write to a tile that this "
+                  "role produces.");
+#if TILEPIPE_GPU
+    if constexpr (Where == Reach::kGlobal) {
+      store_global(address, value);
+    } else {
+      Where == Reach::kBlock ? store_shared(address, value) : store_cluster(address, value);
+    }
+#else
+    simulator().store(operand(sizeof(V)), &value, site);
+#endif
+  }
+
+#if !TILEPIPE_GPU
+  MemoryOperand operand(u32 bytes) const {
+    if constexpr (Where == Reach::kGlobal) {
+      return {kSpace, address, bytes, 0};
+    } else {
+      return {kSpace, address, bytes, lease.id};
+    }
+  }
+#endif
+};
+
+}  // namespace detail
+}  // namespace isa
+
+template <class T> using GlobalPtr = isa::detail::Pointer<T, isa::detail::Reach::kGlobal>;
+template <class T> using SharedPtr = isa::detail::Pointer<T, isa::detail::Reach::kBlock>;
+// Into the shared memory of any block of the cluster; see `SharedPtr::in_block`.
+template <class T> using ClusterPtr = isa::detail::Pointer<T, isa::detail::Reach::kCluster>;
+
+static_assert(sizeof(GlobalPtr<float>) == 8);
+
+}  // namespace tilepipe

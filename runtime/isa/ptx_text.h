@@ -1,0 +1,46 @@
+// Builds an instruction's name at compile time, so that one `asm` statement serves all its types.
+#pragma once
+
+#include <tilepipe/layout/base.h>
+#include <tilepipe/layout/element_types.h>
+
+namespace tilepipe::isa::detail {
+
+constexpr const char* ptx_name(DType type) {
+  switch (type) {
+    case DType::kF32: return "f32";
+    case DType::kTf32: return "tf32";
+    case DType::kF16: return "f16";
+    case DType::kBf16: return "bf16";
+    case DType::kE4m3: return "e4m3";
+    case DType::kE5m2: return "e5m2";
+    case DType::kI8: return "s8";
+    case DType::kU8: return "u8";
+    case DType::kI32: return "s32";
+    default: return "unsupported";
+  }
+}
+
+struct Text {
+  char chars[96] = {};
+  int length = 0;
+
+  constexpr Text operator+(const char* more) const {
+    Text result = *this;
+    while (*more != '\0') result.chars[result.length++] = *more++;
+    return result;
+  }
+  constexpr Text operator+(int number) const {
+    const char digit[] = {static_cast<char>('0' + number % 10), '\0'};
+    return (number >= 10 ? *this + number / 10 : *this) + digit;
+  }
+  constexpr Text operator+(DType type) const { return *this + "." + ptx_name(type); }
+};
+
+// The "C" constraint of `asm` takes a constant array of char, and nothing else.
+template <Text T, class = tilepipe::detail::IndicesBelow<T.length>> struct Spelled;
+template <Text T, int... I> struct Spelled<T, tilepipe::detail::Indices<I...>> {
+  static constexpr char kChars[] = {T.chars[I]..., '\0'};
+};
+
+}  // namespace tilepipe::isa::detail

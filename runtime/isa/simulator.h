@@ -1,0 +1,145 @@
+// The simulator as a host-compiled kernel sees it. It is an interface so that a kernel compiled at
+// run time needs no symbol from the program that loads it. Every call acts for the simulated thread
+// that is running.
+#pragma once
+
+#include <tilepipe/layout/base.h>
+#include <tilepipe/runtime/isa/backend.h>
+#include <tilepipe/runtime/isa/operands.h>
+
+#if !TILEPIPE_GPU
+namespace tilepipe::isa::detail {
+
+struct ThreadPlace {
+  int thread = 0;
+  int block = 0;
+  int blocks = 0;
+  int cluster_rank = 0;
+};
+
+struct MemoryOperand {
+  AddressSpace space = AddressSpace::kGlobal;
+  u64 address = 0;
+  u32 bytes = 0;
+  u32 lease = 0;  // See `Lease` in annotate.h; 0 is none.
+};
+
+enum class AtomicOp : u8 { kLoadAcquire, kStoreRelease, kAddRelaxed, kAddAcquireRelease };
+
+// Any of the mbarrier updates: bytes are expected, then completed, and then the arrivals count.
+struct BarrierUpdate {
+  u32 arrivals = 0;
+  u32 expect_bytes = 0;
+  u32 complete_bytes = 0;
+  bool drop = false;
+};
+
+struct TensorCopy {
+  const TensorMap* map = nullptr;
+  int rank = 0;
+  int coords[5] = {};
+  u32 shared = 0;
+  u32 lease = 0;
+  u32 barrier = 0;                      // Loads only.
+  u32 block_mask = 0;                   // Loads only; 0 is no multicast.
+  TmaReduce reduce = TmaReduce::kNone;  // Stores only.
+};
+
+// What the simulator knows about one `Registers`.
+struct RegisterState {
+  int in_flight = 0;    // MMAs that were given them and have not been waited for.
+  bool fenced = false;  // Untouched since a `wgmma_fence`.
+  bool defined = false;
+  Site owner;  // The latest of those MMAs.
+};
+
+struct MmaOperands {
+  MmaOp op;
+  void* d = nullptr;
+  const u32* a = nullptr;  // Null where A is in shared memory.
+  const u32* b = nullptr;  // `mma` only.
+  u64 a_descriptor = 0;
+  u64 b_descriptor = 0;
+  u32 a_lease = 0;
+  u32 b_lease = 0;
+  u32 metadata = 0;
+  bool accumulate = true;
+  RegisterState* d_state = nullptr;  // `wgmma` only.
+  RegisterState* a_state = nullptr;
+};
+
+struct MatrixMove {
+  bool store = false;
+  bool transposed = false;
+  int count = 0;
+  u32 address = 0;
+  u32 lease = 0;
+  u32* registers = nullptr;
+};
+
+class Simulator {
+ public:
+  virtual const ThreadPlace& place() = 0;
+
+  virtual u32 shared_address(const void* member_of_smem, Site site) = 0;
+  virtual void* shared_object(u32 address) = 0;  // The inverse.
+  virtual u32 map_to_block(u32 address, int rank, Site site) = 0;
+  virtual void load(const MemoryOperand& from, void* value, Site site) = 0;
+  virtual void store(const MemoryOperand& to, const void* value, Site site) = 0;
+  virtual u32 atomic(AtomicOp op, u64 address, u32 value, Site site) = 0;
+  virtual void move_matrices(const MatrixMove& move, Site site) = 0;
+
+  virtual void sync_warp(Site site) = 0;
+  virtual bool elect(Site site) = 0;
+  virtual u32 shuffle(u32 value, int source_lane, Site site) = 0;
+  virtual void named_barrier(int id, int threads, bool wait, Site site) = 0;  // 0 threads is all.
+  virtual void cluster_arrive(bool relaxed, Site site) = 0;
+  virtual void cluster_wait(Site site) = 0;
+  virtual void set_max_registers(int count, bool grow, Site site) = 0;
+
+  virtual void mbarrier_init(u32 barrier, u32 count, Site site) = 0;
+  virtual void mbarrier_update(u32 barrier, const BarrierUpdate& update, Site site) = 0;
+  virtual bool mbarrier_wait(u32 barrier, u32 parity, bool block, Site site) = 0;
+  virtual void fence_mbarrier_init() = 0;
+  virtual void fence_proxy_async() = 0;
+
+  virtual void tma_load(const TensorCopy& copy, Site site) = 0;
+  virtual void tma_store(const TensorCopy& copy, Site site) = 0;
+  virtual void tma_store_commit() = 0;
+  virtual void tma_store_wait(int pending, bool source_only, Site site) = 0;
+
+  virtual void wgmma_fence(Site site) = 0;
+  virtual void wgmma(const MmaOperands& operands, Site site) = 0;
+  virtual void wgmma_commit(Site site) = 0;
+  virtual void wgmma_wait(int pending, Site site) = 0;
+  virtual void mma(const MmaOperands& operands, Site site) = 0;
+  // `dying`: the registers go out of scope, so the thread cannot go on.
+  virtual void touched_in_flight(const RegisterState& state, bool dying, Site site) = 0;
+
+  virtual void name_role(const char* name) = 0;
+  virtual void name_barrier(u32 barrier, const BarrierName& name) = 0;
+  virtual u32 open_lease(Site site) = 0;
+  virtual void close_lease(u32 lease, Site site) = 0;
+  virtual void out_of_bounds(const char* sentence, Site site) = 0;
+  virtual void misuse(const char* sentence, Site site) = 0;
+
+ protected:
+  Simulator() = default;
+  Simulator(const Simulator&) = default;
+  Simulator& operator=(const Simulator&) = default;
+  ~Simulator() = default;
+};
+
+// Set by a kernel's entry. A launch keeps all its simulated threads on one host thread.
+inline thread_local Simulator* current_simulator = nullptr;
+
+inline Simulator& simulator() { return *current_simulator; }
+
+// A kernel compiled by the host compiler.
+struct SimulatedKernel {
+  KernelFacts facts;
+  void (*run)(Simulator& simulator, const void* params, void* smem) = nullptr;
+};
+
+}  // namespace tilepipe::isa::detail
+#endif
