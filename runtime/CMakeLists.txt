@@ -1,0 +1,43 @@
+set(embedded "${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cc")
+list(JOIN TILEPIPE_DEVICE_HEADERS "," header_list)
+list(TRANSFORM TILEPIPE_DEVICE_HEADERS PREPEND "${PROJECT_SOURCE_DIR}/" OUTPUT_VARIABLE header_files)
+add_custom_command(
+  OUTPUT "${embedded}"
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DHEADERS=${header_list}" "-DOUTPUT=${embedded}"
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed-headers.cmake"
+  DEPENDS ${header_files} "${PROJECT_SOURCE_DIR}/cmake/embed-headers.cmake"
+  COMMENT "Embedding the device headers"
+  VERBATIM)
+
+tilepipe_add_layer(runtime
+  device/context.cc device/kernel.cc device/probe_reader.cc device/shared_library.cc device/tensor.cc
+  device/tensor_map.cc
+  io/file.cc io/npy.cc io/safetensors.cc io/tensor_file.cc
+  module/cache.cc module/host_compiler.cc module/module.cc "${embedded}"
+  sim/backend.cc sim/bank_conflicts.cc sim/clock.cc sim/encoded_map.cc sim/fiber.cc sim/fragments.cc
+  sim/global_memory.cc sim/history.cc sim/machine.cc sim/machine_collectives.cc sim/machine_mbarrier.cc
+  sim/machine_memory.cc sim/machine_mma.cc sim/machine_stuck.cc sim/machine_tma.cc sim/race_checker.cc
+  sim/report.cc sim/scheduler.cc sim/seam.cc sim/tensor_core.cc sim/tensor_core_vector.cc sim/timeline.cc
+  sim/tma_box.cc sim/worker_pool.cc)
+target_link_libraries(tilepipe_runtime
+  PUBLIC tilepipe::layout absl::status absl::statusor absl::str_format absl::strings absl::inlined_vector
+         absl::function_ref
+  PRIVATE absl::cleanup absl::cord absl::flat_hash_map absl::flat_hash_set Boost::context Threads::Threads
+          ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_include_directories(tilepipe_runtime SYSTEM PRIVATE "${TILEPIPE_XXHASH_DIR}")
+
+list(JOIN TILEPIPE_SANITIZER_FLAGS " " simulator_flags)
+set_source_files_properties(module/host_compiler.cc PROPERTIES COMPILE_DEFINITIONS
+  "TILEPIPE_BUILD_COMPILER=\"${CMAKE_CXX_COMPILER}\";TILEPIPE_SIMULATOR_FLAGS=\"${simulator_flags}\"")
+# Vector clocks and tensor-core operands are loops that -O2 leaves scalar.
+set_source_files_properties(sim/clock.cc sim/fragments.cc sim/tensor_core_vector.cc PROPERTIES
+  COMPILE_OPTIONS "-O3;-Wno-psabi")
+
+if(TILEPIPE_HAS_CUDA)
+  target_sources(tilepipe_runtime PRIVATE device/cuda_driver.cc device/gpu_backend.cc module/nvrtc.cc)
+  tilepipe_use_toolkit_headers(tilepipe_runtime)
+  set_source_files_properties(device/shared_library.cc PROPERTIES COMPILE_DEFINITIONS
+    "TILEPIPE_CUDA_LIBRARY_DIR=\"${CUDAToolkit_LIBRARY_DIR}\"")
+else()
+  target_sources(tilepipe_runtime PRIVATE device/gpu_absent.cc module/nvrtc_absent.cc)
+endif()

@@ -1,0 +1,83 @@
+// What a GPU and the simulator each implement. Not part of the public interface; context.h is.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include <tilepipe/runtime/device/options.h>
+#include <tilepipe/runtime/device/tensor_map.h>
+#include <tilepipe/runtime/isa/backend.h>
+#include <tilepipe/runtime/isa/operands.h>
+#include <tilepipe/runtime/sim/timeline.h>
+
+namespace tilepipe {
+namespace isa::detail {
+struct SimulatedKernel;
+}  // namespace isa::detail
+
+namespace detail {
+
+// A backend's own object, which is destroyed with the last handle.
+using Handle = std::shared_ptr<void>;
+
+// A compiled kernel, in the form for one backend or the other.
+struct KernelImage {
+  std::string name;
+  std::string cubin = {};
+  const isa::detail::SimulatedKernel* simulated = nullptr;
+  Handle owner = {};  // Keeps `simulated` loaded.
+};
+
+struct LoadedKernel {
+  std::string name;
+  isa::detail::KernelFacts facts;
+  int resident_blocks = 0;  // That the whole device holds at once.
+  Handle code;
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+
+  virtual absl::StatusOr<void*> allocate(size_t bytes) = 0;
+  virtual void free(void* pointer) = 0;
+  // These wait for all the device's work, and are complete when they return.
+  virtual absl::Status write(void* device, const void* host, size_t bytes) = 0;
+  virtual absl::Status read(void* host, const void* device, size_t bytes) = 0;
+  virtual absl::StatusOr<TensorMap> encode(const TensorMapSpec& spec) = 0;
+
+  // A stream of null is the default one.
+  virtual absl::StatusOr<Handle> create_stream() = 0;
+  virtual absl::Status synchronize(void* stream) = 0;
+  virtual absl::Status fill(void* stream, void* device, u8 value, size_t bytes) = 0;
+  virtual absl::Status copy(void* stream, void* to, const void* from, size_t bytes) = 0;
+  virtual absl::StatusOr<Handle> record_event(void* stream) = 0;
+  virtual absl::Status wait_event(void* stream, void* event) = 0;
+  virtual absl::StatusOr<double> seconds_between(void* start, void* stop) = 0;
+  virtual absl::Status begin_capture(void* stream) = 0;
+  virtual absl::StatusOr<Handle> end_capture(void* stream) = 0;
+  virtual absl::Status replay(void* stream, void* graph) = 0;
+
+  virtual absl::StatusOr<LoadedKernel> load(const KernelImage& image) = 0;
+  virtual absl::Status launch(void* stream, const LoadedKernel& kernel, int blocks,
+                              std::span<const u8> params) = 0;
+  virtual std::vector<Timeline> take_timelines() = 0;
+};
+
+absl::StatusOr<std::shared_ptr<Backend>> open_gpu(const DeviceOptions& options);
+absl::StatusOr<std::shared_ptr<Backend>> open_simulator(const DeviceOptions& options);
+
+// Refuses what the card would not launch.
+absl::Status validate(const std::string& name, const isa::detail::KernelFacts& facts);
+
+}  // namespace detail
+}  // namespace tilepipe

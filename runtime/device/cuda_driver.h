@@ -1,0 +1,40 @@
+// The CUDA driver's functions, loaded on first use. Not part of the public interface.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <cuda.h>
+
+// clang-format off
+#define TILEPIPE_DRIVER_FUNCTIONS(X)                                                               \
+  X(cuInit) X(cuGetErrorName) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName)                \
+  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)                 \
+  X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuMemAlloc) X(cuMemFree)             \
+  X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemFreeHost) X(cuMemcpyHtoD) X(cuMemcpyDtoH)  \
+  X(cuMemcpyDtoDAsync) X(cuMemsetD8Async) X(cuTensorMapEncodeTiled) X(cuStreamCreate)              \
+  X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamBeginCapture)           \
+  X(cuStreamEndCapture) X(cuStreamIsCapturing) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
+  X(cuEventSynchronize) X(cuEventElapsedTime) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)      \
+  X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuModuleLoadData) X(cuModuleUnload)                    \
+  X(cuModuleGetFunction) X(cuModuleGetGlobal) X(cuFuncSetAttribute) X(cuLaunchKernelEx)            \
+  X(cuOccupancyMaxActiveClusters) X(cuOccupancyMaxActiveBlocksPerMultiprocessor)
+// clang-format on
+
+// Calls a function of a `Driver`, and gives its result as a status.
+#define TILEPIPE_CU(driver, function, ...) \
+  (driver).status_of((driver).function(__VA_ARGS__), #function)
+
+namespace tilepipe::detail {
+
+struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
+#define TILEPIPE_DECLARE(function) decltype(&::function) function = nullptr;
+  TILEPIPE_DRIVER_FUNCTIONS(TILEPIPE_DECLARE)
+#undef TILEPIPE_DECLARE
+
+  // kNotFound where the machine has no driver or no GPU.
+  static absl::StatusOr<const Driver*> get();
+
+  absl::Status status_of(CUresult result, const char* function) const;
+};
+
+}  // namespace tilepipe::detail

@@ -1,0 +1,34 @@
+// The description of a tensor and a box that TMA works from. `DeviceContext::encode` turns one
+// into a `TensorMap`; `bind` in pipeline/bind.h derives one from a tile's type.
+#pragma once
+
+#include <array>
+
+#include <absl/status/status.h>
+
+#include <tilepipe/layout/element_types.h>
+
+namespace tilepipe {
+
+// Dimensions are innermost first, as the hardware counts them.
+struct TensorMapSpec {
+  static constexpr int kMaxRank = 5;
+  using PerDimension = std::array<i64, kMaxRank>;
+
+  const void* address = nullptr;
+  DType dtype = DType::kU8;  // Loads of kTf32 round; other types matter to reductions and NaN fill.
+  int rank = 2;
+  PerDimension dims{};
+  std::array<i64, kMaxRank - 1> stride_bytes{};  // Of dimensions 1 and up.
+  PerDimension box{};
+  PerDimension element_strides{1, 1, 1, 1, 1};
+  int swizzle_bytes = 16;         // 32, 64 or 128, or 16 for none.
+  int interleave_bytes = 0;       // 16 or 32, or 0 for none.
+  bool fill_nan = false;          // Outside the tensor, load NaN instead of 0.
+  bool flush_subnormals = false;  // For kF32 and kTf32.
+};
+
+// The rules of the card, each as a sentence.
+absl::Status validate(const TensorMapSpec& spec);
+
+}  // namespace tilepipe

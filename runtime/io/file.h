@@ -1,0 +1,44 @@
+// Files that are read in parts, and written whole or not at all.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <absl/status/statusor.h>
+
+#include <tilepipe/layout/base.h>
+
+namespace tilepipe {
+
+// A regular file. Any thread may read from it.
+class InputFile {
+ public:
+  static absl::StatusOr<InputFile> open(const std::string& path);
+
+  const std::string& path() const { return path_; }
+  u64 size() const { return size_; }
+  absl::Status read(u64 offset, std::span<u8> into) const;
+  absl::StatusOr<std::string> read(u64 offset, u64 bytes) const;
+
+ private:
+  InputFile(std::string path, std::shared_ptr<const int> descriptor, u64 size)
+      : path_(std::move(path)), descriptor_(std::move(descriptor)), size_(size) {}
+
+  std::string path_;
+  std::shared_ptr<const int> descriptor_;
+  u64 size_;
+};
+
+absl::StatusOr<std::string> read_file(const std::string& path);
+
+// Writes beside `path` and then renames, so that readers see the old file or the whole new one. A
+// link is followed, and a pipe or a device is written directly.
+absl::Status write_file(const std::string& path, std::span<const std::string_view> pieces);
+absl::Status write_file(const std::string& path, std::string_view contents);
+
+// Whether `write_file` is likely to work, to ask before long work.
+absl::Status check_writable(const std::string& path);
+
+}  // namespace tilepipe

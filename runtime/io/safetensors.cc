@@ -1,0 +1,202 @@
+// The safetensors format: a 64-bit length, a JSON header, and the tensors' bytes.
+#include <algorithm>
+#include <array>
+#include <set>
+#include <tuple>
+
+#include <absl/strings/escaping.h>
+#include <nlohmann/json.hpp>
+
+#include <tilepipe/runtime/device/status.h>
+#include <tilepipe/runtime/io/tensor_file.h>
+
+namespace tilepipe {
+namespace {
+
+using Json = nlohmann::json;
+using NamedType = std::pair<const char*, DType>;
+
+constexpr u64 kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr size_t kMaxRank = 64;
+constexpr const char* kMetadataKey = "__metadata__";
+constexpr std::array<NamedType, 16> kTypes{{
+    {"F64", DType::kF64},
+    {"F32", DType::kF32},
+    {"F16", DType::kF16},
+    {"BF16", DType::kBf16},
+    {"F8_E4M3", DType::kE4m3},
+    {"F8_E5M2", DType::kE5m2},
+    {"F8_E8M0", DType::kUe8m0},
+    {"BOOL", DType::kBool},
+    {"I8", DType::kI8},
+    {"U8", DType::kU8},
+    {"I16", DType::kI16},
+    {"U16", DType::kU16},
+    {"I32", DType::kI32},
+    {"U32", DType::kU32},
+    {"I64", DType::kI64},
+    {"U64", DType::kU64},
+}};
+
+absl::StatusOr<Extents> sizes_in(const Json& entry, const char* key) {
+  const auto list = entry.find(key);
+  const auto is_size = [](const Json& item) {
+    return item.is_number_unsigned() && item.get<u64>() < u64{1} << 62;
+  };
+  if (list == entry.end() || !list->is_array() || list->size() > kMaxRank ||
+      !std::all_of(list->begin(), list->end(), is_size)) {
+    return bad_argument("'%s' must be a list of at most %d integers from 0 to 2^62", key, kMaxRank);
+  }
+  Extents sizes;
+  for (const Json& item : *list) sizes.push_back(item.get<i64>());
+  return sizes;
+}
+
+class HeaderReader {
+ public:
+  HeaderReader(std::string path, u64 data_start, u64 data_bytes)
+      : path_(std::move(path)), data_start_(data_start), data_bytes_(data_bytes) {}
+
+  absl::StatusOr<detail::FileIndex> read(const std::string& text) {
+    TILEPIPE_ASSIGN_OR_RETURN(const Json header, parse(text));
+    for (const auto& [name, entry] : header.items()) {
+      TILEPIPE_RETURN_IF_ERROR(name == kMetadataKey
+                                   ? add_metadata(entry)
+                                   : in_context("tensor '" + absl::Utf8SafeCEscape(name) + "'",
+                                                add_tensor(name, entry)));
+    }
+    std::ranges::sort(ranges_);
+    const auto clash = std::ranges::adjacent_find(
+        ranges_, [](const auto& a, const auto& b) { return std::get<1>(a) > std::get<0>(b); });
+    if (clash != ranges_.end()) {
+      return bad_argument("tensors '%s' and '%s' overlap",
+                          absl::Utf8SafeCEscape(std::get<2>(clash[0])),
+                          absl::Utf8SafeCEscape(std::get<2>(clash[1])));
+    }
+    return std::move(index_);
+  }
+
+ private:
+  static absl::StatusOr<Json> parse(const std::string& text) {
+    std::set<std::string> names;
+    std::string fault;
+    // Where a name stands twice, the parser alone would silently keep the later entry.
+    const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
+      if (event == Json::parse_event_t::key && depth == 1 &&
+          !names.insert(parsed.get<std::string>()).second) {
+        fault = "it names '" + absl::Utf8SafeCEscape(parsed.get<std::string>()) + "' twice";
+      }
+      return depth < 8;
+    };
+    try {
+      Json header = Json::parse(text, watch);
+      if (!header.is_object()) fault = "its header is not a JSON object";
+      if (fault.empty()) return header;
+    } catch (const Json::exception& error) {
+      fault = "its header is not valid JSON: " +
+              absl::CEscape(std::string(error.what()).substr(0, 200));
+    }
+    return absl::InvalidArgumentError(fault);
+  }
+
+  absl::Status add_metadata(const Json& entry) {
+    if (entry.is_null()) return absl::OkStatus();
+    if (!entry.is_object()) return bad_argument("its metadata is not a JSON object");
+    for (const auto& [key, value] : entry.items())
+      index_.metadata[key] = value.is_string() ? value.get<std::string>() : value.dump();
+    return absl::OkStatus();
+  }
+
+  absl::Status add_tensor(const std::string& name, const Json& entry) {
+    if (!entry.is_object() || !entry.contains("dtype") || !entry["dtype"].is_string())
+      return bad_argument("it has no 'dtype'");
+    detail::StoredTensor& stored = index_.tensors[name];
+    TILEPIPE_ASSIGN_OR_RETURN(stored.shape, sizes_in(entry, "shape"));
+    TILEPIPE_ASSIGN_OR_RETURN(const Extents range, sizes_in(entry, "data_offsets"));
+    if (range.size() != 2 || range[0] > range[1])
+      return bad_argument("its offsets %s must be a start and an end", to_string(range));
+    if (static_cast<u64>(range[1]) > data_bytes_) {
+      return bad_argument("the file is truncated: this ends at byte %d of the data, which has %d",
+                          range[1], data_bytes_);
+    }
+    stored.offset = data_start_ + static_cast<u64>(range[0]);
+    if (range[0] < range[1]) ranges_.emplace_back(range[0], range[1], name);
+
+    const std::string type = entry["dtype"];
+    const auto* known = std::ranges::find(kTypes, type, &NamedType::first);
+    if (known == kTypes.end()) {
+      stored.dtype =
+          bad_argument("'%s': tensor '%s' has the type '%s', which tilepipe does not read", path_,
+                       absl::Utf8SafeCEscape(name), absl::CEscape(type));
+      return absl::OkStatus();
+    }
+    stored.dtype = known->second;
+    TILEPIPE_ASSIGN_OR_RETURN(const i64 bytes, byte_size(known->second, stored.shape));
+    if (bytes == range[1] - range[0]) return absl::OkStatus();
+    return bad_argument("%s %s needs %d bytes, but its offsets give it %d", type,
+                        to_string(stored.shape), bytes, range[1] - range[0]);
+  }
+
+  std::string path_;
+  u64 data_start_;
+  u64 data_bytes_;
+  detail::FileIndex index_;
+  std::vector<std::tuple<i64, i64, std::string>> ranges_;
+};
+
+}  // namespace
+
+absl::StatusOr<detail::FileIndex> detail::index_safetensors(const InputFile& file) {
+  u64 length = 0;
+  TILEPIPE_RETURN_IF_ERROR(file.read(0, {reinterpret_cast<u8*>(&length), sizeof length}));
+  if (length > kMaxHeaderBytes) {
+    return bad_argument(
+        "'%s' is no .npy or .safetensors file: it claims a header of %d bytes, and the limit is %d",
+        file.path(), length, kMaxHeaderBytes);
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(const std::string header, file.read(sizeof length, length));
+  const u64 data_start = sizeof length + length;
+  absl::StatusOr<FileIndex> index =
+      HeaderReader(file.path(), data_start, file.size() - data_start).read(header);
+  TILEPIPE_RETURN_IF_ERROR(in_context("'" + file.path() + "'", index.status()));
+  return index;
+}
+
+absl::Status write_safetensors(const std::string& path,
+                               const std::map<std::string, const HostTensor*>& tensors,
+                               const Metadata& metadata) {
+  // The widest first, so that each is aligned although the format allows no gaps.
+  std::vector<std::pair<std::string, const HostTensor*>> ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto& named) { return size_of(named.second->dtype()); });
+  Json header = Json::object();
+  if (!metadata.empty()) header[kMetadataKey] = metadata;
+  std::vector<std::string_view> pieces(2);
+  u64 offset = 0;
+  for (const auto& [name, tensor] : ordered) {
+    const auto* type = std::ranges::find(kTypes, tensor->dtype(), &NamedType::second);
+    if (type == kTypes.end() || name == kMetadataKey) {
+      return bad_argument("safetensors cannot hold a tensor '%s' of type %s", name,
+                          name_of(tensor->dtype()));
+    }
+    const std::span<const u8> bytes = tensor->bytes();
+    header[name] = {{"dtype", type->first},
+                    {"shape", std::vector(tensor->shape().begin(), tensor->shape().end())},
+                    {"data_offsets", {offset, offset + bytes.size()}}};
+    pieces.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    offset += bytes.size();
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::exception&) {
+    return bad_argument("the names and the metadata for '%s' must be UTF-8", path);
+  }
+  const u64 length = round_up<u64>(text.size(), 8);
+  text.resize(length, ' ');
+  pieces[0] = {reinterpret_cast<const char*>(&length), sizeof length};
+  pieces[1] = text;
+  return write_file(path, pieces);
+}
+
+}  // namespace tilepipe

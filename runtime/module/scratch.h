@@ -1,0 +1,41 @@
+// A private folder that goes away with its owner. Not part of the public interface.
+#pragma once
+
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <system_error>
+
+#include <absl/status/statusor.h>
+
+namespace tilepipe::detail {
+
+class ScratchFolder {
+ public:
+  static absl::StatusOr<ScratchFolder> create() {
+    std::error_code error;
+    std::string pattern = std::filesystem::temp_directory_path(error) / "tilepipe-XXXXXX";
+    if (error || mkdtemp(pattern.data()) == nullptr) {
+      return absl::FailedPreconditionError(
+          "cannot make a temporary folder; set TMPDIR to one that can be written");
+    }
+    return ScratchFolder(std::filesystem::absolute(pattern, error));
+  }
+
+  const std::filesystem::path& path() const { return *path_; }
+
+ private:
+  struct Remove {
+    void operator()(const std::filesystem::path* path) const {
+      std::error_code ignored;
+      std::filesystem::remove_all(*path, ignored);
+      delete path;
+    }
+  };
+  explicit ScratchFolder(const std::filesystem::path& path)
+      : path_(new std::filesystem::path(path)) {}
+
+  std::unique_ptr<const std::filesystem::path, Remove> path_;
+};
+
+}  // namespace tilepipe::detail

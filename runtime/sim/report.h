@@ -1,0 +1,87 @@
+// What the simulator, or a GPU in debug mode, says about a kernel that went wrong. A launch
+// returns it as an `absl::Status` whose message is the readable form.
+//
+//   if (std::optional<Report> report = Report::from(status)) log(report->to_json());
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <absl/status/status.h>
+
+#include <tilepipe/layout/base.h>
+
+namespace tilepipe {
+
+// docs/debugging.md explains each. Where one mistake has several effects, the earliest kind in
+// this list is reported, since it tends to be the cause of the later ones.
+enum class ReportKind : u8 {
+  kBarrierInit,
+  kSurplusArrival,
+  kByteCount,
+  kPhaseSkipped,
+  kUseAfterRelease,
+  kReleasedUnderMma,
+  kReusedUnderStore,
+  kSharedRace,
+  kClusterRace,
+  kGlobalRace,
+  kMissingProxyFence,
+  kRegistersInFlight,
+  kMissingMmaFence,
+  kDivergentCollective,
+  kOutOfBounds,
+  kMisaligned,
+  kBudget,
+  kMisuse,
+  kUnsupported,
+  kEarlyExit,
+  kDeadlock,
+  kEndlessSpin,
+  kUninitialized,
+};
+
+// "surplus-arrival"
+std::string name_of(ReportKind kind);
+
+struct Report {
+  // The state of the barrier that a line is about. A GPU cannot tell the counts, and gives -1.
+  struct Barrier {
+    std::string name;  // "operands.full"
+    int stage = 0;
+    int parity = 0;
+    int arrivals = -1;
+    int expected_arrivals = -1;
+    i64 bytes = -1;
+    i64 expected_bytes = -1;
+    std::string supplier;  // The role that should complete it.
+  };
+
+  // What some threads did, and where.
+  struct Line {
+    std::string role;
+    int block = 0;
+    std::string file;
+    int line = 0;
+    std::string text;
+    std::optional<Barrier> barrier = std::nullopt;
+  };
+
+  ReportKind kind = ReportKind::kMisuse;
+  std::string headline;
+  std::vector<Line> lines;
+  std::string advice = {};
+  std::string kernel = {};
+  std::optional<u64> seed = std::nullopt;  // Replays the schedule on the simulator.
+
+  // Nothing for a status that is OK or is another error.
+  static std::optional<Report> from(const absl::Status& status);
+
+  std::string to_text() const;
+  std::string to_json() const;
+  // kAborted, or kUnimplemented for what the simulator cannot model.
+  absl::Status to_status() const;
+};
+
+}  // namespace tilepipe

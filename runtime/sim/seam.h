@@ -1,0 +1,58 @@
+// The simulator's end of the instruction seam. It passes each call to the machine, and stops the
+// unwinding after a fault before it reaches the kernel's frames, whose destructors would signal.
+#pragma once
+
+#include <tilepipe/runtime/isa/simulator.h>
+
+namespace tilepipe::sim {
+
+class Machine;
+
+class Seam final : public isa::detail::Simulator {
+ public:
+  explicit Seam(Machine& machine) : machine_(machine) {}
+
+  const isa::detail::ThreadPlace& place() override;
+  u32 shared_address(const void* member_of_smem, Site site) override;
+  void* shared_object(u32 address) override;
+  u32 map_to_block(u32 address, int rank, Site site) override;
+  void load(const isa::detail::MemoryOperand& from, void* value, Site site) override;
+  void store(const isa::detail::MemoryOperand& to, const void* value, Site site) override;
+  u32 atomic(isa::detail::AtomicOp op, u64 address, u32 value, Site site) override;
+  void move_matrices(const isa::detail::MatrixMove& move, Site site) override;
+  void sync_warp(Site site) override;
+  bool elect(Site site) override;
+  u32 shuffle(u32 value, int source_lane, Site site) override;
+  void named_barrier(int id, int threads, bool wait, Site site) override;
+  void cluster_arrive(bool relaxed, Site site) override;
+  void cluster_wait(Site site) override;
+  void set_max_registers(int count, bool grow, Site site) override;
+  void mbarrier_init(u32 barrier, u32 count, Site site) override;
+  void mbarrier_update(u32 barrier, const isa::detail::BarrierUpdate& update, Site site) override;
+  bool mbarrier_wait(u32 barrier, u32 parity, bool block, Site site) override;
+  void fence_mbarrier_init() override;
+  void fence_proxy_async() override;
+  void tma_load(const isa::detail::TensorCopy& copy, Site site) override;
+  void tma_store(const isa::detail::TensorCopy& copy, Site site) override;
+  void tma_store_commit() override;
+  void tma_store_wait(int pending, bool source_only, Site site) override;
+  void wgmma_fence(Site site) override;
+  void wgmma(const isa::detail::MmaOperands& operands, Site site) override;
+  void wgmma_commit(Site site) override;
+  void wgmma_wait(int pending, Site site) override;
+  void mma(const isa::detail::MmaOperands& operands, Site site) override;
+  void touched_in_flight(const isa::detail::RegisterState& state, bool dying, Site site) override;
+  void name_role(const char* name) override;
+  void name_barrier(u32 barrier, const isa::BarrierName& name) override;
+  u32 open_lease(Site site) override;
+  void close_lease(u32 lease, Site site) override;
+  void out_of_bounds(const char* sentence, Site site) override;
+  void misuse(const char* sentence, Site site) override;
+
+ private:
+  template <class Method, class... Args> decltype(auto) call(Method method, const Args&... args);
+
+  Machine& machine_;
+};
+
+}  // namespace tilepipe::sim
