@@ -1,0 +1,14 @@
+// Everything that a kernel needs. It is safe under nvcc, NVRTC and a host compiler alike.
+#pragma once
+
+#include <tilepipe/layout/algebra.h>
+#include <tilepipe/layout/element_types.h>
+#include <tilepipe/layout/tile_layouts.h>
+#include <tilepipe/pipeline/block_scaled_mma.h>
+#include <tilepipe/pipeline/dense_mma.h>
+#include <tilepipe/pipeline/epilogue.h>
+#include <tilepipe/pipeline/matrix_io.h>
+#include <tilepipe/pipeline/roles.h>
+#include <tilepipe/pipeline/scheduler.h>
+#include <tilepipe/pipeline/tile_pipeline.h>
+#include <tilepipe/runtime/isa/isa.h>

@@ -1,0 +1,91 @@
+// Tiles in registers, laid out as tensor cores want them.
+//
+//   RegisterTile<float, 128> sums;                        // 64 x 128 over a warpgroup
+//   RegisterTile<bf16, 128> packed = convert<bf16>(sums);  // An output, or the next MMA's A
+#pragma once
+
+#include <tilepipe/layout/element_types.h>
+#include <tilepipe/runtime/isa/cvt.h>
+#include <tilepipe/runtime/isa/registers.h>
+#include <tilepipe/runtime/isa/thread.h>
+
+namespace tilepipe {
+
+inline constexpr int kWarpRows = 16;
+inline constexpr int kWarpgroupRows = 64;
+
+// 16 rows for each warp, by `Cols`. A thread holds parts of two rows, 8 apart, as pairs of
+// neighbours: pair p is in the upper row if p is even, and in column group p / 2 of 8 columns.
+template <class T, int Cols> struct RegisterTile {
+  static_assert(Cols >= 8 && Cols % 8 == 0, "A register tile has a multiple of 8 columns.");
+  static_assert(detail::kSame<T, float> || sizeof(T) == 2,
+                "A register tile holds f32, bf16 or f16.");
+  using Element = T;
+  static constexpr int kCols = Cols;
+  static constexpr int kPairs = Cols / 4;
+  static constexpr int kElements = Cols / 2;  // Of each thread.
+  static constexpr bool kPacked = sizeof(T) == 2;
+
+  isa::Registers<detail::Select<kPacked, u32, float>, kPacked ? kPairs : kElements> registers;
+
+  // Where this thread's element is among its warp's 16 rows.
+  TILEPIPE_DEVICE static Coord coord(int element) {
+    const int lane = isa::lane_index();
+    return {(lane >> 2) + element / 2 % 2 * 8, element / 4 * 8 + (lane & 3) * 2 + element % 2};
+  }
+
+  TILEPIPE_DEVICE float& operator[](SitedIndex element)
+    requires(!kPacked)
+  {
+    return registers[element];
+  }
+  TILEPIPE_DEVICE float operator[](SitedIndex element) const
+    requires(!kPacked)
+  {
+    return registers[element];
+  }
+
+  // Elements 2p and 2p + 1 as `To`.
+  template <class To> TILEPIPE_DEVICE Vector<To, 2> pair(int p, Site site = Site::here()) const {
+    if constexpr (kPacked) {
+      static_assert(detail::kSame<To, T>, "A 16-bit register tile keeps its type.");
+      return bit_cast<Vector<To, 2>>(registers[{p, site}]);
+    } else {
+      return isa::cvt<To>(registers[{2 * p, site}], registers[{2 * p + 1, site}]);
+    }
+  }
+};
+
+// Rounds to nearest even.
+template <class To, int Cols>
+TILEPIPE_DEVICE RegisterTile<To, Cols> convert(const RegisterTile<float, Cols>& from,
+                                               Site site = Site::here()) {
+  static_assert(sizeof(To) == 2, "A register tile converts to bf16 or f16.");
+  RegisterTile<To, Cols> to;
+  TILEPIPE_UNROLL
+  for (int p = 0; p < Cols / 4; ++p)
+    to.registers[p] = bit_cast<u32>(from.template pair<To>(p, site));
+  return to;
+}
+
+// A warpgroup's `Rows` x `Cols` share of a block's tile, as chunks that one MMA each produces.
+// The warpgroups of a role lie above each other.
+template <class T, int Rows, int Cols, int ChunkCols = Cols> struct WarpgroupTile {
+  static_assert(Rows > 0 && Rows % kWarpgroupRows == 0 && Cols % ChunkCols == 0,
+                "The tile does not fit its MMA: give each warpgroup a multiple of 64 rows, and "
+                "whole chunks of columns.");
+  using Chunk = RegisterTile<T, ChunkCols>;
+  template <class U> using As = WarpgroupTile<U, Rows, Cols, ChunkCols>;
+  static constexpr int kChunksPerRow = Cols / ChunkCols;
+  static constexpr int kChunks = Rows / kWarpgroupRows * kChunksPerRow;
+
+  Chunk chunks[kChunks];
+
+  // Where warp `warp` of the role has its 16 rows of a chunk, within the block's tile.
+  static constexpr Coord origin(int warp, int chunk) {
+    return {(warp >> 2) * Rows + chunk / kChunksPerRow * kWarpgroupRows + (warp & 3) * kWarpRows,
+            chunk % kChunksPerRow * ChunkCols};
+  }
+};
+
+}  // namespace tilepipe

@@ -1,0 +1,190 @@
+// The tile pipeline: the ring of ring.h with a payload in each stage, and a view for each side.
+//
+//   using Pipe = InputTilePipeline<Payload<ATile, BTile>, 4>;
+//   producer.acquire().load(p.a.at(row, k), p.b.at(col, k));
+//   auto stage = consumer.acquire();  auto [a, b] = stage.tiles();
+//
+// `Link` in roles.h wires one between two roles and derives its arrival counts. Used bare, every
+// calling thread arrives, and the counts are yours to give to `init_barriers`.
+#pragma once
+
+#include <tilepipe/pipeline/payload.h>
+#include <tilepipe/pipeline/ring.h>
+#include <tilepipe/pipeline/stage.h>
+
+namespace tilepipe {
+
+// A view points at its pipeline, so the cursor carries on from one output tile to the next.
+template <class Pipe> class InputProducer {
+ public:
+  using Stage = ProducerStage<Pipe>;
+
+  constexpr explicit InputProducer(Pipe& pipe) : pipe_(&pipe) {}
+
+  // Waits for an empty stage and steps past it.
+  [[nodiscard]] TILEPIPE_DEVICE Stage acquire(Site site = Site::here()) {
+    return acquire_if_needed(false, site);
+  }
+  // Whether `acquire` would return at once.
+  TILEPIPE_DEVICE bool try_acquire(Site site = Site::here()) const {
+    return pipe_->pipeline.try_wait_consumer(site);
+  }
+  // `ready` is what `try_acquire` said of this very stage.
+  [[nodiscard]] TILEPIPE_DEVICE Stage acquire_if_needed(bool ready, Site site = Site::here()) {
+    isa::require(!pipe_->drained, "a stage is acquired after drain(), which never returns", site);
+    pipe_->pipeline.wait_consumer_if_needed(ready, site);
+    const u32 stage = pipe_->producer_stage();
+    pipe_->pipeline.producer_step();
+    return {*pipe_, stage, site};
+  }
+
+  // Waits until every stage has been released, so that this block outlives the signals that others
+  // send it. Wired roles do this by themselves.
+  TILEPIPE_DEVICE void drain(Site site = Site::here()) {
+    for (int i = 0; i < Pipe::num_group_stages && !pipe_->drained; ++i) {
+      pipe_->pipeline.wait_consumer(site);
+      pipe_->pipeline.producer_step();
+    }
+    pipe_->drained = true;
+  }
+
+  // This warp's index in its role.
+  constexpr int warp() const {
+    constexpr int kFirst = Pipe::kProducer.first_warp;
+    return pipe_->warp() - kFirst;
+  }
+
+ private:
+  Pipe* pipe_;
+};
+
+template <class Pipe> class InputConsumer {
+ public:
+  using Stage = ConsumerStage<Pipe>;
+
+  constexpr explicit InputConsumer(Pipe& pipe) : pipe_(&pipe) {}
+
+  // Waits for a full stage and steps past it, so a role can hold several.
+  [[nodiscard]] TILEPIPE_DEVICE Stage acquire(Site site = Site::here()) {
+    return acquire_if_needed(false, site);
+  }
+  TILEPIPE_DEVICE bool try_acquire(Site site = Site::here()) const {
+    return pipe_->pipeline.try_wait_producer(site);
+  }
+  [[nodiscard]] TILEPIPE_DEVICE Stage acquire_if_needed(bool ready, Site site = Site::here()) {
+    pipe_->pipeline.wait_producer_if_needed(ready, site);
+    const u32 stage = pipe_->consumer_stage();
+    pipe_->pipeline.consumer_step();
+    return {*pipe_, stage, site};
+  }
+  // A handle that holds no stage, to assign to later.
+  TILEPIPE_DEVICE Stage none() const { return Stage(*pipe_); }
+
+  // This warp's index in its role.
+  constexpr int warp() const {
+    constexpr int kFirst = Pipe::kConsumer.first_warp;
+    return pipe_->warp() - kFirst;
+  }
+
+  template <class... Args> constexpr void drain(const Args&... /*unused*/) {
+    static_assert(detail::kNever<Args...>,
+                  "This is a producer's call on a consumer's view: use the producer view.");
+  }
+
+ private:
+  Pipe* pipe_;
+};
+
+template <class Pipe> using BlockScaledInputProducer = InputProducer<Pipe>;
+template <class Pipe> using BlockScaledInputConsumer = InputConsumer<Pipe>;
+
+// `NumGroupStages` pairs of barriers, each guarding `KGroupSize` payloads.
+template <class PayloadT, int NumGroupStages, int KGroupSize = 1>
+struct InputTilePipeline : PayloadT::template Arrays<NumGroupStages * KGroupSize> {
+  static_assert(NumGroupStages >= 1 && KGroupSize >= 1, "Stage counts and group sizes start at 1.");
+  static constexpr int num_pipeline_stages = NumGroupStages * KGroupSize;
+  static constexpr int num_group_stages = NumGroupStages;
+  static constexpr int k_group_size = KGroupSize;
+  using PayloadType = PayloadT;
+  using Pipeline = ProducerConsumerPipeline<NumGroupStages>;
+  using BarrierArray = SMemArray<SharedMemBarrier, 2 * NumGroupStages>;
+  using Producer = InputProducer<InputTilePipeline>;
+  using Consumer = InputConsumer<InputTilePipeline>;
+
+  // The wiring of a bare pipeline; `Link` replaces it.
+  static constexpr RingSide kProducer{};
+  static constexpr RingSide kConsumer{};
+  static constexpr ClusterShape kSharedBy{};
+  static constexpr int warp() { return 0; }
+  static constexpr int cluster_rank() { return 0; }
+
+  using Storage = typename PayloadT::template Storage<num_pipeline_stages, BarrierArray>;
+
+  Pipeline pipeline;
+  bool drained = false;
+
+  // Neither touches memory. `arrays` are the payload's, in its order.
+  template <class... Each>
+  constexpr explicit InputTilePipeline(BarrierArray barriers, Each... arrays)
+      : PayloadT::template Arrays<num_pipeline_stages>(arrays...), pipeline(barriers.ptr) {}
+  TILEPIPE_DEVICE explicit InputTilePipeline(Storage& storage)
+      : InputTilePipeline(storage, detail::IndicesBelow<PayloadT::kTiles>{}) {}
+
+  // See `ProducerConsumerPipeline::init_mbars`.
+  TILEPIPE_DEVICE static void init_barriers(MbarPtr storage_ptr, i32 producer_arv_count,
+                                            i32 consumer_arv_count, Site site = Site::here()) {
+    Pipeline(storage_ptr).init_mbars(producer_arv_count, consumer_arv_count, site);
+  }
+
+  // The group that this copy acquires next.
+  constexpr u32 producer_stage() const { return pipeline.producer_stage(); }
+  constexpr u32 consumer_stage() const { return pipeline.consumer_stage(); }
+  constexpr Producer producer() { return Producer(*this); }
+  constexpr Consumer consumer() { return Consumer(*this); }
+
+ private:
+  template <int... I>
+  TILEPIPE_DEVICE InputTilePipeline(Storage& storage, detail::Indices<I...> /*all*/)
+      : InputTilePipeline(detail::member<PayloadT::kTiles>(storage).view(),
+                          detail::member<I>(storage).view()...) {}
+};
+
+namespace detail {
+
+template <class PayloadT, int Tiles, int Groups, int GroupSize> struct CheckedPipeline {
+  static_assert(Tiles == Groups * GroupSize,
+                "The stage counts disagree: num_pipeline_stages must be num_group_stages * "
+                "k_group_size.");
+  using Type = InputTilePipeline<PayloadT, Groups, GroupSize>;
+};
+
+// The aliases below hand their layouts to these unchanged: g++ 12 crashes on one alias template
+// that passes a class-type argument to another.
+template <class A, class B, Layout LA, Layout LB> struct PlainOperands {
+  using Type = OperandPayload<TensorView<SharedPtr<A>, LA>, TensorView<SharedPtr<B>, LB>>;
+};
+template <class A, class B, class SFA, class SFB, Layout LA, Layout LB, Layout LSFA, Layout LSFB>
+struct ScaledOperands {
+  using Type =
+      BlockScaledPayload<TensorView<SharedPtr<A>, LA>, TensorView<SharedPtr<B>, LB>,
+                         TensorView<SharedPtr<SFA>, LSFA>, TensorView<SharedPtr<SFB>, LSFB>>;
+};
+
+}  // namespace detail
+
+template <class a_type, class b_type, Layout a_tile_layout, Layout b_tile_layout,
+          int num_pipeline_stages, int num_group_stages, int k_group_size>
+using TilePipeline = typename detail::CheckedPipeline<
+    typename detail::PlainOperands<a_type, b_type, a_tile_layout, b_tile_layout>::Type,
+    num_pipeline_stages, num_group_stages, k_group_size>::Type;
+
+// The scales travel in the same stage as their operands.
+template <class a_type, class b_type, class sfa_type, class sfb_type, Layout a_tile_layout,
+          Layout b_tile_layout, Layout sfa_tile_layout, Layout sfb_tile_layout,
+          int num_pipeline_stages, int num_group_stages, int k_group_size>
+using BlockScaledTilePipeline = typename detail::CheckedPipeline<
+    typename detail::ScaledOperands<a_type, b_type, sfa_type, sfb_type, a_tile_layout,
+                                    b_tile_layout, sfa_tile_layout, sfb_tile_layout>::Type,
+    num_pipeline_stages, num_group_stages, k_group_size>::Type;
+
+}  // namespace tilepipe
