@@ -1,0 +1,126 @@
+// Quantises to e4m3 with one f32 scale for each 1 x 128 or 128 x 128 block:
+// scale = max(largest magnitude, 1e-4) / 448, and value = e4m3(x / scale).
+//
+// Sixteen lanes read one row of a block, 8 elements each, and the values stay in registers between
+// finding the scale and using it.
+#pragma once
+
+#include <tilepipe/pipeline/block_scales.h>
+#include <tilepipe/pipeline/matrix_io.h>
+#include <tilepipe/runtime/isa/arithmetic.h>
+#include <tilepipe/runtime/isa/cvt.h>
+
+namespace tilepipe {
+
+struct QuantizeConfig {
+  DType input = DType::kBf16;
+  int block_rows = 1;  // 1 or 128.
+
+  // Of the patch, 128 columns wide, that one block of threads covers.
+  constexpr int patch_rows() const { return block_rows == 1 ? 64 : kScaleBlock; }
+};
+
+namespace detail {
+
+template <class In = MatrixHandle, class Values = MatrixHandle, class Scales = MatrixHandle>
+struct QuantizeParams {
+  In x;
+  Values values;
+  Scales scales;
+};
+
+}  // namespace detail
+
+template <QuantizeConfig C> struct QuantizeFp8 {
+  static constexpr int kThreads = 256;
+  static constexpr int kWarps = kThreads / kWarpThreads;
+  static constexpr int kWidth = 8;  // Elements of a row for each thread.
+  static constexpr int kRowLanes = kScaleBlock / kWidth;
+  static constexpr int kPassRows = kThreads / kRowLanes;
+  static constexpr int kPasses = C.patch_rows() / kPassRows;
+  using In = FloatOf<C.input>;
+  using Piece = Vector<float, kWidth>;
+
+  using Params =
+      detail::QuantizeParams<GlobalMatrix<const In>, GlobalMatrix<e4m3>, GlobalMatrix<float>>;
+  struct Smem {
+    SMemArray<float, kWarps>::Storage warp_largest;
+  };
+  static constexpr BlockShape kShape{
+      .threads = kThreads, .blocks_per_sm = 2, .overlaps_previous = true};
+
+  TILEPIPE_DEVICE static Piece read(const Params& p, int row, int col) {
+    constexpr int kVector = 16 / sizeof(In);
+    Piece piece;
+    TILEPIPE_UNROLL
+    for (int first = 0; first < kWidth; first += kVector) {
+      const auto raw = p.x.template load<kVector>(row, col + first);
+      TILEPIPE_UNROLL
+      for (int i = 0; i < kVector; ++i) {
+        // An infinity becomes NaN: it then stays visible, and leaves its block's scale alone.
+        const float x = isa::cvt<float>(raw[i]);
+        piece[first + i] = isa::fma_rn(x, 0.0F, x);
+      }
+    }
+    return piece;
+  }
+
+  // Over `Lanes` neighbouring lanes. NaN takes no part.
+  template <int Lanes> TILEPIPE_DEVICE static float largest_of(const Piece* pieces, int count) {
+    float largest = 1e-4F;
+    TILEPIPE_UNROLL
+    for (int i = 0; i < count * kWidth; ++i)
+      largest = isa::max(largest, isa::abs(pieces[i / kWidth][i % kWidth]));
+    TILEPIPE_UNROLL
+    for (int mask = 1; mask < Lanes; mask *= 2)
+      largest = isa::max(largest, isa::shfl_xor(largest, mask));
+    return largest;
+  }
+
+  TILEPIPE_DEVICE static float largest_of_patch(const Piece* pieces, Smem& smem) {
+    const auto warp_largest = smem.warp_largest.view();
+    float largest = largest_of<kWarpThreads>(pieces, kPasses);
+    if (isa::lane_index() == 0) warp_largest[isa::thread_index() / kWarpThreads].store(largest);
+    isa::sync_block();
+    TILEPIPE_UNROLL
+    for (int warp = 0; warp < kWarps; ++warp)
+      largest = isa::max(largest, warp_largest[warp].load());
+    return largest;
+  }
+
+  TILEPIPE_DEVICE static void write(const Params& p, const Piece& piece, float scale, int row,
+                                    int col) {
+    if (!p.values.contains(row, col)) return;
+    Vector<Vector<e4m3, 2>, kWidth / 2> pairs;
+    TILEPIPE_UNROLL
+    for (int i = 0; i < kWidth / 2; ++i) {
+      pairs[i] =
+          isa::cvt<e4m3>(isa::div_rn(piece[2 * i], scale), isa::div_rn(piece[2 * i + 1], scale));
+    }
+    p.values.store(bit_cast<Vector<e4m3, kWidth>>(pairs), row, col);
+    if (row % C.block_rows == 0 && col % kScaleBlock == 0) {
+      p.scales(row / C.block_rows, col / kScaleBlock).store(scale);
+    }
+  }
+
+  TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
+    constexpr int kPatchRows = C.patch_rows();
+    const int thread = isa::thread_index();
+    const int row = isa::block_index() / p.scales.cols * kPatchRows + thread / kRowLanes;
+    const int col = isa::block_index() % p.scales.cols * kScaleBlock + thread % kRowLanes * kWidth;
+    isa::griddepcontrol_launch_dependents();
+    isa::griddepcontrol_wait();
+
+    Piece pieces[kPasses];
+    TILEPIPE_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) pieces[pass] = read(p, row + pass * kPassRows, col);
+    float largest = C.block_rows == 1 ? 0 : largest_of_patch(pieces, smem);
+    TILEPIPE_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if constexpr (C.block_rows == 1) largest = largest_of<kRowLanes>(&pieces[pass], 1);
+      write(p, pieces[pass], isa::div_rn(largest, 448.0F), row + pass * kPassRows, col);
+    }
+  }
+};
+
+}  // namespace tilepipe

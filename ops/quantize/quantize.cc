@@ -1,0 +1,121 @@
+#include <tilepipe/ops/arguments.h>
+#include <tilepipe/ops/quantize/kernel.h>
+#include <tilepipe/ops/quantize/quantize.h>
+#include <tilepipe/runtime/module/module.h>
+
+namespace tilepipe {
+namespace {
+
+int block_rows(Fp8Block block) { return block == Fp8Block::k1x128 ? 1 : kScaleBlock; }
+
+// How the scales are stored: for 1 x 128, transposed.
+TensorRef as_stored(const TensorRef& scales, Fp8Block block) {
+  return block == Fp8Block::k1x128 ? scales.transposed() : scales;
+}
+
+absl::StatusOr<DeviceTensor> allocate_padded(const DeviceContext& device, const TensorRef& like) {
+  TILEPIPE_RETURN_IF_ERROR(byte_size(like.dtype, like.shape).status());
+  return device.allocate(like.dtype,
+                         {like.rows(), round_up<i64>(like.cols(), 16 / size_of(like.dtype))});
+}
+
+absl::StatusOr<DeviceTensor> upload_padded(const DeviceContext& device, const TensorRef& host) {
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor packed, HostTensor::copy_of(host));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor padded, packed.with_padded_rows());
+  return device.upload(padded);
+}
+
+// `part` is a view that starts where `whole` does.
+absl::StatusOr<HostTensor> download_part(const DeviceTensor& whole, TensorRef part) {
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor host, whole.download());
+  part.data = host.view().data;
+  return HostTensor::copy_of(part);
+}
+
+}  // namespace
+
+std::string name_of(Fp8Block block) { return block == Fp8Block::k1x128 ? "1x128" : "128x128"; }
+
+Extents scale_shape(i64 rows, i64 cols, Fp8Block block) {
+  return {ceil_div<i64>(rows, block_rows(block)), ceil_div<i64>(cols, kScaleBlock)};
+}
+
+Fp8Tensor::Fp8Tensor(DeviceTensor values, DeviceTensor scales, i64 rows, i64 cols, Fp8Block block)
+    : values_(std::move(values)), scales_(std::move(scales)) {
+  const Extents shape = scale_shape(rows, cols, block);
+  view_ = {values_.view().slice(1, 0, cols),
+           as_stored(scales_.view(), block).slice(0, 0, shape[0]).slice(1, 0, shape[1]), block};
+}
+
+absl::StatusOr<Fp8Tensor> Fp8Tensor::allocate(const DeviceContext& device, i64 rows, i64 cols,
+                                              Fp8Block block) {
+  TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor values,
+                            allocate_padded(device, {nullptr, DType::kE4m3, {rows, cols}}));
+  TILEPIPE_ASSIGN_OR_RETURN(
+      DeviceTensor scales,
+      allocate_padded(device,
+                      as_stored({nullptr, DType::kF32, scale_shape(rows, cols, block)}, block)));
+  return Fp8Tensor(std::move(values), std::move(scales), rows, cols, block);
+}
+
+absl::StatusOr<Fp8Tensor> Fp8Tensor::upload(const DeviceContext& device, const HostFp8& tensor) {
+  const Fp8Ref host{tensor.values.view(), tensor.scales.view(), tensor.block};
+  TILEPIPE_RETURN_IF_ERROR(detail::check_fp8("the values", "the scales", host));
+  TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor values, upload_padded(device, host.values));
+  TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor scales,
+                            upload_padded(device, as_stored(host.scales, host.block)));
+  return Fp8Tensor(std::move(values), std::move(scales), host.values.rows(), host.values.cols(),
+                   host.block);
+}
+
+absl::StatusOr<HostFp8> Fp8Tensor::download() const {
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor values, download_part(values_, view_.values));
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor scales, download_part(scales_, view_.scales));
+  return HostFp8{std::move(values), std::move(scales), view_.block};
+}
+
+absl::Status detail::check_fp8(const char* values_name, const char* scales_name,
+                               const Fp8Ref& tensor) {
+  TILEPIPE_RETURN_IF_ERROR(check_argument({values_name, tensor.values}, {DType::kE4m3}));
+  TILEPIPE_RETURN_IF_ERROR(check_argument({scales_name, tensor.scales}, {DType::kF32}));
+  const Extents shape = scale_shape(tensor.values.rows(), tensor.values.cols(), tensor.block);
+  return check_shape(
+      {scales_name, tensor.scales}, shape[0], shape[1],
+      tensor.block == Fp8Block::k1x128 ? "for blocks of 1x128" : "for blocks of 128x128");
+}
+
+const char* detail::quantize_source() {
+  return "#include <tilepipe/ops/quantize/kernel.h>\nusing namespace tilepipe;";
+}
+
+std::string detail::quantize_kernel_type(DType input, Fp8Block block) {
+  return absl::StrFormat("QuantizeFp8<QuantizeConfig{.input = %s, .block_rows = %d}>",
+                         spelling_of(input), block_rows(block));
+}
+
+absl::Status quantize_fp8(const TensorRef& x, const Fp8Ref& out, const Stream& stream) {
+  const detail::Argument values{"out.values", out.values};
+  const detail::Argument scales{"out.scales", out.scales};
+  TILEPIPE_RETURN_IF_ERROR(
+      detail::check_argument({"x", x}, {DType::kBf16, DType::kF16, DType::kF32}));
+  TILEPIPE_RETURN_IF_ERROR(detail::check_fp8(values.name, scales.name, out));
+  TILEPIPE_RETURN_IF_ERROR(detail::check_shape(values, x.rows(), x.cols(), "to match x"));
+  TILEPIPE_RETURN_IF_ERROR(detail::check_output(values, {{"x", x}, scales}));
+  TILEPIPE_RETURN_IF_ERROR(detail::check_output(scales, {{"x", x}}));
+  const QuantizeConfig config{x.dtype, block_rows(out.block)};
+  const i64 patches = ceil_div<i64>(x.rows(), config.patch_rows()) * out.scales.cols();
+  if (patches == 0) return absl::OkStatus();
+
+  const DeviceContext& device = stream.device();
+  detail::QuantizeParams<> params{};
+  TILEPIPE_RETURN_IF_ERROR(bind(device, "x", x, {x.dtype}, params.x));
+  TILEPIPE_RETURN_IF_ERROR(bind(device, values.name, out.values, {DType::kE4m3}, params.values));
+  TILEPIPE_RETURN_IF_ERROR(bind(device, scales.name, out.scales, {DType::kF32}, params.scales));
+  static const Module kModule("quantize", detail::quantize_source());
+  TILEPIPE_ASSIGN_OR_RETURN(
+      const Kernel kernel,
+      kModule.kernel(device, detail::quantize_kernel_type(x.dtype, out.block)));
+  return kernel.launch(stream, patches, params);
+}
+
+}  // namespace tilepipe
