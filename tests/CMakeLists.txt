@@ -1,0 +1,36 @@
+find_package(doctest CONFIG REQUIRED)
+
+add_library(tilepipe_testing STATIC support/testing.cc)
+tilepipe_own_target(tilepipe_testing)
+target_include_directories(tilepipe_testing PUBLIC "${PROJECT_SOURCE_DIR}")
+target_compile_definitions(tilepipe_testing PUBLIC
+  DOCTEST_CONFIG_SUPER_FAST_ASSERTS "TILEPIPE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
+target_link_libraries(tilepipe_testing PUBLIC tilepipe::ops doctest::doctest)
+
+# Tests keep their compiled kernels in the build tree.
+set(TILEPIPE_TEST_ENVIRONMENT "TILEPIPE_CACHE_PATH=${PROJECT_BINARY_DIR}/kernel-cache" CACHE INTERNAL "")
+
+# tilepipe_add_test(<name> SOURCES <file>... [SUITES gpu golden])
+# One program, and a CTest entry for its plain tests and for each of its suites.
+function(tilepipe_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;SUITES")
+  add_executable(${name} ${arg_SOURCES})
+  tilepipe_own_target(${name})
+  target_link_libraries(${name} PRIVATE tilepipe_testing)
+  # Test bodies are long and run once, so optimising them costs more time than it saves.
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+  add_test(NAME ${name} COMMAND ${name} --test-suite-exclude=gpu,golden)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
+  foreach(suite IN LISTS arg_SUITES)
+    add_test(NAME ${name}.${suite} COMMAND ${name} --test-suite=${suite})
+    set_tests_properties(${name}.${suite} PROPERTIES
+      LABELS ${suite} SKIP_RETURN_CODE 77 ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
+  endforeach()
+endfunction()
+
+foreach(folder layout runtime hardware mistakes refusals pipeline ops cli)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+endforeach()

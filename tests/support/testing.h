@@ -1,0 +1,58 @@
+// What all tests share.
+//
+//   DEVICE_TEST("adds") { DeviceTensor x = must(device.upload(...)); REQUIRE_OK(...); }
+#pragma once
+
+#include <filesystem>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include <doctest/doctest.h>
+
+#include <tilepipe/runtime/device/context.h>
+
+#define REQUIRE_OK(...) REQUIRE_EQ((__VA_ARGS__).ToString(), std::string("OK"))
+// Checks that a status or a StatusOr is an error whose message holds `text`.
+#define CHECK_REFUSED(result, text) \
+  tilepipe::testing::check_refused(result, text, __FILE__, __LINE__)
+
+// One body, run with `device` as the simulator and, in the suite "gpu", as a GPU.
+#define DEVICE_TEST(name) DEVICE_TEST_AS(name, DOCTEST_ANONYMOUS(device_test_))
+#define DEVICE_TEST_AS(name, body)                                                          \
+  static void body(const tilepipe::DeviceContext& device);                                  \
+  TEST_CASE(name) { body(tilepipe::testing::simulator()); }                                 \
+  TEST_CASE(name " (GPU)" * doctest::test_suite("gpu")) { body(tilepipe::testing::gpu()); } \
+  static void body(const tilepipe::DeviceContext& device)
+
+// A test that reads the records from outside the project.
+#define GOLDEN_TEST(name) TEST_CASE(name* doctest::test_suite("golden"))
+
+namespace tilepipe::testing {
+
+template <class T> T must(absl::StatusOr<T> result) {
+  if (!result.ok()) FAIL(result.status().ToString());
+  return *std::move(result);
+}
+
+void check_refused(const absl::Status& status, const std::string& text, const char* file, int line);
+template <class T>
+void check_refused(const absl::StatusOr<T>& result, const std::string& text, const char* file,
+                   int line) {
+  check_refused(result.status(), text, file, line);
+}
+
+// With all checks on. Few SMs, so that small products already take several waves.
+DeviceContext simulator(const DeviceOptions& options = {.sms = 4});
+DeviceContext gpu();
+
+// $TILEPIPE_GOLDEN, or ../shared/golden beside the source.
+std::filesystem::path golden_folder();
+// A fresh folder for this process, removed when it ends.
+std::filesystem::path scratch_folder();
+
+HostTensor filled(DType type, const Extents& shape, double value);
+std::vector<double> values_of(const HostTensor& tensor);
+bool same_bits(const HostTensor& a, const HostTensor& b);
+
+}  // namespace tilepipe::testing
