@@ -39,7 +39,5 @@ function(tilepipe_use_toolkit_headers target)
   target_compile_definitions(${target} PRIVATE TILEPIPE_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR})
 endfunction()
 
-# The headers that kernels may include, and that the library embeds for run-time compilation.
-file(GLOB TILEPIPE_DEVICE_HEADERS CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
-     layout/*.h runtime/isa/*.h pipeline/*.h ops/*/*kernel.h ops/*/config.h ops/*/parts.h)
-list(REMOVE_ITEM TILEPIPE_DEVICE_HEADERS layout/notation.h pipeline/bind.h)
+include("${CMAKE_CURRENT_LIST_DIR}/device-headers.cmake")
+tilepipe_device_headers("${PROJECT_SOURCE_DIR}" TILEPIPE_DEVICE_HEADERS CONFIGURE_DEPENDS)
