@@ -1,0 +1,78 @@
+#include "workbench.h"
+
+#include <cstdio>
+#include <unistd.h>
+
+#include <tilepipe/runtime/io/file.h>
+
+namespace tilepipe::cli {
+
+using namespace std::chrono_literals;
+
+std::function<void(double)> Progress::begin(std::string step) {
+  clear();
+  step_ = std::move(step);
+  next_ = std::chrono::steady_clock::now() + 1s;
+  return [this](double share) { show(share); };
+}
+
+// A terminal gets one line that is redrawn, and a log a line now and then.
+void Progress::show(double share) {
+  const auto now = std::chrono::steady_clock::now();
+  if (share >= 1) return clear();
+  if (now < next_) return;
+  on_screen_ = isatty(STDERR_FILENO) != 0;
+  next_ = now + (on_screen_ ? 200ms : 3000ms);
+  absl::FPrintF(stderr, "%s: %.0f%%%s", step_, 100 * share, on_screen_ ? "\r" : "\n");
+}
+
+void Progress::clear() {
+  if (std::exchange(on_screen_, false)) std::fputs("\033[K", stderr);
+}
+
+std::string describe(const DeviceInfo& info) {
+  return absl::StrFormat("%s (%s, %d SMs)", info.name,
+                         info.simulated ? "the CPU simulator" : info.arch, info.sms);
+}
+
+absl::StatusOr<DeviceContext> open_device(const DeviceFlags& flags,
+                                          std::function<void(double)> progress) {
+  const DeviceOptions options{.trace = !flags.trace.empty(),
+                              .debug = flags.debug,
+                              .sms = flags.sms,
+                              .seed = flags.seed,
+                              .checks = !flags.no_checks,
+                              .progress = std::move(progress)};
+  return flags.device.empty() ? DeviceContext::gpu_or_simulator(options)
+                              : DeviceContext::open(flags.device, options);
+}
+
+absl::Status on_device(const DeviceFlags& flags,
+                       absl::FunctionRef<absl::Status(const Workbench&)> work) {
+  if (!flags.trace.empty())
+    TILEPIPE_RETURN_IF_ERROR(in_context("--trace", check_writable(flags.trace)));
+  if (!flags.report_json.empty())
+    TILEPIPE_RETURN_IF_ERROR(in_context("--report-json", check_writable(flags.report_json)));
+  Progress progress;
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceContext device,
+                            open_device(flags, [&](double share) { progress.show(share); }));
+  absl::PrintF("device: %s\n", describe(device.info()));
+  std::fflush(stdout);
+
+  absl::Status status = work({device, progress});
+  progress.clear();
+  // A trace is most useful when the kernel hung.
+  if (const std::vector<Timeline> launches = device.take_timelines();
+      !flags.trace.empty() && (status.ok() || !launches.empty())) {
+    for (const Timeline& launch : launches) absl::PrintF("%s", launch.summary());
+    status.Update(write_file(flags.trace, to_perfetto_json(launches)));
+  }
+  if (const std::optional<Report> report = Report::from(status);
+      report && !flags.report_json.empty()) {
+    const absl::Status written = write_file(flags.report_json, report->to_json() + "\n");
+    if (!written.ok()) absl::FPrintF(stderr, "tilepipe: %s\n", written.message());
+  }
+  return status;
+}
+
+}  // namespace tilepipe::cli

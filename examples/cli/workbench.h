@@ -1,0 +1,50 @@
+// The device that a command runs on, with its progress display, trace and report files.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <string>
+
+#include <absl/functional/function_ref.h>
+
+#include <tilepipe/runtime/device/context.h>
+
+#include "commands.h"
+
+namespace tilepipe::cli {
+
+// Shows on standard error how far a step is, once it has taken a second.
+class Progress {
+ public:
+  Progress() = default;
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { clear(); }
+
+  // Returns what to tell the share that is done.
+  std::function<void(double)> begin(std::string step);
+  void show(double share);
+  void clear();
+
+ private:
+  std::string step_;
+  std::chrono::steady_clock::time_point next_ = std::chrono::steady_clock::time_point::max();
+  bool on_screen_ = false;
+};
+
+struct Workbench {
+  DeviceContext device;
+  Progress& progress;
+};
+
+// "NVIDIA H100 80GB HBM3 (sm_90a, 132 SMs)"
+std::string describe(const DeviceInfo& info);
+
+absl::StatusOr<DeviceContext> open_device(const DeviceFlags& flags,
+                                          std::function<void(double)> progress);
+
+// Opens the device, says which it is, runs `work`, and writes the trace or the report.
+absl::Status on_device(const DeviceFlags& flags,
+                       absl::FunctionRef<absl::Status(const Workbench&)> work);
+
+}  // namespace tilepipe::cli
