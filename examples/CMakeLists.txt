@@ -1,0 +1,17 @@
+# Each folder has a kernel.h with one kernel, and a main.cc that runs and checks it.
+function(add_example name kernel)
+  add_executable(${name} ${name}/main.cc)
+  tilepipe_own_target(${name})
+  target_link_libraries(${name} PRIVATE tilepipe::ops)
+  tilepipe_add_kernels(${name} HEADER ${name}/kernel.h KERNELS ${kernel})
+  if(TILEPIPE_TESTS)
+    add_test(NAME example.${name} COMMAND ${name})
+    set_tests_properties(example.${name} PROPERTIES ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
+  endif()
+endfunction()
+
+add_example(first_pipeline Add)
+add_example(small_gemm SmallGemm)
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/mistakes/CMakeLists.txt")
+  add_subdirectory(mistakes)
+endif()

@@ -1,0 +1,52 @@
+// What the examples share: a device, random inputs, and a check against float64.
+#pragma once
+
+#include <cstdio>
+
+#include <absl/functional/function_ref.h>
+
+#include <tilepipe/ops/gemm/reference.h>
+#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/runtime/device/kernel.h>
+
+namespace tilepipe {
+
+// Runs on the GPU if there is one, else on the simulator with all checks on.
+inline int run_example(absl::FunctionRef<absl::Status(const DeviceContext&)> example) {
+  const absl::StatusOr<DeviceContext> device = DeviceContext::gpu_or_simulator();
+  if (device.ok()) absl::PrintF("device: %s\n", device->info().name);
+  const absl::Status status = device.ok() ? example(*device) : device.status();
+  if (!status.ok()) absl::FPrintF(stderr, "%s\n", status.message());
+  return status.ok() ? 0 : 1;
+}
+
+struct Matrix {
+  HostTensor host;
+  DeviceTensor device;
+};
+
+inline absl::StatusOr<Matrix> random_matrix(const DeviceContext& device, DType type,
+                                            const Extents& shape, u64 seed) {
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor host, HostTensor::normal(type, shape, seed));
+  TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor copy, device.upload(host));
+  return Matrix{std::move(host), std::move(copy)};
+}
+
+inline absl::Status check(const DeviceTensor& result, double bound,
+                          const absl::StatusOr<HostTensor>& expected) {
+  TILEPIPE_RETURN_IF_ERROR(expected.status());
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor got, result.download());
+  const double error = relative_error(got, *expected);
+  absl::PrintF("error against float64: %.2e (bound %.2e)\n", error, bound);
+  return error <= bound ? absl::OkStatus() : absl::AbortedError("the result is wrong");
+}
+
+// `expected` gives each element by its row-major index.
+inline absl::Status check_each(const DeviceTensor& result, double bound,
+                               absl::FunctionRef<double(i64)> expected) {
+  absl::StatusOr<HostTensor> all = HostTensor::zeros(DType::kF64, result.view().shape);
+  for (i64 i = 0; all.ok() && i < all->size(); ++i) all->set(i, expected(i));
+  return check(result, bound, all);
+}
+
+}  // namespace tilepipe
