@@ -37,7 +37,11 @@ template <class Given, class Declared, int Blocks> constexpr void check_same_til
 template <class T> struct GlobalMatrix : MatrixHandle {
   static constexpr MatrixAccess kAccess{kDTypeOf<T>};
 
-  constexpr bool contains(int row, int col) const { return row < rows && col < cols; }
+  // Unsigned, so that one comparison covers both edges.
+  constexpr bool contains(int row, int col) const {
+    return static_cast<u32>(row) < static_cast<u32>(rows) &&
+           static_cast<u32>(col) < static_cast<u32>(cols);
+  }
   constexpr GlobalPtr<T> operator()(int row, int col, int batch = 0) const {
     return GlobalPtr<T>{address} + (batch * batch_stride + row * row_stride + col * col_stride);
   }

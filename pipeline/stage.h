@@ -104,6 +104,7 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
 
  public:
   TILEPIPE_DEVICE ProducerStage(const Pipe& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
+  ProducerStage(const ProducerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ProducerStage(ProducerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);
   }
@@ -197,6 +198,7 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
   // Holds nothing yet.
   constexpr explicit ConsumerStage(const Pipe& pipe) : Base(pipe) {}
   TILEPIPE_DEVICE ConsumerStage(const Pipe& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
+  ConsumerStage(const ConsumerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ConsumerStage(ConsumerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);
   }
