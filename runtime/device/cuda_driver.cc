@@ -14,7 +14,8 @@ absl::StatusOr<Driver> load_driver() {
   found.Update(library->find(TILEPIPE_QUOTE(function), driver.function));
   TILEPIPE_DRIVER_FUNCTIONS(TILEPIPE_FIND)
 #undef TILEPIPE_FIND
-  TILEPIPE_RETURN_IF_ERROR(found);
+  // A machine with an old driver has no supported GPU, and tools still run on its simulator.
+  if (!found.ok()) return absl::NotFoundError(found.message());
   const CUresult result = driver.cuInit(0);
   if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) {
     return absl::NotFoundError("the NVIDIA driver finds no GPU");

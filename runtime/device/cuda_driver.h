@@ -16,12 +16,9 @@
   X(cuEventSynchronize) X(cuEventElapsedTime) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)      \
   X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuModuleLoadData) X(cuModuleUnload)                    \
   X(cuModuleGetFunction) X(cuModuleGetGlobal) X(cuFuncSetAttribute) X(cuLaunchKernelEx)            \
-  X(cuOccupancyMaxActiveClusters) X(cuOccupancyMaxActiveBlocksPerMultiprocessor)
+  X(cuOccupancyMaxActiveClusters) X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                   \
+  X(cuDriverGetVersion)
 // clang-format on
-
-// Calls a function of a `Driver`, and gives its result as a status.
-#define TILEPIPE_CU(driver, function, ...) \
-  (driver).status_of((driver).function(__VA_ARGS__), #function)
 
 namespace tilepipe::detail {
 
@@ -31,7 +28,7 @@ struct Driver {
   TILEPIPE_DRIVER_FUNCTIONS(TILEPIPE_DECLARE)
 #undef TILEPIPE_DECLARE
 
-  // kNotFound where the machine has no driver or no GPU.
+  // kNotFound where the machine has no driver, too old a one, or no GPU.
   static absl::StatusOr<const Driver*> get();
 
   absl::Status status_of(CUresult result, const char* function) const;

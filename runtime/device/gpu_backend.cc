@@ -10,7 +10,8 @@
 #include <tilepipe/runtime/device/probe_reader.h>
 #include <tilepipe/runtime/device/status.h>
 
-#define CU(function, ...) TILEPIPE_CU(cu_, function, __VA_ARGS__)
+// Calls the driver, and gives its result as a status.
+#define CU(function, ...) cu_.status_of(cu_.function(__VA_ARGS__), #function)
 
 namespace tilepipe::detail {
 namespace {
@@ -20,9 +21,7 @@ using isa::detail::ProbeBoard;
 using isa::detail::ProbeTrace;
 
 CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
-void* pointer_to(CUdeviceptr address) {
-  return reinterpret_cast<void*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+void* pointer_to(CUdeviceptr address) { return bit_cast<void*>(address); }
 
 CUtensorMapDataType map_type(const TensorMapSpec& spec) {
   const bool flush = spec.flush_subnormals;
@@ -71,7 +70,7 @@ struct LaunchConfig {
   CUlaunchConfig config{};
 };
 
-class GpuBackend final : public Backend {
+class GpuBackend final : public Backend, public std::enable_shared_from_this<GpuBackend> {
  public:
   GpuBackend(const Driver& driver, const DeviceOptions& options) : cu_(driver), options_(options) {}
   ~GpuBackend() override {
@@ -81,6 +80,15 @@ class GpuBackend final : public Backend {
   }
 
   absl::Status open() {
+    int version = 0;
+    TILEPIPE_RETURN_IF_ERROR(CU(cuDriverGetVersion, &version));
+    // A driver loads the machine code of its own major version, and of earlier ones.
+    if (version / 1000 < CUDA_VERSION / 1000) {
+      return absl::NotFoundError(absl::StrFormat(
+          "the NVIDIA driver is for CUDA %d.%d, and tilepipe was built with CUDA %d; update the "
+          "driver, or build with an older Toolkit",
+          version / 1000, version % 1000 / 10, CUDA_VERSION / 1000));
+    }
     int count = 0;
     TILEPIPE_RETURN_IF_ERROR(CU(cuDeviceGetCount, &count));
     if (options_.ordinal < 0 || options_.ordinal >= count) {
@@ -246,8 +254,7 @@ class GpuBackend final : public Backend {
     const Current current(*this);
     const LaunchConfig launch(kernel.facts, blocks, stream, !info_.probed);
     const auto start = [&] {
-      void* argument =
-          const_cast<u8*>(params.data());  // NOLINT(cppcoreguidelines-pro-type-const-cast)
+      void* argument = const_cast<u8*>(params.data());
       return CU(cuLaunchKernelEx, &launch.config, static_cast<CUfunction>(kernel.code.get()),
                 &argument, nullptr);
     };
@@ -279,9 +286,10 @@ class GpuBackend final : public Backend {
     CUcontext before_ = nullptr;
   };
 
+  // The handle keeps the context alive, whichever of a stream's or a kernel's members goes first.
   template <class T> Handle own(T* object, CUresult (*destroy)(T*)) {
-    return Handle(object, [this, destroy](T* owned) {
-      const Current current(*this);
+    return Handle(object, [self = shared_from_this(), destroy](T* owned) {
+      const Current current(*self);
       destroy(owned);
     });
   }
@@ -317,7 +325,10 @@ class GpuBackend final : public Backend {
     void* board = nullptr;
     TILEPIPE_RETURN_IF_ERROR(
         CU(cuMemHostAlloc, &board, sizeof(ProbeBoard), CU_MEMHOSTALLOC_DEVICEMAP));
-    board_ = own(board, cu_.cuMemFreeHost);
+    board_ = Handle(board, [this](void* pointer) {
+      const Current freeing(*this);
+      cu_.cuMemFreeHost(pointer);
+    });
     CUdeviceptr mapped = 0;
     TILEPIPE_RETURN_IF_ERROR(CU(cuMemHostGetDevicePointer, &mapped, board, 0));
     if (options_.trace) {

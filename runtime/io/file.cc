@@ -16,6 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kMaxLinks = 40;  // As in Linux.
+
 absl::Status os_error(const char* action, const std::string& path, int error = errno) {
   const auto code = error == ENOENT                      ? absl::StatusCode::kNotFound
                     : error == ENOSPC || error == EDQUOT ? absl::StatusCode::kResourceExhausted
@@ -44,7 +46,12 @@ bool is_stream(const std::string& path) {
 // Where the file really is, or will be.
 fs::path resolved(const std::string& path) {
   std::error_code error;
-  const fs::path real = fs::weakly_canonical(fs::absolute(path, error), error);
+  fs::path real = fs::absolute(path, error);
+  // `weakly_canonical` stops at a link whose target is not there yet.
+  for (int hops = 0; hops < kMaxLinks && fs::is_symlink(real, error); ++hops) {
+    real = real.parent_path() / fs::read_symlink(real, error);
+  }
+  real = fs::weakly_canonical(real, error);
   return error ? fs::path(path) : real;
 }
 

@@ -18,6 +18,7 @@ using NamedType = std::pair<const char*, DType>;
 
 constexpr u64 kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr size_t kMaxRank = 64;
+constexpr int kMaxDepth = 32;
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr std::array<NamedType, 16> kTypes{{
     {"F64", DType::kF64},
@@ -80,18 +81,19 @@ class HeaderReader {
   static absl::StatusOr<Json> parse(const std::string& text) {
     std::set<std::string> names;
     std::string fault;
-    // Where a name stands twice, the parser alone would silently keep the later entry.
+    // The parser alone would silently keep the later of two entries with one name. This is a pass
+    // of its own that keeps nothing, since under a callback each new entry rescans all those kept.
     const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-      if (event == Json::parse_event_t::key && depth == 1 &&
-          !names.insert(parsed.get<std::string>()).second) {
+      if (depth > kMaxDepth) fault = "its header is nested too deeply";
+      if (event != Json::parse_event_t::key) return true;
+      if (depth == 1 && !names.insert(parsed.get<std::string>()).second) {
         fault = "it names '" + absl::Utf8SafeCEscape(parsed.get<std::string>()) + "' twice";
       }
-      return depth < 8;
+      return false;
     };
     try {
-      Json header = Json::parse(text, watch);
-      if (!header.is_object()) fault = "its header is not a JSON object";
-      if (fault.empty()) return header;
+      if (!Json::parse(text, watch).is_object()) fault = "its header is not a JSON object";
+      if (fault.empty()) return Json::parse(text);
     } catch (const Json::exception& error) {
       fault = "its header is not valid JSON: " +
               absl::CEscape(std::string(error.what()).substr(0, 200));

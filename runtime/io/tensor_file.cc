@@ -44,8 +44,7 @@ absl::StatusOr<detail::FileIndex> index_of(const InputFile& file) {
   TILEPIPE_ASSIGN_OR_RETURN(const std::string start, file.read(0, std::min<u64>(file.size(), 32)));
   if (start.starts_with("\x93NUMPY")) return detail::index_npy(file);
   // A safetensors file starts with a length, whose low bytes can look like anything.
-  const bool has_length =
-      start.size() >= 8 && start.substr(4, 4) == "\0\0\0\0"sv && start.find('{') == 8;
+  const bool has_length = start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv;
   if (const char* what = has_length ? nullptr : other_format(start)) {
     return bad_argument("'%s' is %s; it must be a .npy or a .safetensors file", file.path(), what);
   }

@@ -49,7 +49,7 @@ absl::StatusOr<TranslationUnit> unit_for(const std::string& name, std::string_vi
   for (const auto& [header, text] : headers) {
     const std::filesystem::path path(header);
     if (path.is_absolute() || !path.has_filename() || std::ranges::count(path, "..") > 0 ||
-        header.starts_with("tilepipe/")) {
+        path.lexically_normal().string().starts_with("tilepipe/")) {
       return bad_argument(
           "a header is named '%s'; it must be a relative path without '..', outside tilepipe/",
           absl::CEscape(header));
