@@ -16,6 +16,24 @@ namespace detail {
 // Hopper has only saturating conversions to fp8.
 template <class To> inline constexpr Narrowing kDefaultNarrowing{.saturate = sizeof(To) == 1};
 
+// The simulator could round in any way, so this keeps it from running what no GPU would compile.
+template <class To, Narrowing How> constexpr void check_narrowing() {
+  constexpr DType kTo = To::kType;
+  constexpr bool kAway = How.rounding == Rounding::kNearestAway;
+  if constexpr (kTo == DType::kTf32) {
+    static_assert(kAway ? !How.relu : !How.saturate,
+                  "Hopper converts to tf32 with saturation only when ties round away, and with "
+                  "relu only when they do not.");
+  } else if constexpr (sizeof(To) == 2) {
+    static_assert(!kAway, "A 16-bit float rounds to nearest even or toward zero.");
+  } else {
+    static_assert(kTo == DType::kE4m3 || kTo == DType::kE5m2,
+                  "Hopper converts only to e4m3 and e5m2 among the floats of a byte or less.");
+    static_assert(How.rounding == Rounding::kNearestEven && How.saturate,
+                  "A conversion to fp8 rounds to nearest even and saturates.");
+  }
+}
+
 constexpr Text cvt_name(Narrowing how, DType to, bool pair, const char* from) {
   const char* const roundings[] = {".rn", ".rna", ".rz"};
   return Text{} + "cvt" + roundings[static_cast<int>(how.rounding)] +
@@ -42,6 +60,7 @@ template <class To, Narrowing How = Narrowing{}> TILEPIPE_DEVICE To cvt(float va
     return value;
   } else {
     static_assert(sizeof(To) >= 2, "fp8 values convert in pairs: call cvt(first, second).");
+    detail::check_narrowing<To, How>();
     To result{};
 #if TILEPIPE_GPU
     using Name = detail::Spelled<detail::cvt_name(How, To::kType, false, "f32")>;
@@ -67,6 +86,8 @@ TILEPIPE_DEVICE Vector<To, 2> cvt(float first, float second) {
   if constexpr (tilepipe::detail::kSame<To, float>) {
     return {{first, second}};
   } else {
+    static_assert(sizeof(To) <= 2, "tf32 values convert one at a time: call cvt(value).");
+    detail::check_narrowing<To, How>();
 #if TILEPIPE_GPU
     using Name = detail::Spelled<detail::cvt_name(How, To::kType, true, "f32")>;
     tilepipe::detail::Select<sizeof(To) == 2, u32, u16> pair;
@@ -104,6 +125,8 @@ template <class To, class From> TILEPIPE_DEVICE Vector<To, 2> cvt(Vector<From, 2
       sizeof(To) + sizeof(From) == 3 && (To::kType == DType::kF16 || From::kType == DType::kF16),
       "Pairs convert between f16 and fp8.");
   constexpr Narrowing kHow = detail::kDefaultNarrowing<To>;
+  using Byte = tilepipe::detail::Select<sizeof(To) == 1, To, From>;
+  detail::check_narrowing<Byte, detail::kDefaultNarrowing<Byte>>();
 #if TILEPIPE_GPU
   using Name =
       detail::Spelled<detail::cvt_name(kHow, To::kType, true, detail::ptx_name(From::kType)) +

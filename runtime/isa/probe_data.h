@@ -48,7 +48,7 @@ struct ProbeTrace {
   static constexpr int kBlocks = 4;
   static constexpr int kEvents = 8192;  // For each warp; later ones are counted and dropped.
 
-  enum class Kind : u32 { kBarrierWait, kMmaWait, kStoreWait, kLoad, kStore, kMma };
+  enum class Kind : u8 { kBarrierWait, kMmaWait, kStoreWait, kLoad, kStore, kMma };
   struct Event {
     u64 begin;
     u64 end;

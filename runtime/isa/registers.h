@@ -84,12 +84,13 @@ struct RegisterAccess {
 // this point, and so across an MMA's fence or wait.
 template <class T, int N> TILEPIPE_DEVICE void pin([[maybe_unused]] T (&values)[N]) {
 #if TILEPIPE_GPU
+  // By index: nvcc can leave a long range-for rolled, which moves the values to local memory.
   TILEPIPE_UNROLL
-  for (T& value : values) {
+  for (int i = 0; i < N; ++i) {
     if constexpr (tilepipe::detail::kSame<T, float>) {
-      asm volatile("" : "+f"(value)::"memory");
+      asm volatile("" : "+f"(values[i])::"memory");
     } else {
-      asm volatile("" : "+r"(value)::"memory");
+      asm volatile("" : "+r"(values[i])::"memory");
     }
   }
 #endif

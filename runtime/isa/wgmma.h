@@ -48,8 +48,9 @@ constexpr Text wgmma_tail(MmaOp op, bool a_in_registers) {
 }
 
 template <MmaOp Op, class T, int N> constexpr void check_accumulator() {
+  using Register = tilepipe::detail::Select<Op.d == DType::kF32, float, u32>;
   static_assert(
-      N == Op.d_registers() && tilepipe::detail::kSame<T, float> == (Op.d == DType::kF32),
+      N == Op.d_registers() && tilepipe::detail::kSame<T, Register>,
       "The accumulator does not fit the MMA: it is N / 2 floats, or u32 for other types.");
 }
 

@@ -29,6 +29,8 @@ bool shape_exists(const isa::MmaOp& op, int m, bool a_in_registers) {
   const int selectors = !op.sparse ? 1 : (size_of(op.a) == 1 ? 32 : 64) / std::max(row_bytes, 1);
   if (op.selector < 0 || op.selector >= selectors) return false;
   if (m == 16) {
+    const bool sparse_fp8 = op.sparse && is_float(op.a) && size_of(op.a) == 1;
+    if (sparse_fp8 && (op.k != 64 || op.d != DType::kF32)) return false;
     return op.n == 8 && (row_bytes == 16 || row_bytes == 32) && !op.transpose_a &&
            !op.transpose_b && !op.negate_a && !op.negate_b;
   }
