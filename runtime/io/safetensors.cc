@@ -169,8 +169,9 @@ absl::Status write_safetensors(const std::string& path,
                                const Metadata& metadata) {
   // The widest first, so that each is aligned although the format allows no gaps.
   std::vector<std::pair<std::string, const HostTensor*>> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(),
-                           [](const auto& named) { return size_of(named.second->dtype()); });
+  std::ranges::sort(ordered, {}, [](const auto& named) {
+    return std::pair(-size_of(named.second->dtype()), std::string_view(named.first));
+  });
   Json header = Json::object();
   if (!metadata.empty()) header[kMetadataKey] = metadata;
   std::vector<std::string_view> pieces(2);

@@ -93,7 +93,9 @@ std::string TensorFile::list_names(const std::string& near) const {
            (std::mismatch(name.rbegin(), name.rend(), near.rbegin(), near.rend()).first -
             name.rbegin());
   };
-  std::ranges::stable_sort(all, std::greater(), likeness);
+  std::ranges::sort(all, {}, [&](const std::string& name) {
+    return std::pair(-likeness(name), std::string_view(name));
+  });
   const size_t more = all.size() - std::min(all.size(), kListedNames);
   all.resize(all.size() - more);
   for (std::string& name : all) name = absl::Utf8SafeCEscape(name);
