@@ -194,10 +194,13 @@ class DeferredTile {
       if (holding_) epilogue_.write_slab(held_, slab, to_, site);
     }
   }
-  // Writes the last tile, and finishes the epilogue.
-  TILEPIPE_DEVICE void finish(Site site = Site::here()) {
+  TILEPIPE_DEVICE void write_all(Site site = Site::here()) {
     TILEPIPE_UNROLL
     for (int slab = 0; slab < kSlabs; ++slab) write_slab(slab, site);
+  }
+  // Writes the last tile, and finishes the epilogue.
+  TILEPIPE_DEVICE void finish(Site site = Site::here()) {
+    write_all(site);
     epilogue_.finish(site);
   }
 

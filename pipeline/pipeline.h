@@ -8,7 +8,9 @@
 #include <tilepipe/pipeline/dense_mma.h>
 #include <tilepipe/pipeline/epilogue.h>
 #include <tilepipe/pipeline/matrix_io.h>
+#include <tilepipe/pipeline/register_math.h>
 #include <tilepipe/pipeline/roles.h>
 #include <tilepipe/pipeline/scheduler.h>
 #include <tilepipe/pipeline/tile_pipeline.h>
+#include <tilepipe/pipeline/turns.h>
 #include <tilepipe/runtime/isa/isa.h>

@@ -7,6 +7,7 @@
 
 #include <tilepipe/pipeline/block_scales.h>
 #include <tilepipe/pipeline/matrix_io.h>
+#include <tilepipe/pipeline/register_math.h>
 #include <tilepipe/runtime/isa/arithmetic.h>
 #include <tilepipe/runtime/isa/cvt.h>
 
@@ -71,10 +72,7 @@ template <QuantizeConfig C> struct QuantizeFp8 {
     TILEPIPE_UNROLL
     for (int i = 0; i < count * kWidth; ++i)
       largest = isa::max(largest, isa::abs(pieces[i / kWidth][i % kWidth]));
-    TILEPIPE_UNROLL
-    for (int mask = 1; mask < Lanes; mask *= 2)
-      largest = isa::max(largest, isa::shfl_xor(largest, mask));
-    return largest;
+    return reduce_lanes<Lanes>(largest, Maximum{});
   }
 
   TILEPIPE_DEVICE static float largest_of_patch(const Piece* pieces, Smem& smem) {

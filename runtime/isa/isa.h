@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tilepipe/runtime/isa/annotate.h>
+#include <tilepipe/runtime/isa/approximate.h>
 #include <tilepipe/runtime/isa/arithmetic.h>
 #include <tilepipe/runtime/isa/atomic.h>
 #include <tilepipe/runtime/isa/backend.h>

@@ -139,9 +139,9 @@ template <class T, Reach Where> struct Pointer {
   }
 
   // Only for an object that passes the seam by itself, such as a barrier.
-  TILEPIPE_DEVICE T* operator->() const
-    requires(Where == Reach::kBlock && T::kPassesSeam)
-  {
+  TILEPIPE_DEVICE T* operator->() const {
+    static_assert(Where == Reach::kBlock && T::kPassesSeam,
+                  "Use load() and store() on this pointer.");
 #if TILEPIPE_GPU
     return static_cast<T*>(__cvta_shared_to_generic(address));
 #else
