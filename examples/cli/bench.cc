@@ -8,15 +8,14 @@
 #include <tilepipe/runtime/io/file.h>
 #include <tilepipe/runtime/module/module.h>
 
-#include "../commands.h"
-#include "../workbench.h"
-#include "race.h"
+#include "../timing/race.h"
+#include "commands.h"
+#include "workbench.h"
 
 namespace tilepipe::cli {
 namespace {
 
-constexpr i64 kRotationBytes = i64{1} << 30;
-constexpr Timing kSimulatorTiming{.sample_seconds = 0, .rounds = 3, .warm_up_rounds = 0};
+using timing::Shape;
 
 struct Row {
   std::string op;
@@ -93,45 +92,16 @@ std::vector<Shape> shapes_of(const std::string& suite) {
   return shapes;
 }
 
-absl::Status check_once(const Problem& problem, const Contender& contender, const Stream& stream) {
-  return problem.check(stream, contender.name,
-                       [&] { return contender.run(problem.copies()[0], stream); });
-}
-
-// The fastest of cuBLASLt's guesses that gives the right result.
-absl::StatusOr<Contender> best_peer(const Problem& problem, const Stream& stream) {
-  TILEPIPE_ASSIGN_OR_RETURN(std::vector<Contender> peers,
-                            cublaslt_contenders(problem, stream.device()));
-  std::erase_if(peers,
-                [&](const Contender& peer) { return !check_once(problem, peer, stream).ok(); });
-  if (peers.empty()) return absl::NotFoundError("no algorithm of cuBLASLt gives the right result");
-  TILEPIPE_ASSIGN_OR_RETURN(const std::vector<double> times,
-                            race(problem, peers, stream, {.sample_seconds = 0.005, .rounds = 5}));
-  return peers[std::ranges::min_element(times) - times.begin()];
-}
-
 absl::StatusOr<Row> time_shape(const DeviceContext& device, const Shape& shape) {
   const bool simulated = device.info().simulated;
-  TILEPIPE_ASSIGN_OR_RETURN(const Stream stream, device.create_stream());
-  TILEPIPE_ASSIGN_OR_RETURN(const Problem problem,
-                            Problem::create(stream, shape, simulated ? 0 : kRotationBytes));
-  std::vector<Contender> field{our_kernel(shape)};
-  // The simulator needs no warm call before a capture, and its graph is checked anyway.
-  if (!simulated) {
-    TILEPIPE_RETURN_IF_ERROR(check_once(problem, field[0], stream));
-    if (absl::StatusOr<Contender> peer = best_peer(problem, stream); peer.ok()) {
-      field.push_back(*std::move(peer));
-    } else {
-      absl::FPrintF(stderr, "no peer for %s %s: %s\n", shape.op(), shape.text(),
-                    peer.status().message());
-    }
-  }
-  TILEPIPE_ASSIGN_OR_RETURN(const std::vector<double> times,
-                            race(problem, field, stream, simulated ? kSimulatorTiming : Timing{}));
+  TILEPIPE_ASSIGN_OR_RETURN(const timing::Result result,
+                            time_product(device, shape, our_kernel(shape)));
   // A simulator's time must never pass for a kernel's.
-  Row row{absl::StrFormat("%s%s", simulated ? "sim " : "", shape.op()), shape.text(), times[0]};
-  if (field.size() > 1) std::tie(row.peer, row.peer_us) = std::pair(field[1].name, times[1]);
-  return row;
+  const std::string op = absl::StrFormat("%s%s", simulated ? "sim " : "", shape.op());
+  if (result.peer.ok()) return Row{op, shape.text(), result.us[0], "cuBLASLt", result.us[1]};
+  if (!simulated)
+    absl::FPrintF(stderr, "no peer for %s %s: %s\n", op, shape.text(), result.peer.message());
+  return Row{op, shape.text(), result.us[0]};
 }
 
 absl::Status time_simulator(DeviceFlags flags, Table& table) {

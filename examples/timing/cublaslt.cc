@@ -18,7 +18,7 @@
 // clang-format on
 #define LT(function, ...) status_of(lt_.function(__VA_ARGS__), #function)
 
-namespace tilepipe::cli {
+namespace tilepipe::timing {
 namespace {
 
 constexpr size_t kWorkspaceBytes = size_t{64} << 20;
@@ -144,4 +144,4 @@ absl::StatusOr<std::vector<Contender>> cublaslt_contenders(const Problem& proble
   return contenders;
 }
 
-}  // namespace tilepipe::cli
+}  // namespace tilepipe::timing

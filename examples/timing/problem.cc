@@ -8,7 +8,7 @@
 #include <tilepipe/ops/gemm/gemm.h>
 #include <tilepipe/ops/quantize/reference.h>
 
-namespace tilepipe::cli {
+namespace tilepipe::timing {
 namespace {
 
 constexpr i64 kMaxCopies = 128;
@@ -124,4 +124,4 @@ absl::Status Problem::check(const Stream& stream, const std::string& name,
                                             wrong, shape_.op(), shape_.text()));
 }
 
-}  // namespace tilepipe::cli
+}  // namespace tilepipe::timing

@@ -8,7 +8,7 @@
 
 #include <tilepipe/ops/quantize/quantize.h>
 
-namespace tilepipe::cli {
+namespace tilepipe::timing {
 
 struct Shape {
   bool fp8 = false;
@@ -66,4 +66,4 @@ class Problem {
   std::vector<std::pair<i64, double>> samples_;  // Index in D, and its value.
 };
 
-}  // namespace tilepipe::cli
+}  // namespace tilepipe::timing

@@ -1,0 +1,22 @@
+# Timing beside NVIDIA's libraries, for the command and the examples. They are opened at run time.
+add_library(tilepipe_timing STATIC compare.cc problem.cc race.cc)
+tilepipe_own_target(tilepipe_timing)
+target_link_libraries(tilepipe_timing PUBLIC tilepipe::ops)
+
+set(cublaslt cublaslt_absent.cc)
+set(cudnn cudnn_absent.cc)
+if(TILEPIPE_HAS_CUDA)
+  tilepipe_use_toolkit_headers(tilepipe_timing)
+  # Block scales on Hopper came with cuBLAS 12.9.
+  if(TARGET CUDA::cublasLt AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.9)
+    set(cublaslt cublaslt.cc)
+  endif()
+  find_file(TILEPIPE_CUDNN_HEADER cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(TILEPIPE_CUDNN_HEADER)
+    file(STRINGS "${TILEPIPE_CUDNN_HEADER}" has_attention REGEX SDPA_FWD_DESCRIPTOR)
+    if(has_attention)
+      set(cudnn cudnn.cc)
+    endif()
+  endif()
+endif()
+target_sources(tilepipe_timing PRIVATE ${cublaslt} ${cudnn})

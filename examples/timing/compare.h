@@ -1,0 +1,32 @@
+// Prints an example's time on a GPU beside its peer's.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "race.h"
+
+namespace tilepipe::timing {
+
+// Gives its work to the stream that it was made for.
+using Work = std::function<absl::Status()>;
+
+// Where the peer cannot run, the line says why.
+absl::Status compare(const Stream& stream, const std::string& title, const Work& ours,
+                     const std::string& peer_name, const Work& peer);
+
+// A product of the benchmark's kind, checked as it is there.
+absl::Status compare_with_cublaslt(const DeviceContext& device, const Shape& shape,
+                                   decltype(Contender::run) ours);
+
+// Each is [heads, length, head size] of bf16.
+struct AttentionOperands {
+  TensorRef q;
+  TensorRef k;
+  TensorRef v;
+  TensorRef o;
+};
+
+Work cudnn_attention(const Stream& stream, const AttentionOperands& operands, bool causal);
+
+}  // namespace tilepipe::timing
