@@ -1,17 +1,24 @@
-# Each folder has a kernel.h with one kernel, and a main.cc that runs and checks it.
+# Each folder has a kernel.h and a main.cc that runs and checks its kernel.
 function(add_example name kernel)
   add_executable(${name} ${name}/main.cc)
   tilepipe_own_target(${name})
-  target_link_libraries(${name} PRIVATE tilepipe::ops)
+  target_link_libraries(${name} PRIVATE tilepipe_timing)
   tilepipe_add_kernels(${name} HEADER ${name}/kernel.h KERNELS ${kernel})
   if(TILEPIPE_TESTS)
-    add_test(NAME example.${name} COMMAND ${name})
-    set_tests_properties(example.${name} PROPERTIES ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
+    add_test(NAME example.${name} COMMAND ${name} sim:sm90)
+    add_test(NAME example.${name}.gpu COMMAND ${name} gpu)
+    set_tests_properties(example.${name}.gpu PROPERTIES
+      LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
   endif()
 endfunction()
 
 add_example(first_pipeline Add)
 add_example(small_gemm SmallGemm)
+add_example(scaled_gemm ScaledGemm)
+add_example(gated_mlp GatedMlp)
+tilepipe_add_kernels(gated_mlp HEADER gated_mlp/unfused_kernel.h KERNELS SeparateActivation)
+add_example(attention Attention)
+add_example(rms_norm RmsNorm)
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/mistakes/CMakeLists.txt")
   add_subdirectory(mistakes)
 endif()

@@ -11,13 +11,21 @@
 
 namespace tilepipe {
 
-// Runs on the GPU if there is one, else on the simulator with all checks on.
-inline int run_example(absl::FunctionRef<absl::Status(const DeviceContext&)> example) {
-  const absl::StatusOr<DeviceContext> device = DeviceContext::gpu_or_simulator();
+// Runs on the device that the one argument names, or without one, on the GPU if there is one. The
+// simulator has all checks on, and few SMs, so that even a small problem gives a block several
+// tiles.
+inline int run_example(int argc, char** argv,
+                       absl::FunctionRef<absl::Status(const DeviceContext&)> example) {
+  constexpr int kNoSuchGpu = 77;  // CTest shows this status as skipped.
+  const DeviceOptions options{.sms = 4};
+  const absl::StatusOr<DeviceContext> device =
+      argc > 1 ? DeviceContext::open(argv[1], options) : DeviceContext::gpu_or_simulator(options);
   if (device.ok()) absl::PrintF("device: %s\n", device->info().name);
   const absl::Status status = device.ok() ? example(*device) : device.status();
-  if (!status.ok()) absl::FPrintF(stderr, "%s\n", status.message());
-  return status.ok() ? 0 : 1;
+  if (status.ok()) return 0;
+  absl::FPrintF(stderr, "%s\n", status.message());
+  if (device.ok()) return 1;
+  return absl::IsNotFound(status) ? kNoSuchGpu : 2;
 }
 
 struct Matrix {

@@ -1,8 +1,8 @@
 #include "../example.h"
 #include "kernel.h"
 
-int main() {
-  return run_example([](const DeviceContext& device) -> absl::Status {
+int main(int argc, char** argv) {
+  return run_example(argc, argv, [](const DeviceContext& device) -> absl::Status {
     TILEPIPE_ASSIGN_OR_RETURN(const Matrix x, random_matrix(device, DType::kF32, {100, 300}, 1));
     TILEPIPE_ASSIGN_OR_RETURN(const Matrix b, random_matrix(device, DType::kF32, {100, 300}, 2));
     TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor y, device.allocate(DType::kF32, {100, 300}));
