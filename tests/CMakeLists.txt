@@ -10,7 +10,7 @@ target_link_libraries(tilepipe_testing PUBLIC tilepipe::ops doctest::doctest)
 # Tests keep their compiled kernels in the build tree.
 set(TILEPIPE_TEST_ENVIRONMENT "TILEPIPE_CACHE_PATH=${PROJECT_BINARY_DIR}/kernel-cache" CACHE INTERNAL "")
 
-# tilepipe_add_test(<name> SOURCES <file>... [SUITES gpu golden])
+# tilepipe_add_test(<name> SOURCES <file>... [SUITES gpu golden disassembly])
 # One program, and a CTest entry for its plain tests and for each of its suites.
 function(tilepipe_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;SUITES")
@@ -20,7 +20,7 @@ function(tilepipe_add_test name)
   # Test bodies are long and run once, so optimising them costs more time than it saves.
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
-  add_test(NAME ${name} COMMAND ${name} --test-suite-exclude=gpu,golden)
+  add_test(NAME ${name} COMMAND ${name} --test-suite-exclude=gpu,golden,disassembly)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
   foreach(suite IN LISTS arg_SUITES)
     add_test(NAME ${name}.${suite} COMMAND ${name} --test-suite=${suite})

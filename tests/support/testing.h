@@ -26,6 +26,7 @@
   static void body(const tilepipe::DeviceContext& device)
 
 // A test that reads the records from outside the project.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): doctest takes the name as a literal.
 #define GOLDEN_TEST(name) TEST_CASE(name* doctest::test_suite("golden"))
 
 namespace tilepipe::testing {

@@ -1,0 +1,11 @@
+tilepipe_add_test(ops_test SOURCES gemm_test.cc quantize_test.cc SUITES gpu)
+
+if(TILEPIPE_HAS_CUDA)
+  find_program(TILEPIPE_NVDISASM nvdisasm HINTS "${CUDAToolkit_BIN_DIR}" "${PROJECT_SOURCE_DIR}/build/tools/bin")
+  tilepipe_add_test(machine_code_test SOURCES machine_code_test.cc SUITES disassembly)
+  target_compile_definitions(machine_code_test PRIVATE "TILEPIPE_NVCC=\"${TILEPIPE_NVCC}\""
+    "TILEPIPE_NVDISASM=\"${TILEPIPE_NVDISASM}\"" "TILEPIPE_INCLUDE_DIR=\"${TILEPIPE_INCLUDE_DIR}\"")
+  if(NOT TILEPIPE_NVDISASM)
+    set_tests_properties(machine_code_test.disassembly PROPERTIES DISABLED ON)
+  endif()
+endif()
