@@ -112,6 +112,7 @@ class Machine {
   u8* access(Thread& thread, const MemoryOperand& operand, Agent agent, bool writes, Site site);
   void check_lease(const Thread& thread, u32 lease, Site site);
   void refuse_overwriting_barriers(const Thread& thread, SharedPlace place, u32 bytes, Site site);
+  void check_started(const Thread& thread, const Block& peer, Site site);
   void note_load(Thread& thread, u64 address, Site site);
 
   // machine_collectives.cc
@@ -125,6 +126,7 @@ class Machine {
   // Blocks until the whole warp has come, and then `action` runs once and must see to its waking.
   void gather(Collective collective, Site site, void* operands, absl::FunctionRef<void()> action);
   void complete_gather(Warp& warp);
+  void check_round(const Thread& thread, NamedBarrier& barrier, Site site);
   void complete_named_barrier(Block& block, NamedBarrier& barrier);
   void complete_cluster_barrier(Cluster& cluster);
   void grant_registers(Block& block);
@@ -138,7 +140,9 @@ class Machine {
   void name_barrier(u32 address, const isa::BarrierName& name);
   Barrier& find_barrier(const Thread& thread, u32 address, Site site);
   void deliver(Barrier& barrier, u32 bytes, const Knowledge& issuer, const Culprit& who, u64 time);
+  void check_reload(Barrier& barrier, u32 offset, Site site);
   void complete_phase_if_due(Barrier& barrier);
+  void check_passes(Barrier& barrier);
   void pass(Thread& thread, Barrier& barrier, u32 parity, Site site);
   void report_skipped_phase(const Barrier& barrier, const Barrier::Pass& wait);
   // "'operands.full' of stage 2 in block 0"

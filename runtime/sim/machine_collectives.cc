@@ -128,7 +128,10 @@ void Machine::named_barrier(int id, int threads, bool wait, Site site) {
            .lines = {line_of(barrier.first_arrival, count(barrier.expected_threads)),
                      line_of(thread.at(site), count(threads))}});
     }
-    if (launch_.checks) publish(warp, barrier.clock);
+    if (launch_.checks) {
+      check_round(thread, barrier, site);
+      publish(warp, barrier.clock);
+    }
     barrier.time = std::max(barrier.time, thread.time + kBarrierCycles);
     if (wait) {
       hold(warp, Thread::State::kAtNamedBarrier);
@@ -140,11 +143,29 @@ void Machine::named_barrier(int id, int threads, bool wait, Site site) {
   });
 }
 
+// As with an mbarrier's phases: a warp that is not ordered after the round before could have been
+// counted in it.
+void Machine::check_round(const Thread& thread, NamedBarrier& barrier, Site site) {
+  const Knowledge& knowledge = thread.warp->leader().knowledge;
+  barrier.arrivals.push_back({knowledge.now, thread.at(site)});
+  for (const NamedBarrier::Arrival& earlier : barrier.last_round) {
+    if (knowledge.knows(earlier.moment) || !findings_.wants(ReportKind::kSurplusArrival)) continue;
+    findings_.add(
+        {.kind = ReportKind::kSurplusArrival,
+         .headline = absl::StrFormat("named barrier %d gets more threads in a round than it counts",
+                                     thread.named_barrier),
+         .lines = {line_of(thread.at(site), "arrives with no wait for the end of the round before"),
+                   line_of(earlier.who, "arrived in that round")},
+         .advice = "Count every warp that comes, or give each group of warps its own barrier."});
+  }
+}
+
 void Machine::complete_named_barrier(Block& block, NamedBarrier& barrier) {
   const int expected =
       barrier.expected_threads == 0 ? block.live_warps : barrier.expected_threads / kWarpThreads;
   if (barrier.arrived_warps == 0 || barrier.arrived_warps < expected) return;
-  const NamedBarrier done = std::exchange(barrier, {});
+  NamedBarrier done = std::exchange(barrier, {});
+  barrier.last_round = std::move(done.arrivals);
   const SharedClock clock = done.clock.share();
   for (Warp* warp : done.waiters) {
     warp->for_each(warp->live, [&](Thread& thread) {

@@ -143,7 +143,11 @@ void Machine::mbarrier_update(u32 address, const BarrierUpdate& update, Site sit
     report.lines.push_back(line_of(barrier.initialiser, "sets the count"));
     findings_.add(std::move(report));
   }
-  if (too_many) throw Fault();
+  if (too_many) {
+    // Only bytes are still owed, so it is already known what the phase's end is ordered after.
+    if (barrier.pending == 0) check_passes(barrier);
+    throw Fault();
+  }
 
   if (update.expect_bytes > 0) barrier.last_expect = thread.at(site);
   barrier.expected_bytes += update.expect_bytes;
@@ -165,7 +169,6 @@ void Machine::mbarrier_update(u32 address, const BarrierUpdate& update, Site sit
     ++thread.knowledge.now.step;
   }
   complete_phase_if_due(barrier);
-  thread.repeats = 0;
   scheduler_.progress();
 }
 
@@ -186,6 +189,25 @@ void Machine::deliver(Barrier& barrier, u32 bytes, const Knowledge& issuer, cons
   complete_phase_if_due(barrier);
 }
 
+// The launch stops here, since the bytes could count for either phase, and what follows from that
+// would hide the cause.
+void Machine::check_reload(Barrier& barrier, u32 offset, Site site) {
+  const Thread& thread = current();
+  const u32 known = known_phases(thread.knowledge, barrier);
+  const auto [entry, added] = barrier.loads.try_emplace(offset, known, thread.at(site));
+  const auto [known_before, before] = std::exchange(entry->second, {known, thread.at(site)});
+  if (added || known > known_before) return;
+  const bool local = barrier.block == thread.block && before.block == thread.block->index;
+  findings_.add(
+      {.kind = local ? ReportKind::kSharedRace : ReportKind::kClusterRace,
+       .headline = absl::StrFormat(
+           "a tile of block %d is loaded again while it may still be in use", barrier.block->index),
+       .lines = {line_of(before, "loads it, and signals " + title_of(barrier)),
+                 line_of(thread.at(site), "loads it again, with no sign that that phase is over")},
+       .advice = "Wait until every block that gets the tile has released it."});
+  throw Fault();
+}
+
 void Machine::complete_phase_if_due(Barrier& barrier) {
   if (barrier.pending != 0 || barrier.expected_bytes != barrier.delivered_bytes) return;
   ++barrier.completed;
@@ -194,15 +216,22 @@ void Machine::complete_phase_if_due(Barrier& barrier) {
   barrier.last_delivered_bytes = std::exchange(barrier.delivered_bytes, 0);
   barrier.phase_time = barrier.arrival_time;
   if (launch_.checks) {
-    Clock& clock = barrier.arrivals.clock();
-    for (const Barrier::Pass& wait : barrier.passes) {
-      if (clock.at(wait.moment.actor) < wait.moment.step) report_skipped_phase(barrier, wait);
-    }
-    barrier.passes.clear();
-    clock.raise(barrier.actor, barrier.completed + 1);
+    check_passes(barrier);
+    barrier.arrivals.clock().raise(barrier.actor, barrier.completed + 1);
     barrier.phase_clock = barrier.arrivals.share();
   }
   for (Thread* thread : std::exchange(barrier.waiters, {})) scheduler_.wake(*thread);
+}
+
+void Machine::check_passes(Barrier& barrier) {
+  // A producer's first lap waits on fresh barriers by design, so that explains no other finding.
+  const bool first_lap = barrier.phase_clock == nullptr;
+  for (Barrier::Pass& wait : barrier.passes) {
+    if (first_lap && !findings_.wants(ReportKind::kPhaseSkipped)) wait.stale = false;
+    if (barrier.arrivals.clock().at(wait.moment.actor) < wait.moment.step)
+      report_skipped_phase(barrier, wait);
+  }
+  barrier.passes.clear();
 }
 
 void Machine::report_skipped_phase(const Barrier& barrier, const Barrier::Pass& wait) {
@@ -211,8 +240,7 @@ void Machine::report_skipped_phase(const Barrier& barrier, const Barrier::Pass& 
   if (!findings_.wants(rank)) return;
   Report report{
       .kind = ReportKind::kPhaseSkipped,
-      .headline = absl::StrFormat("%s can move on a phase before a wait has seen the last one",
-                                  title_of(barrier)),
+      .headline = absl::StrFormat("a wait races with the next phase of %s", title_of(barrier)),
       .lines = {line_of(wait.who, absl::StrFormat("waits with parity %d", wait.parity)),
                 line_of(barrier.last_arrival,
                         "ends the next phase, and is not ordered after that wait")},
@@ -231,7 +259,9 @@ void Machine::pass(Thread& thread, Barrier& barrier, u32 parity, Site site) {
     ++thread.knowledge.now.step;
     if (!barrier.passes.empty() && barrier.passes.back().moment.actor == thread.knowledge.now.actor)
       barrier.passes.pop_back();
-    barrier.passes.push_back({thread.knowledge.now, thread.at(site), parity, stale});
+    // Once phases have gone wrong, a correct wait can look stale.
+    barrier.passes.push_back({thread.knowledge.now, thread.at(site), parity,
+                              stale && findings_.wants(ReportKind::kPhaseSkipped)});
   }
   if (launch_.timeline == nullptr) return;
   const std::string supplier = *barrier.name.supplier == '\0'
@@ -251,14 +281,24 @@ bool Machine::mbarrier_wait(u32 address, u32 parity, bool block, Site site) {
   thread.barrier = &barrier;
   thread.parity = parity;
   thread.site = site;
-  if (!block) note_load(thread, address, site);
+  if (block) {
+    thread.loads = 0;
+  } else {
+    note_load(thread, address, site);
+  }
 
   // The first count of phases that passes this wait, from what the thread knows.
   const u32 known = known_phases(thread.knowledge, barrier);
   const u32 awaited = known % 2 != parity ? known : known + 1;
   while (true) {
     if (launch_.checks && block && barrier.completed > awaited) {
-      report_skipped_phase(barrier, {{}, thread.at(site), parity, awaited == known});
+      const bool stale = awaited == known && findings_.wants(ReportKind::kPhaseSkipped);
+      report_skipped_phase(barrier, {{}, thread.at(site), parity, stale});
+      // The thread goes on as if it had seen its phase, and so may yet make the surplus arrival
+      // that let the barrier overtake it.
+      learn(thread, barrier.actor, awaited + 1);
+      thread.barrier = nullptr;
+      return true;
     }
     if (barrier.completed % 2 != parity) break;
     if (!block) return false;

@@ -9,8 +9,9 @@
 namespace tilepipe::sim {
 namespace {
 
-// After this many loads of the same few addresses, a thread lets the others run.
-constexpr u32 kRepeatsBeforePolling = 64;
+// Most threads wait or end sooner, and so never pay for the search for a spin.
+constexpr u64 kLoadsBeforeWatching = 256;
+constexpr size_t kMaxWatched = 1024;
 
 }  // namespace
 
@@ -117,6 +118,7 @@ u8* Machine::access(Thread& thread, const MemoryOperand& operand, Agent agent, b
     checker_.conclude_shared(visit, *place.block->cluster);
     thread.stored_since_fence |= writes;
     if (place.block != thread.block) {
+      check_started(thread, *place.block, site);
       note_visitor(*place.block,
                    {thread.knowledge.now, thread.at(site), "reaches into the shared memory of"});
     }
@@ -124,11 +126,27 @@ u8* Machine::access(Thread& thread, const MemoryOperand& operand, Agent agent, b
   return place.bytes();
 }
 
+// A block has started once a cluster barrier is over, or once it has been heard from.
+void Machine::check_started(const Thread& thread, const Block& peer, Site site) {
+  const auto heard = [&](const Thread& other) {
+    return thread.knowledge.seen->at(other.knowledge.now.actor) > 0;
+  };
+  if (thread.cluster_waits > 0 || !findings_.wants(ReportKind::kClusterRace) ||
+      std::ranges::any_of(peer.threads, heard))
+    return;
+  note(ReportKind::kClusterRace, absl::StrFormat("block %d may not have started yet", peer.index),
+       thread.at(site), "reaches into its shared memory", "Begin with isa::sync_cluster().");
+}
+
+// After each lap over addresses that it has read before, a thread lets the others run.
 void Machine::note_load(Thread& thread, u64 address, Site site) {
-  if (std::ranges::find(thread.recent_loads, address) == thread.recent_loads.end()) {
-    thread.recent_loads[thread.loads++ % thread.recent_loads.size()] = address;
+  if (++thread.loads <= kLoadsBeforeWatching) return;
+  if (thread.loads == kLoadsBeforeWatching + 1 || thread.watched.size() > kMaxWatched)
+    thread.watched.clear();
+  if (thread.watched.insert(address).second) {
     thread.repeats = 0;
-  } else if (++thread.repeats >= kRepeatsBeforePolling) {
+  } else if (++thread.repeats >= thread.watched.size()) {
+    thread.repeats = 0;
     scheduler_.poll(site);
   }
 }
@@ -146,7 +164,6 @@ void Machine::store(const MemoryOperand& to, const void* value, Site site) {
   ++thread.time;
   if (std::memcmp(bytes, value, to.bytes) == 0) return;
   std::memcpy(bytes, value, to.bytes);
-  thread.repeats = 0;
   scheduler_.progress();
 }
 
@@ -160,6 +177,12 @@ u32 Machine::atomic(AtomicOp op, u64 address, u32 value, Site site) {
     learn(thread, std::make_shared<const Clock>(found->second.imported(cluster)));
   }
   const bool writes = op != AtomicOp::kLoadAcquire;
+  if (launch_.checks && writes && op != AtomicOp::kStoreRelease &&
+      !locate_global(thread, address, sizeof value, sizeof value, site)
+           .is_written(address, sizeof value)) {
+    checker_.report_unwritten(checker_.access_by(thread, Agent::kAtomic, false, site),
+                              "global memory");
+  }
   u8* bytes =
       access(thread, {AddressSpace::kGlobal, address, sizeof value}, Agent::kAtomic, writes, site);
   u32 old = 0;
@@ -177,10 +200,7 @@ u32 Machine::atomic(AtomicOp op, u64 address, u32 value, Site site) {
     released_[address].join(known.exported(cluster));
     checker_.published(cluster);
   }
-  if (value != old) {
-    thread.repeats = 0;
-    scheduler_.progress();
-  }
+  if (value != old) scheduler_.progress();
   return old;
 }
 

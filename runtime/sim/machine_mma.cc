@@ -218,7 +218,9 @@ void Machine::wgmma_commit(Site site) {
     for (const auto& instruction : group.instructions)
       free_time += static_cast<u64>(instruction->threads[0].op.n / 2);
     group.end_time = free_time + kMmaLatencyCycles;
-    trace(warp.leader(), Timeline::Activity::kMma, begin, free_time,
+    // On one track, whichever of the four warps commits first.
+    const Warp& first_warp = *(&warp - warp.index % 4);
+    trace(first_warp.threads[0], Timeline::Activity::kMma, begin, free_time,
           [&] { return absl::StrFormat("%d wgmma", group.instructions.size()); });
     start_next_group(*warp.block, warpgroup);
   });

@@ -87,7 +87,7 @@ Report::Line Machine::describe_stuck(const Thread& thread, int threads) {
 }
 
 void Machine::report_stuck() {
-  using Key = std::tuple<int, std::string_view, int, State, const Barrier*>;
+  using Key = std::tuple<int, std::string_view, int, State, const Barrier*, int>;
   std::map<Key, size_t> index;
   std::vector<std::pair<const Thread*, int>> groups;
   Report report{.kind = ReportKind::kDeadlock,
@@ -107,8 +107,9 @@ void Machine::report_stuck() {
       }
       for (const Thread& thread : block.threads) {
         if (thread.state == State::kExited) continue;
+        const int named = thread.state == State::kAtNamedBarrier ? thread.named_barrier : 0;
         const auto [entry, added] = index.try_emplace(
-            {block.index, thread.role, thread.site.line, thread.state, thread.barrier},
+            {block.index, thread.role, thread.site.line, thread.state, thread.barrier, named},
             groups.size());
         if (added) groups.emplace_back(&thread, 0);
         ++groups[entry->second].second;
@@ -135,6 +136,12 @@ void Machine::report_stuck() {
   }
   if (groups.size() > kMaxLines)
     report.advice = absl::StrFormat("%d more groups of threads wait.", groups.size() - kMaxLines);
+  const int unstarted =
+      launch_.blocks - blocks_ended_ - static_cast<int>(resident_.size()) * shape_.cluster;
+  if (report.kind == ReportKind::kEndlessSpin && unstarted > 0) {
+    absl::StrAppendFormat(&report.advice, "%s%d blocks cannot start until one of these ends.",
+                          report.advice.empty() ? "" : " ", unstarted);
+  }
   findings_.add(std::move(report));
 }
 

@@ -125,9 +125,9 @@ void Machine::record_global(const Copy& copy, Moment done, bool reduces) {
     if (row.bytes == 0) continue;
     checker_.touch_global(visit, row.global, row.bytes);
     const GlobalMemory::Allocation& allocation = *memory_.find(row.global, row.bytes);
+    if ((reduces || !access.writes) && !allocation.is_written(row.global, row.bytes))
+      checker_.report_unwritten(copy.access, "global memory");
     if (access.writes) allocation.mark_written(row.global, row.bytes);
-    if (!allocation.is_written(row.global, row.bytes))
-      checker_.report_unwritten(access, "global memory");
   }
   checker_.conclude_global(visit);
 }
@@ -144,6 +144,7 @@ void Machine::tma_load(const TensorCopy& copy, Site site) {
   for (int rank = 0; targets >> rank != 0; ++rank) {
     if ((targets >> rank & 1) == 0) continue;
     Barrier& barrier = find_barrier(thread, map_to_block(copy.barrier, rank, site), site);
+    if (launch_.checks) check_reload(barrier, copy.shared % (1U << kRankShift), site);
     scheduler_.post([this, begun, &barrier, records_source = rank == witness] {
       land_load(*begun, barrier, records_source);
     });

@@ -8,6 +8,9 @@ namespace {
 
 // A loop that gives up by itself after fewer tries than this is no endless spin.
 constexpr u64 kMaxIdleRounds = 1 << 15;
+// When thousands of threads spin, that many rounds would take minutes.
+constexpr u64 kMaxIdleTries = 1 << 20;
+constexpr u64 kLeastIdleRounds = 128;
 constexpr u64 kLateEventOdds = 128;
 
 template <class T> T take_at(std::vector<T>& items, size_t index) {
@@ -46,6 +49,8 @@ void Scheduler::wake_polling() {
 
 bool Scheduler::retry_polling() {
   if (polling_.empty() || ++idle_rounds_ > kMaxIdleRounds) return false;
+  if (idle_rounds_ > kLeastIdleRounds && idle_rounds_ * polling_.size() > kMaxIdleTries)
+    return false;
   wake_polling();
   return true;
 }

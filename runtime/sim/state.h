@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 
@@ -91,8 +92,9 @@ struct Thread {
   u32 leases_opened = 0;
   std::unique_ptr<StoreQueue> stores;
 
-  std::array<u64, 4> recent_loads{};
-  u32 loads = 0;
+  // What tells a spin: since it last waited on an mbarrier, its loads and their recent addresses.
+  u64 loads = 0;
+  absl::flat_hash_set<u64> watched;
   u32 repeats = 0;
 
   int lane() const { return place.thread % kWarpThreads; }
@@ -129,6 +131,8 @@ struct Barrier {
   ClockCollector arrivals;
   SharedClock phase_clock;
   std::vector<Pass> passes;
+  // The latest TMA load to each offset, with the phases that its issuer knew to be over.
+  absl::flat_hash_map<u32, std::pair<u32, Culprit>> loads;
   std::vector<Thread*> waiters;
   u64 arrival_time = 0;
   u64 phase_time = 0;
@@ -203,9 +207,16 @@ struct Warp {
 };
 
 struct NamedBarrier {
+  struct Arrival {
+    Moment moment;
+    Culprit who;
+  };
+
   int expected_threads = 0;  // 0 is all that have not returned.
   int arrived_warps = 0;
   Culprit first_arrival;
+  std::vector<Arrival> arrivals;  // One for each warp.
+  std::vector<Arrival> last_round;
   ClockCollector clock;
   u64 time = 0;
   std::vector<Warp*> waiters;

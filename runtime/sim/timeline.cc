@@ -31,12 +31,15 @@ Json name_event(const char* what, int process, int thread, const std::string& na
 void append_launch(const Timeline& timeline, int first_process, double start_us, Json& events) {
   std::set<int> blocks;
   std::set<std::pair<int, int>> tracks;
+  // A warp's first waits come before it has a role.
+  std::map<std::pair<int, int>, std::string> last_role;
+  for (const Timeline::Span& span : timeline.spans) last_role[{span.block, span.warp}] = span.role;
   for (const Timeline::Span& span : timeline.spans) {
     const int process = first_process + span.block;
     const auto activity = static_cast<size_t>(span.activity);
     const int thread = 1 + span.warp * 3 + static_cast<int>(activity);
-    const std::string track =
-        absl::StrFormat("%s (warp %d) %s", span.role, span.warp, kActivityNames.at(activity));
+    const std::string track = absl::StrFormat("%s (warp %d) %s", last_role[{span.block, span.warp}],
+                                              span.warp, kActivityNames.at(activity));
     if (blocks.insert(process).second) {
       events.push_back(name_event("process_name", process, 0,
                                   absl::StrFormat("block %d of %s", span.block, timeline.kernel)));
