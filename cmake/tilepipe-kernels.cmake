@@ -1,3 +1,6 @@
+# A function keeps the policies of its definition, whatever the project that calls it has chosen.
+cmake_policy(VERSION 3.22)
+
 # tilepipe_add_kernels(<target> HEADER <file> KERNELS <type>... [PROBED])
 #
 # Compiles each kernel struct of the header with nvcc, and embeds it in the target, so that
@@ -27,8 +30,9 @@ function(tilepipe_add_kernels target)
   # The system's own folder must keep its place in the compiler's search.
   set(folders "$<FILTER:${folders},EXCLUDE,^/usr/include$>")
   set(nvcc "${TILEPIPE_NVCC}" -std=c++20 --expt-relaxed-constexpr -cubin -arch=sm_90a
-      -ccbin "${CMAKE_CXX_COMPILER}" "-I$<JOIN:${folders},$<SEMICOLON>-I>"
+      -ccbin "${CMAKE_CXX_COMPILER}" "$<$<BOOL:${folders}>:-I$<JOIN:${folders},$<SEMICOLON>-I>>"
       "$<$<BOOL:${defines}>:-D$<JOIN:${defines},$<SEMICOLON>-D>>")
+  get_target_property(target_folder ${target} BINARY_DIR)
   foreach(kernel IN LISTS arg_KERNELS)
     string(MD5 id "${header} ${kernel} ${arg_PROBED}")
     set(stem "${CMAKE_CURRENT_BINARY_DIR}/${target}.kernels/${id}")
@@ -49,15 +53,24 @@ const bool kRegistered = tilepipe::detail::register_cubins(typeid(@kernel@), kPl
     if(arg_PROBED)
       set(probed COMMAND ${nvcc} -DTILEPIPE_PROBE "${stem}.cu" -o "${stem}.probed.cubin")
     endif()
+    # nvcc escapes the spaces in the dependencies that it lists, but not in the name of their rule.
+    string(REPLACE " " "\\ " rule "${stem}.inc")
     add_custom_command(
       OUTPUT "${stem}.inc"
-      COMMAND ${nvcc} -MD -MF "${stem}.d" -MT "${stem}.inc" "${stem}.cu" -o "${stem}.cubin"
+      COMMAND ${nvcc} -MD -MF "${stem}.d" -MT "${rule}" "${stem}.cu" -o "${stem}.cubin"
       ${probed}
       COMMAND "${CMAKE_COMMAND}" "-DSTEM=${stem}" -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embed-cubins.cmake"
       DEPENDS "${stem}.cu"
       DEPFILE "${stem}.d"
       COMMENT "Compiling ${kernel} for sm_90a"
       COMMAND_EXPAND_LISTS VERBATIM)
-    target_sources(${target} PRIVATE "${stem}.cc" "${stem}.inc")
+    if(target_folder STREQUAL CMAKE_CURRENT_BINARY_DIR)
+      target_sources(${target} PRIVATE "${stem}.cc" "${stem}.inc")
+    else()
+      # A custom command runs only for targets of its own directory.
+      add_custom_target(${target}_${id} DEPENDS "${stem}.inc")
+      add_dependencies(${target} ${target}_${id})
+      target_sources(${target} PRIVATE "${stem}.cc")
+    endif()
   endforeach()
 endfunction()
