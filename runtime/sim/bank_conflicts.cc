@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <tuple>
 
 #include <tilepipe/runtime/sim/bank_conflicts.h>
 
@@ -62,7 +63,9 @@ std::vector<Timeline::BankUse> BankCounter::totals() const {
   for (const auto& [line, use] : totals_) {
     result.push_back({std::string(line.first), line.second, use.accesses, use.conflicts});
   }
-  std::ranges::stable_sort(result, std::greater(), &Timeline::BankUse::conflicts);
+  std::ranges::sort(result, [](const auto& a, const auto& b) {
+    return std::tie(b.conflicts, a.file, a.line) < std::tie(a.conflicts, b.file, b.line);
+  });
   return result;
 }
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include <absl/strings/str_format.h>
 #include <nlohmann/json.hpp>
@@ -88,7 +89,9 @@ std::vector<Timeline::Starvation> Timeline::starvation() const {
       result.push_back(
           {pair.first, pair.second, static_cast<double>(cycles) / static_cast<double>(total)});
   }
-  std::ranges::stable_sort(result, std::greater(), &Starvation::share);
+  std::ranges::sort(result, [](const Starvation& a, const Starvation& b) {
+    return std::tie(b.share, a.role, a.supplier) < std::tie(a.share, b.role, b.supplier);
+  });
   return result;
 }
 
