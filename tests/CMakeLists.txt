@@ -30,7 +30,5 @@ function(tilepipe_add_test name)
 endfunction()
 
 foreach(folder layout runtime hardware mistakes refusals pipeline ops cli)
-  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
