@@ -13,7 +13,7 @@ tilepipe_add_layer(runtime
   device/context.cc device/kernel.cc device/probe_reader.cc device/shared_library.cc device/tensor.cc
   device/tensor_map.cc
   io/file.cc io/npy.cc io/safetensors.cc io/tensor_file.cc
-  module/cache.cc module/host_compiler.cc module/module.cc "${embedded}"
+  module/cache.cc module/host_compiler.cc module/module.cc module/process.cc "${embedded}"
   sim/backend.cc sim/bank_conflicts.cc sim/clock.cc sim/encoded_map.cc sim/fiber.cc sim/fragments.cc
   sim/global_memory.cc sim/history.cc sim/machine.cc sim/machine_collectives.cc sim/machine_mbarrier.cc
   sim/machine_memory.cc sim/machine_mma.cc sim/machine_stuck.cc sim/machine_tma.cc sim/race_checker.cc

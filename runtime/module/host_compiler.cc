@@ -1,18 +1,14 @@
-#include <cerrno>
-#include <fcntl.h>
 #include <fstream>
-#include <spawn.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 #include <vector>
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <tilepipe/runtime/io/file.h>
 #include <tilepipe/runtime/module/compiler.h>
+#include <tilepipe/runtime/module/process.h>
 #include <tilepipe/runtime/module/scratch.h>
 
 namespace tilepipe::detail {
@@ -42,29 +38,6 @@ absl::Status put(const fs::path& path, const std::string& text) {
   std::ofstream file(path, std::ios::binary);
   file << text << std::flush;
   return file ? absl::OkStatus() : absl::ResourceExhaustedError("cannot write " + path.string());
-}
-
-// Whether it exited with 0. No shell is involved.
-absl::StatusOr<bool> run(std::vector<std::string> command, const fs::path& log) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  const absl::Cleanup destroy = [&] { posix_spawn_file_actions_destroy(&actions); };
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  pid_t child = 0;
-  if (const int error =
-          posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ)) {
-    return absl::FailedPreconditionError("cannot run " + command[0] + ": " +
-                                         std::generic_category().message(error));
-  }
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  return status == 0;
 }
 
 }  // namespace
@@ -104,8 +77,8 @@ absl::StatusOr<std::string> compile_for_simulator(const TranslationUnit& unit) {
   command.insert(command.begin(), compiler);
   command.insert(command.end(), {"-I", include, "-ffile-prefix-map=" + include.string() + "/=",
                                  "-o", library, scratch.path() / "module.cc"});
-  TILEPIPE_ASSIGN_OR_RETURN(const bool compiled, run(std::move(command), log));
-  if (compiled) {
+  TILEPIPE_ASSIGN_OR_RETURN(const int status, run_process(std::move(command), log, log));
+  if (status == 0) {
     if (absl::StatusOr<std::string> bytes = read_file(library); bytes.ok()) return bytes;
   }
   const std::string message =

@@ -31,7 +31,11 @@ void Clock::join(const Clock& other) {
     if (mine == steps) continue;
     Steps joined = *mine;
     join_steps(joined, *steps);
-    mine = joined == *steps ? steps : std::make_shared<const Steps>(std::move(joined));
+    if (joined == *steps) {
+      mine = steps;
+    } else {
+      mine = std::make_shared<Steps>(std::move(joined));
+    }
   }
 }
 

@@ -77,8 +77,7 @@ class FusedSum {
 };
 
 u32 b_partner(const MmaMatrices& in, int row, int col, int index) {
-  return in.b_bits(
-      col, in.op.sparse ? in.b_index[static_cast<size_t>(row * in.stored_k() + index)] : index);
+  return in.b_bits(col, in.op.sparse ? in.b_index[row * in.stored_k() + index] : index);
 }
 
 u32 integer_element(const MmaMatrices& in, int row, int col, u32 c) {

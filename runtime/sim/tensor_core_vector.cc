@@ -201,7 +201,7 @@ void multiply(const MmaMatrices& in, std::span<u32> d) {
     return sum_with_vectors(in, d.data());
   for (int row = 0; row < in.m; ++row) {
     for (int col = 0; col < in.op.n; col += kLanes) {
-      sum_lanes_slowly(in, row, col, &d[static_cast<size_t>(row * in.op.n + col)]);
+      sum_lanes_slowly(in, row, col, &d[row * in.op.n + col]);
     }
   }
 }

@@ -206,7 +206,8 @@ TEST_CASE("the main loops are those of the raw kernels" * doctest::test_suite("d
   for (const DType input : {DType::kBf16, DType::kE4m3}) {
     const Source source = source_of({.input = input});
     const std::string expected =
-        input == DType::kBf16 ? "BFMMMMWA" : "FMMMMW" + promotion + "FMMMMBLLLLWA" + promotion;
+        input == DType::kBf16 ? "BFMMMMWA"
+                              : absl::StrFormat("FMMMMW%sFMMMMBLLLLWA%s", promotion, promotion);
     CHECK_EQ(main_loop(with_nvrtc(source)), expected);
     CHECK_EQ(main_loop(with_nvcc(source)), expected);
   }

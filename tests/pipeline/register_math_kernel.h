@@ -18,7 +18,7 @@ struct RegisterMath {
     const int top = isa::warp_index() * kWarpRows;
     RegisterTile<float, 32> x;
     map(x, [&](float /*unset*/, Coord at) { return p.x(top + at.row, at.col).load(); });
-    const auto write = [&](Plane plane, auto... how) {
+    const auto write = [&](Plane plane, const auto&... how) {
       RegisterTile<float, 32> y = x;
       map(y, how...);
       map(y, [&](float value, Coord at) {

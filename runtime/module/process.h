@@ -1,0 +1,16 @@
+// Runs another program, with no shell in between. Not part of the public interface.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+namespace tilepipe::detail {
+
+// `command` starts with the program's path. Its output and its errors replace those two files,
+// which may be one. Returns its exit status, or -1 if a signal ended it.
+absl::StatusOr<int> run_process(std::vector<std::string> command, const std::string& output_path,
+                                const std::string& error_path);
+
+}  // namespace tilepipe::detail
