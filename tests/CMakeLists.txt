@@ -7,8 +7,10 @@ target_compile_definitions(tilepipe_testing PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS "TILEPIPE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 target_link_libraries(tilepipe_testing PUBLIC tilepipe::ops doctest::doctest)
 
-# Tests keep their compiled kernels in the build tree.
-set(TILEPIPE_TEST_ENVIRONMENT "TILEPIPE_CACHE_PATH=${PROJECT_BINARY_DIR}/kernel-cache" CACHE INTERNAL "")
+# Tests keep their compiled kernels in the build tree. Those are libraries with a thread-local
+# variable, whose bounds g++ 12's sanitizer can guess wrong, and then its leak check crashes.
+set(TILEPIPE_TEST_ENVIRONMENT "TILEPIPE_CACHE_PATH=${PROJECT_BINARY_DIR}/kernel-cache"
+    "ASAN_OPTIONS=intercept_tls_get_addr=0" CACHE INTERNAL "")
 
 # tilepipe_add_test(<name> SOURCES <file>... [SUITES gpu golden disassembly])
 # One program, and a CTest entry for its plain tests and for each of its suites.
