@@ -106,7 +106,8 @@ DeviceTensor counting(const DeviceContext& device, const Extents& shape) {
 
 // Runs a kernel that keeps a log of two rows, and gives what it wrote in each.
 template <class K>
-std::array<Numbers, 2> run_logged(const DeviceContext& device, typename K::Params params) {
+std::array<Numbers, 2> run_logged(const DeviceContext& device, const typename K::Params& given) {
+  typename K::Params params = given;
   constexpr int kLength = 64;
   constexpr double kUnwritten = -1;
   const DeviceTensor log = must(device.upload(filled(DType::kI32, {2, kLength}, kUnwritten)));
