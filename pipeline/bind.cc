@@ -49,6 +49,35 @@ Obstacle obstacle_to_tma(const TensorRef& tensor, Way way) {
                                                                   : Obstacle::kNone;
 }
 
+// For a tensor that has passed `check_matrix`.
+absl::Status check_tma(const char* name, const TensorRef& tensor, Way way) {
+  const Dimensions dims(tensor);
+  const i64 width = size_of(tensor.dtype);
+  const auto bad_stride = [&](const char* of, i64 stride) {
+    return bad_argument(
+        "%s has a %s stride of %d bytes; TMA needs a multiple of 16, from 0 to below 2^40", name,
+        of, stride * width);
+  };
+  switch (obstacle_to_tma(tensor, way)) {
+    case Obstacle::kNone: break;
+    case Obstacle::kEmpty:
+      return bad_argument("%s has the shape %s; TMA needs at least one element", name,
+                          to_string(tensor.shape));
+    case Obstacle::kColumnStride:
+      return bad_argument("%s has a column stride of %d elements; TMA needs 1", name,
+                          dims.strides[2]);
+    case Obstacle::kAddress:
+      return bad_argument("%s is at %p; TMA needs a multiple of 16", name, tensor.data);
+    case Obstacle::kRowStride: return bad_stride("row", dims.strides[1]);
+    case Obstacle::kBatchStride: return bad_stride("batch", dims.strides[0]);
+    case Obstacle::kRowLength:
+      return bad_argument(
+          "%s has rows of %d bytes; a TMA store needs a multiple of 16, or it writes past them",
+          name, dims.sizes[2] * width);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status check_matrix(const char* name, const TensorRef& tensor, DType dtype) {
@@ -83,35 +112,6 @@ absl::Status check_matrix(const char* name, const TensorRef& tensor, DType dtype
 bool fits_tma(const TensorRef& tensor, Way way) {
   return check_matrix("", tensor, tensor.dtype).ok() &&
          obstacle_to_tma(tensor, way) == Obstacle::kNone;
-}
-
-absl::Status check_tma(const char* name, const TensorRef& tensor, Way way) {
-  TILEPIPE_RETURN_IF_ERROR(check_matrix(name, tensor, tensor.dtype));
-  const Dimensions dims(tensor);
-  const i64 width = size_of(tensor.dtype);
-  const auto bad_stride = [&](const char* of, i64 stride) {
-    return bad_argument(
-        "%s has a %s stride of %d bytes; TMA needs a multiple of 16, from 0 to below 2^40", name,
-        of, stride * width);
-  };
-  switch (obstacle_to_tma(tensor, way)) {
-    case Obstacle::kNone: break;
-    case Obstacle::kEmpty:
-      return bad_argument("%s has the shape %s; TMA needs at least one element", name,
-                          to_string(tensor.shape));
-    case Obstacle::kColumnStride:
-      return bad_argument("%s has a column stride of %d elements; TMA needs 1", name,
-                          dims.strides[2]);
-    case Obstacle::kAddress:
-      return bad_argument("%s is at %p; TMA needs a multiple of 16", name, tensor.data);
-    case Obstacle::kRowStride: return bad_stride("row", dims.strides[1]);
-    case Obstacle::kBatchStride: return bad_stride("batch", dims.strides[0]);
-    case Obstacle::kRowLength:
-      return bad_argument(
-          "%s has rows of %d bytes; a TMA store needs a multiple of 16, or it writes past them",
-          name, dims.sizes[2] * width);
-  }
-  return absl::OkStatus();
 }
 
 absl::Status bind(const DeviceContext& device, const char* name, const TensorRef& tensor,

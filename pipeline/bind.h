@@ -19,9 +19,7 @@ inline constexpr i64 kMaxMatrixExtent = (i64{1} << 31) - (1 << 16);
 // Refuses a view that is no matrix (or batch of matrices, or row) of this type, naming it `name`.
 absl::Status check_matrix(const char* name, const TensorRef& tensor, DType dtype);
 
-// Whether TMA can reach a tensor that passes `check_matrix`; the error gives the rule that it
-// breaks.
-absl::Status check_tma(const char* name, const TensorRef& tensor, MatrixAccess::Way way);
+// Whether TMA can reach the tensor. Where it cannot, `bind` gives the rule that it breaks.
 bool fits_tma(const TensorRef& tensor, MatrixAccess::Way way);
 
 absl::Status bind(const DeviceContext& device, const char* name, const TensorRef& tensor,

@@ -4,8 +4,10 @@
 // clock holds, for each actor, the latest step that is sure to be over.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include <tilepipe/layout/base.h>
@@ -55,6 +57,10 @@ struct Knowledge {
     clock.raise(now.actor, now.step);
   }
 };
+
+inline bool all_know(std::span<const Knowledge> witnesses, Moment moment) {
+  return std::ranges::all_of(witnesses, [&](const Knowledge& w) { return w.knows(moment); });
+}
 
 // Joins shared clocks. The lanes of a warp ask for the same join one after another.
 class ClockJoiner {

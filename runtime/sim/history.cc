@@ -43,7 +43,7 @@ u32 History::without(u32 list, u16 mask) {
 }
 
 bool History::Visit::ordered(const Access& earlier) const {
-  return std::ranges::all_of(witnesses_, [&](const Knowledge& w) { return w.knows(earlier.done); });
+  return all_know(witnesses_, earlier.done);
 }
 
 // Returns the bytes that the list covers.

@@ -15,10 +15,6 @@ constexpr size_t kMaxPages = size_t{1} << 18;  // They cover 1 GiB.
 constexpr const char* kShared = "shared memory";
 constexpr const char* kGlobal = "global memory";
 
-bool all_know(std::span<const Knowledge> witnesses, Moment moment) {
-  return std::ranges::all_of(witnesses, [&](const Knowledge& w) { return w.knows(moment); });
-}
-
 // Whether the thread fenced after this store, and the witnesses know it.
 bool is_fenced(const Access& store, std::span<const Knowledge> witnesses, Cluster& cluster) {
   const std::vector<u32>& fences = cluster.thread(store.thread).proxy_fences;
