@@ -24,6 +24,17 @@ function(tilepipe_own_target target)
   target_link_options(${target} PUBLIC ${TILEPIPE_SANITIZER_FLAGS})
 endfunction()
 
+# The sources below the current folder. Where X_absent.cc stands beside X.cc, the caller picks one.
+function(tilepipe_find_sources result)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  foreach(source IN LISTS sources)
+    if(source MATCHES "^(.*)_absent\\.cc$")
+      list(REMOVE_ITEM sources "${source}" "${CMAKE_MATCH_1}.cc")
+    endif()
+  endforeach()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
 # A layer is the library tilepipe::NAME.
 function(tilepipe_add_layer name)
   add_library(tilepipe_${name} STATIC ${ARGN})

@@ -1,5 +1,13 @@
-tilepipe_add_layer(ops
-  arguments.cc
-  gemm/choice.cc gemm/gemm.cc gemm/reference.cc
-  quantize/checkpoint.cc quantize/quantize.cc quantize/reference.cc)
-target_link_libraries(tilepipe_ops PUBLIC tilepipe::pipeline PRIVATE $<BUILD_INTERFACE:range-v3::range-v3>)
+tilepipe_find_sources(sources)
+# The C interface is a shared library of its own.
+list(FILTER sources EXCLUDE REGEX "/ops/capi/")
+tilepipe_add_layer(ops ${sources})
+target_link_libraries(tilepipe_ops PUBLIC tilepipe::pipeline
+                      PRIVATE absl::flat_hash_map $<BUILD_INTERFACE:range-v3::range-v3>)
+
+# A folder with needs of its own states them there.
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(file IN LISTS folders)
+  get_filename_component(folder "${file}" DIRECTORY)
+  add_subdirectory("${folder}")
+endforeach()

@@ -1,2 +1,3 @@
-tilepipe_add_layer(pipeline bind.cc)
+tilepipe_find_sources(sources)
+tilepipe_add_layer(pipeline ${sources})
 target_link_libraries(tilepipe_pipeline PUBLIC tilepipe::runtime)

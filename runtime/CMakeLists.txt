@@ -9,21 +9,15 @@ add_custom_command(
   COMMENT "Embedding the device headers"
   VERBATIM)
 
-tilepipe_add_layer(runtime
-  device/context.cc device/kernel.cc device/probe_reader.cc device/shared_library.cc device/tensor.cc
-  device/tensor_map.cc
-  io/file.cc io/npy.cc io/safetensors.cc io/tensor_file.cc
-  module/cache.cc module/host_compiler.cc module/module.cc module/process.cc "${embedded}"
-  sim/backend.cc sim/bank_conflicts.cc sim/clock.cc sim/encoded_map.cc sim/fiber.cc sim/fragments.cc
-  sim/global_memory.cc sim/history.cc sim/machine.cc sim/machine_collectives.cc sim/machine_mbarrier.cc
-  sim/machine_memory.cc sim/machine_mma.cc sim/machine_stuck.cc sim/machine_tma.cc sim/race_checker.cc
-  sim/report.cc sim/scheduler.cc sim/seam.cc sim/tensor_core.cc sim/tensor_core_vector.cc sim/timeline.cc
-  sim/tma_box.cc sim/worker_pool.cc)
+tilepipe_find_sources(sources)
+list(FILTER sources EXCLUDE REGEX "/device/(cuda_driver|gpu_backend)\\.cc$")
+tilepipe_add_layer(runtime ${sources} "${embedded}")
 target_link_libraries(tilepipe_runtime
   PUBLIC tilepipe::layout absl::status absl::statusor absl::str_format absl::strings absl::inlined_vector
          absl::function_ref
   PRIVATE absl::cleanup absl::cord absl::flat_hash_map absl::flat_hash_set Boost::context Threads::Threads
-          ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+          ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+          $<BUILD_INTERFACE:range-v3::range-v3>)
 target_include_directories(tilepipe_runtime SYSTEM PRIVATE "${TILEPIPE_XXHASH_DIR}")
 
 list(JOIN TILEPIPE_SANITIZER_FLAGS " " simulator_flags)

@@ -31,6 +31,10 @@ function(tilepipe_add_test name)
   endforeach()
 endfunction()
 
-foreach(folder layout runtime hardware mistakes refusals pipeline ops cli)
-  add_subdirectory(${folder})
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+# That one is a project of its own, which uses the installed package.
+list(FILTER folders EXCLUDE REGEX "/package/CMakeLists.txt$")
+foreach(file IN LISTS folders)
+  get_filename_component(folder "${file}" DIRECTORY)
+  add_subdirectory("${folder}")
 endforeach()
