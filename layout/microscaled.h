@@ -1,0 +1,64 @@
+// The microscaled formats: narrow floats with a one-byte scale for each few neighbours along K.
+//
+//   static_assert(block_of(MicroFormat::kNvFp4) == 16);
+//   constexpr Layout kScales = scale_layout(ScaleLayout::kInterleaved, 200, 6);  // Padded to 256 x
+//   8 int byte = kScales(row, block);
+#pragma once
+
+#include <tilepipe/layout/element_types.h>
+#include <tilepipe/layout/tile_layouts.h>
+
+namespace tilepipe {
+
+enum class MicroFormat : u8 {
+  kMxFp8,  // x = e4m3 * ue8m0, in blocks of 32.
+  kMxFp4,  // x = e2m1 * ue8m0, in blocks of 32.
+  kNvFp4,  // x = e2m1 * ue4m3 * the tensor's f32 scale, in blocks of 16.
+};
+
+// How an MX block's exponent follows from its largest magnitude.
+enum class ScaleRule : u8 {
+  kFloor,    // OCP's: the largest elements may clamp.
+  kRoundUp,  // cuBLAS's: nothing clamps.
+};
+
+enum class ScaleLayout : u8 {
+  kRowMajor,     // As checkpoints store them.
+  kInterleaved,  // Atoms of 128 rows by 4 scales, as Blackwell's tensor cores read them.
+};
+
+inline constexpr int kScaleAtomRows = 128;
+inline constexpr int kScaleAtomCols = 4;
+inline constexpr int kScaleAtomBytes = kScaleAtomRows * kScaleAtomCols;
+
+// Elements that share a scale.
+constexpr int block_of(MicroFormat format) { return format == MicroFormat::kNvFp4 ? 16 : 32; }
+constexpr int elements_per_byte(MicroFormat format) {
+  return format == MicroFormat::kMxFp8 ? 1 : 2;
+}
+constexpr DType element_type_of(MicroFormat format) {
+  return format == MicroFormat::kMxFp8 ? DType::kE4m3 : DType::kE2m1;
+}
+constexpr DType scale_type_of(MicroFormat format) {
+  return format == MicroFormat::kNvFp4 ? DType::kUe4m3 : DType::kUe8m0;
+}
+
+// From (row, block) to the byte of one matrix's scales. The interleaved one covers its padding.
+constexpr Layout scale_layout(ScaleLayout layout, int rows, int blocks) {
+  if (layout == ScaleLayout::kRowMajor) return Layout::row_major(rows, blocks);
+  return scale_factor_layout(round_up(rows, kScaleAtomRows), round_up(blocks, kScaleAtomCols));
+}
+
+// Interleaved scales are held as a matrix of bytes with a row for each 128 rows of the tensor. This
+// is where a scale lies in that matrix.
+constexpr Coord interleaved_position(int row, int block) {
+  constexpr Layout kAtom = scale_factor_layout(kScaleAtomRows, kScaleAtomCols);
+  const auto r = static_cast<u32>(row);
+  const auto b = static_cast<u32>(block);
+  return {static_cast<int>(r / kScaleAtomRows),
+          static_cast<int>(b / kScaleAtomCols) * kScaleAtomBytes +
+              offset_in<kAtom>(static_cast<int>(r % kScaleAtomRows),
+                               static_cast<int>(b % kScaleAtomCols))};
+}
+
+}  // namespace tilepipe
