@@ -272,7 +272,7 @@ struct SM120BlockScaleTile {
   // With `stops`, the compiler shows the line of the sentence.
   constexpr Verdict check(bool stops) const {
     const auto broken = [stops](TileRule rule, const char* sentence) {
-      if (stops) detail::layout_error(sentence);
+      if (stops && __builtin_is_constant_evaluated()) detail::layout_error(sentence);
       return Verdict{rule, sentence};
     };
     using enum TileRule;

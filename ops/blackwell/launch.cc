@@ -1,0 +1,133 @@
+#include <algorithm>
+
+#include <absl/strings/str_format.h>
+
+#include <tilepipe/ops/arguments.h>
+#include <tilepipe/ops/blackwell/launch.h>
+#include <tilepipe/ops/blackwell/parts.h>
+#include <tilepipe/pipeline/bind.h>
+
+namespace tilepipe::detail {
+namespace {
+
+using Operand = BlackwellProduct::Operand;
+using Way = MatrixAccess::Way;
+
+Operand operand_of(const MicroRef& tensor) {
+  return {element_type_of(tensor.format), tensor.values, tensor.scales, tensor.scale_layout,
+          tensor.format == MicroFormat::kNvFp4 ? tensor.tensor_scale.data : nullptr};
+}
+
+bool scales_fit_tma(const Operand& operand) {
+  return operand.scale_layout == ScaleLayout::kInterleaved &&
+         fits_tma(operand.scales, Way::kTmaLoad);
+}
+
+// Interleaved scales as `TmaScales` wants them.
+TensorRef as_atoms(const TensorRef& scales) {
+  return {scales.data,
+          DType::kU32,
+          {scales.rows(), scales.cols() / kScaleAtomBytes, kScaleAtomWords},
+          {scales.strides[0] / 4, kScaleAtomWords, 1}};
+}
+
+// The boxes come from the same layouts as the kernel's tiles.
+absl::Status bind_tiled(const DeviceContext& device, const char* name, const TensorRef& tensor,
+                        Way way, const Layout& tile, MatrixHandle& matrix) {
+  return bind(device, name, tensor, {tensor.dtype, way, TmaBox::of(tile, size_of(tensor.dtype))},
+              matrix);
+}
+
+absl::Status bind_scales(const DeviceContext& device, const char* name, const Operand& operand,
+                         const BlackwellConfig& config, ScaleHandle<>& scales) {
+  scales.layout = operand.scale_layout;
+  if (!config.tma_scales) return bind(device, name, operand.scales, {DType::kU8}, scales.matrix);
+  return bind_tiled(device, name, as_atoms(operand.scales), Way::kTmaLoad,
+                    scale_atoms_layout(config.scales_per_row()), scales.matrix);
+}
+
+ScaleAndBias scale_and_bias_of(const BlackwellProduct& product) {
+  ScaleAndBias finish{};
+  finish.a_scale.address = reinterpret_cast<u64>(product.a.tensor_scale);
+  finish.b_scale.address = reinterpret_cast<u64>(product.b.tensor_scale);
+  if (product.bias) {
+    finish.bias_address = reinterpret_cast<u64>(product.bias->data);
+    finish.bias_stride = product.bias->strides.back();
+    finish.bias_size = static_cast<int>(product.bias->cols());
+    finish.bias_type = product.bias->dtype;
+  }
+  return finish;
+}
+
+}  // namespace
+
+BlackwellProduct BlackwellProduct::dense(const TensorRef& a, const TensorRef& b, const TensorRef& d,
+                                         const TensorRef* bias, int max_sms) {
+  return {.a = {a.dtype, a},
+          .b = {b.dtype, b},
+          .k = a.cols(),
+          .d = d,
+          .bias = bias != nullptr ? std::optional(*bias) : std::nullopt,
+          .max_sms = max_sms};
+}
+
+BlackwellProduct BlackwellProduct::microscaled(const MicroProduct& product) {
+  return {.a = operand_of(product.a),
+          .b = operand_of(product.b),
+          .scale_block = block_of(product.a.format),
+          .k = product.a.k,
+          .d = product.d,
+          .bias = product.bias,
+          .max_sms = product.max_sms};
+}
+
+BlackwellConfig BlackwellProduct::access() const {
+  const bool tma_operands = fits_tma(a.values, Way::kTmaLoad) && fits_tma(b.values, Way::kTmaLoad);
+  return {.a = a.element,
+          .b = b.element,
+          .scale_block = scale_block,
+          .output = d.dtype,
+          .tma_operands = tma_operands,
+          .tma_scales = tma_operands && scales_fit_tma(a) && scales_fit_tma(b),
+          .tma_output = fits_tma(d, Way::kTmaStore)};
+}
+
+absl::Status BlackwellProduct::launch(const Module& module, const char* kernel,
+                                      const BlackwellConfig& config, const Stream& stream) const {
+  const DeviceContext& device = stream.device();
+  const Way load = config.tma_operands ? Way::kTmaLoad : Way::kThreads;
+  const Way store = config.tma_output ? Way::kTmaStore : Way::kThreads;
+  BlackwellParams<> params{};
+  TILEPIPE_RETURN_IF_ERROR(bind_tiled(device, "a", a.values, load, config.a_layout(), params.a));
+  TILEPIPE_RETURN_IF_ERROR(bind_tiled(device, "b", b.values, load, config.b_layout(), params.b));
+  TILEPIPE_RETURN_IF_ERROR(bind_tiled(device, "d", d, store, config.output_layout(), params.d));
+  if (config.block_scaled()) {
+    TILEPIPE_RETURN_IF_ERROR(bind_scales(device, "a.scales", a, config, params.sfa));
+    TILEPIPE_RETURN_IF_ERROR(bind_scales(device, "b.scales", b, config, params.sfb));
+  }
+  params.scale_and_bias = scale_and_bias_of(*this);
+  params.schedule =
+      TileSchedule::over(params.d.rows, params.d.cols, {config.tile_m, config.tile_n}, {});
+  // With K = 0 one tile of zeros is multiplied.
+  params.k_tiles = std::max(ceil_div(static_cast<int>(k), config.tile_k), 1);
+
+  TILEPIPE_ASSIGN_OR_RETURN(const Kernel loaded,
+                            module.kernel(device, blackwell_kernel_type(kernel, config)));
+  const int blocks = loaded.persistent_blocks(params.schedule.count());
+  return loaded.launch(stream, max_sms > 0 ? std::min(blocks, max_sms) : blocks, params);
+}
+
+std::string blackwell_kernel_type(const char* kernel, const BlackwellConfig& c) {
+  const auto type = [](DType of) {
+    return absl::StrFormat("tilepipe::%s", of == DType::kE2m1 ? "DType::kE2m1" : spelling_of(of));
+  };
+  const auto flag = [](bool set) { return set ? "true" : "false"; };
+  return absl::StrFormat(
+      "tilepipe::detail::%s<tilepipe::detail::BlackwellConfig{.a = %s, .b = %s, .scale_block = %d, "
+      ".output = %s, .tile_m = %d, .tile_n = %d, .tile_k = %d, .stages = %d, .output_rows = %d, "
+      ".tma_operands = %s, .tma_scales = %s, .tma_output = %s}>",
+      kernel, type(c.a), type(c.b), c.scale_block, type(c.output), c.tile_m, c.tile_n, c.tile_k,
+      c.stages, c.output_rows, flag(c.tma_operands), flag(c.tma_scales), flag(c.tma_output));
+}
+
+}  // namespace tilepipe::detail
