@@ -21,6 +21,8 @@ struct SimulatedKernel;
 
 namespace detail {
 
+struct Architecture;
+
 // A backend's own object, which is destroyed with the last handle.
 using Handle = std::shared_ptr<void>;
 
@@ -74,10 +76,12 @@ class Backend {
 };
 
 absl::StatusOr<std::shared_ptr<Backend>> open_gpu(const DeviceOptions& options);
-absl::StatusOr<std::shared_ptr<Backend>> open_simulator(const DeviceOptions& options);
+absl::StatusOr<std::shared_ptr<Backend>> open_simulator(const Architecture& architecture,
+                                                        const DeviceOptions& options);
 
 // Refuses what the card would not launch.
-absl::Status validate(const std::string& name, const isa::detail::KernelFacts& facts);
+absl::Status validate(const std::string& name, const isa::detail::KernelFacts& facts,
+                      const Architecture& architecture);
 
 }  // namespace detail
 }  // namespace tilepipe

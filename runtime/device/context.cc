@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <tilepipe/runtime/device/architecture.h>
 #include <tilepipe/runtime/device/context.h>
 
 namespace tilepipe {
@@ -41,7 +42,16 @@ absl::StatusOr<std::shared_ptr<const LoadedKernel>> DeviceAccess::kernel(
   return slot->kernel;
 }
 
-absl::Status validate(const std::string& name, const isa::detail::KernelFacts& facts) {
+absl::Status require_arch(const DeviceContext& device, const std::string& op,
+                          const std::string& arch) {
+  const DeviceInfo& info = device.info();
+  if (info.arch == arch) return absl::OkStatus();
+  return absl::UnimplementedError(
+      absl::StrFormat("%s needs an %s device, and %s is %s", op, arch, info.name, info.arch));
+}
+
+absl::Status validate(const std::string& name, const isa::detail::KernelFacts& facts,
+                      const Architecture& architecture) {
   const BlockShape& shape = facts.shape;
   if (shape.threads < 1 || shape.threads > kMaxBlockThreads) {
     return bad_argument("%s has %d threads in a block; the card takes 1 to 1024", name,
@@ -51,15 +61,16 @@ absl::Status validate(const std::string& name, const isa::detail::KernelFacts& f
     return bad_argument("%s has %d blocks in a cluster; the card takes 1 to 8", name,
                         shape.cluster);
   }
-  if (shape.blocks_per_sm < 1 || shape.blocks_per_sm > 32 ||
-      shape.blocks_per_sm * shape.threads > 2048) {
+  if (shape.blocks_per_sm < 1 || shape.blocks_per_sm > architecture.blocks_per_sm ||
+      shape.blocks_per_sm * shape.threads > architecture.threads_per_sm) {
     return bad_argument(
-        "%s wants %d blocks of %d threads on an SM; the card holds 1 to 32 blocks and 2048 threads",
-        name, shape.blocks_per_sm, shape.threads);
+        "%s wants %d blocks of %d threads on an SM; the card holds 1 to %d blocks and %d threads",
+        name, shape.blocks_per_sm, shape.threads, architecture.blocks_per_sm,
+        architecture.threads_per_sm);
   }
-  if (facts.smem_bytes > kMaxSmemBytes) {
+  if (facts.smem_bytes > architecture.smem_bytes) {
     return bad_argument("%s needs %d bytes of shared memory; the card has %d", name,
-                        facts.smem_bytes, kMaxSmemBytes);
+                        facts.smem_bytes, architecture.smem_bytes);
   }
   return absl::OkStatus();
 }
@@ -75,12 +86,10 @@ detail::Backend& backend_of(const DeviceContext& device) {
 absl::StatusOr<std::shared_ptr<detail::Backend>> open_backend(const std::string& name,
                                                               const DeviceOptions& options) {
   if (name == "gpu") return detail::open_gpu(options);
-  if (name == "sim:sm90") return detail::open_simulator(options);
-  if (name == "sim:sm100" || name == "sim:sm120") {
-    return absl::UnimplementedError("the device is '" + name +
-                                    "', but only Hopper (sim:sm90) is simulated");
+  for (const detail::Architecture& architecture : detail::kArchitectures) {
+    if (name == architecture.simulator) return detail::open_simulator(architecture, options);
   }
-  return bad_argument("the device is '%s'; it must be gpu or sim:sm90", name);
+  return bad_argument("the device is '%s'; it must be gpu, sim:sm90, sim:sm100 or sim:sm120", name);
 }
 
 absl::Status other_device(const char* what) {

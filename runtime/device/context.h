@@ -38,7 +38,7 @@ struct DeviceAccess;
 
 class DeviceContext {
  public:
-  // "gpu" or "sim:sm90". Neither ever falls back to the other.
+  // "gpu", "sim:sm90", "sim:sm100" or "sim:sm120". None ever falls back to another.
   static absl::StatusOr<DeviceContext> open(const std::string& name,
                                             const DeviceOptions& options = {});
   // For tools and examples: the GPU if there is a supported one, else the simulator. Tell the user
@@ -170,6 +170,10 @@ class Stream {
 };
 
 namespace detail {
+
+// For an op that has kernels for one architecture only. `arch` is as in `DeviceInfo`.
+absl::Status require_arch(const DeviceContext& device, const std::string& op,
+                          const std::string& arch);
 
 struct DeviceAccess {
   static Backend& backend(const DeviceContext& device);

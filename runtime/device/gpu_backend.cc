@@ -5,6 +5,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <tilepipe/runtime/device/architecture.h>
 #include <tilepipe/runtime/device/backend.h>
 #include <tilepipe/runtime/device/cuda_driver.h>
 #include <tilepipe/runtime/device/probe_reader.h>
@@ -102,12 +103,17 @@ class GpuBackend final : public Backend, public std::enable_shared_from_this<Gpu
                               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
     TILEPIPE_ASSIGN_OR_RETURN(const int minor,
                               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-    if (major != 9 || minor != 0) {
+    const auto* found = std::ranges::find(kArchitectures, major, &Architecture::major);
+    if (found == kArchitectures.end() || minor != 0) {
       return absl::NotFoundError(
-          absl::StrFormat("GPU %d is %s (sm_%d%d), and tilepipe needs Hopper (sm_90)",
+          absl::StrFormat("GPU %d is %s (sm_%d%d), and tilepipe needs sm_90, sm_100 or sm_120",
                           options_.ordinal, name.data(), major, minor));
     }
-    info_ = {.name = name.data(), .arch = "sm_90a", .probed = options_.debug || options_.trace};
+    architecture_ = *found;
+    info_ = {.name = name.data(),
+             .arch = found->target,
+             .probed = options_.debug || options_.trace,
+             .smem_bytes = found->smem_bytes};
     TILEPIPE_ASSIGN_OR_RETURN(info_.sms, attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
     TILEPIPE_ASSIGN_OR_RETURN(clock_khz_, attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE));
     TILEPIPE_RETURN_IF_ERROR(CU(cuDevicePrimaryCtxRetain, &context_, device_));
@@ -235,7 +241,7 @@ class GpuBackend final : public Backend, public std::enable_shared_from_this<Gpu
     LoadedKernel kernel{image.name, {}, 0, Handle(owner, function)};
     TILEPIPE_ASSIGN_OR_RETURN(const CUdeviceptr facts, variable(module, "tilepipe_facts"));
     TILEPIPE_RETURN_IF_ERROR(CU(cuMemcpyDtoH, &kernel.facts, facts, sizeof kernel.facts));
-    TILEPIPE_RETURN_IF_ERROR(validate(image.name, kernel.facts));
+    TILEPIPE_RETURN_IF_ERROR(validate(image.name, kernel.facts, architecture_));
     TILEPIPE_RETURN_IF_ERROR(CU(cuFuncSetAttribute, function,
                                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                 kernel.facts.smem_bytes));
@@ -371,6 +377,7 @@ class GpuBackend final : public Backend, public std::enable_shared_from_this<Gpu
 
   const Driver& cu_;
   DeviceOptions options_;
+  Architecture architecture_;
   DeviceInfo info_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;

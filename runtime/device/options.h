@@ -31,10 +31,11 @@ struct DeviceOptions {
 
 struct DeviceInfo {
   std::string name;  // "NVIDIA H100 80GB HBM3", or "sim:sm90".
-  std::string arch;  // "sm_90a"
+  std::string arch;  // "sm_90a", "sm_100a" or "sm_120a"
   bool simulated = false;
   bool probed = false;  // Its kernels are built for debugging and tracing.
   int sms = 0;
+  int smem_bytes = 0;  // The most shared memory that a block may have.
 };
 
 }  // namespace tilepipe

@@ -26,7 +26,8 @@ inline constexpr int kWarpThreads = 32;
 inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kMaxBlockThreads = 1024;
 inline constexpr int kMaxClusterBlocks = 8;
-inline constexpr int kMaxSmemBytes = 227 * 1024;
+inline constexpr int kMaxSmemBytes = 227 * 1024;  // Of a block, on Hopper and SM100.
+inline constexpr int kSm120SmemBytes = 99 * 1024;
 inline constexpr int kRegistersPerSm = 65536;
 
 // How a kernel is launched. Each kernel states its own as `kShape`.

@@ -7,6 +7,7 @@
 #include <tilepipe/runtime/isa/atomic.h>
 #include <tilepipe/runtime/isa/backend.h>
 #include <tilepipe/runtime/isa/cvt.h>
+#include <tilepipe/runtime/isa/cvt_microscaled.h>
 #include <tilepipe/runtime/isa/matrix.h>
 #include <tilepipe/runtime/isa/mbarrier.h>
 #include <tilepipe/runtime/isa/memory.h>

@@ -9,18 +9,17 @@
 namespace tilepipe::isa {
 namespace detail {
 
-constexpr Text matrix_suffix(int count, bool transposed) {
+constexpr Text matrix_suffix(int count, bool transposed, bool spreads_nibbles = false) {
+  if (spreads_nibbles) return Text{} + ".sync.aligned.m8n16.x" + count + ".shared.b8x16.b4x16_p64";
   return Text{} + ".sync.aligned.m8n8.x" + count + (transposed ? ".trans" : "") + ".shared.b16";
 }
 
-}  // namespace detail
-
-template <int Count, bool Transposed = false, class T>
-TILEPIPE_DEVICE Vector<u32, Count> ldmatrix(SharedPtr<T> row, Site site = Site::here()) {
+template <int Count, bool Transposed, bool SpreadsNibbles, class T>
+TILEPIPE_DEVICE Vector<u32, Count> load_matrices(SharedPtr<T> row, Site site) {
   static_assert(Count == 1 || Count == 2 || Count == 4, "ldmatrix moves 1, 2 or 4 matrices.");
   Vector<u32, Count> v{};
 #if TILEPIPE_GPU
-  using Suffix = detail::Spelled<detail::matrix_suffix(Count, Transposed)>;
+  using Suffix = Spelled<matrix_suffix(Count, Transposed, SpreadsNibbles)>;
   if constexpr (Count == 1) {
     asm volatile("ldmatrix%2 {%0}, [%1];"
                  : "=r"(v[0])
@@ -38,10 +37,24 @@ TILEPIPE_DEVICE Vector<u32, Count> ldmatrix(SharedPtr<T> row, Site site = Site::
                  : "memory");
   }
 #else
-  detail::simulator().move_matrices({false, Transposed, Count, row.address, row.lease.id, v.values},
-                                    site);
+  simulator().move_matrices(
+      {false, Transposed, Count, row.address, row.lease.id, v.values, SpreadsNibbles}, site);
 #endif
   return v;
+}
+
+}  // namespace detail
+
+template <int Count, bool Transposed = false, class T>
+TILEPIPE_DEVICE Vector<u32, Count> ldmatrix(SharedPtr<T> row, Site site = Site::here()) {
+  return detail::load_matrices<Count, Transposed, false>(row, site);
+}
+
+// Blackwell only. A row is 16 nibbles and then 8 unused bytes, and each nibble arrives in the low
+// half of a byte. An MMA wants e2m1 two bits higher.
+template <int Count, class T>
+TILEPIPE_DEVICE Vector<u32, Count> ldmatrix_nibbles(SharedPtr<T> row, Site site = Site::here()) {
+  return detail::load_matrices<Count, false, true>(row, site);
 }
 
 template <bool Transposed = false, class T, int Count>

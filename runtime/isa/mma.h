@@ -12,8 +12,12 @@ namespace tilepipe::isa {
 namespace detail {
 
 constexpr Text mma_name(MmaOp op) {
-  return Text{} + "mma" + (op.sparse ? ".sp::ordered_metadata" : "") + ".sync.aligned.m16n8k" +
-         op.k + ".row.col" + (op.saturate ? ".satfinite" : "") + op.d + op.a + op.b + op.d;
+  Text name = Text{} + "mma" + (op.sparse ? ".sp::ordered_metadata" : "") + ".sync.aligned.m16n8k" +
+              op.k + ".row.col" + (op.saturate ? ".satfinite" : "");
+  if (op.kind != MmaKind::kPlain) name = name + ".kind::" + ptx_name(op.kind);
+  if (op.block_scaled()) name = name + ".block_scale.scale_vec::" + op.scales() + "X";
+  name = name + op.d + op.a + op.b + op.d;
+  return op.block_scaled() ? name + op.scale : name;
 }
 
 constexpr Text with_registers(Text text, const char* name, int count) {
@@ -43,6 +47,7 @@ TILEPIPE_DEVICE Accumulator mma(Vector<u32, Op.a_registers()> a, Vector<u32, Op.
                                 Accumulator c, u32 metadata = 0, Site site = Site::here()) {
   static_assert(Op.n == 8 && sizeof(c) == 4 * Op.d_registers(),
                 "The accumulator does not fit the MMA: it is four elements of a 16 x 8 tile.");
+  static_assert(!Op.block_scaled(), "This MMA has block scales: call mma_block_scaled.");
 #if TILEPIPE_GPU
   auto result = bit_cast<Vector<u32, Op.d_registers()>>(c);
   Vector<u32, 4> d = detail::padded(result);
@@ -67,6 +72,33 @@ TILEPIPE_DEVICE Accumulator mma(Vector<u32, Op.a_registers()> a, Vector<u32, Op.
                           site);
   return c;
 #endif
+}
+
+// SM120 only: a * b + c, with each block along K scaled. Row m of A takes its scales from lane
+// 4 * (m % 8) + 2 * thread_id + m / 8, and column n of B from lane 4 * n + thread_id. Where an
+// element has a byte to itself, e2m1 is in bits 2 to 5 of it, and fp6 in bits 0 to 5.
+template <MmaOp Op>
+TILEPIPE_DEVICE Vector<float, 4> mma_block_scaled(Vector<u32, 4> a, Vector<u32, 2> b,
+                                                  Vector<float, 4> c, MmaScales a_scales,
+                                                  MmaScales b_scales, Site site = Site::here()) {
+  static_assert(Op.block_scaled() && Op.n == 8 && Op.a_registers() == 4 && Op.b_registers() == 2,
+                "A block-scaled MMA is m16n8k32 for kMxf8f6f4, and m16n8k64 for the fp4 kinds.");
+#if TILEPIPE_GPU
+  asm volatile(
+      "%16 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}, {%10}, {%11, %12}, "
+      "{%13}, {%14, %15};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "r"(a_scales.word),
+        "h"(static_cast<u16>(a_scales.byte_id)), "h"(static_cast<u16>(a_scales.thread_id)),
+        "r"(b_scales.word), "h"(static_cast<u16>(b_scales.byte_id)),
+        "h"(static_cast<u16>(b_scales.thread_id)),
+        "C"(detail::Spelled<detail::mma_name(Op)>::kChars));
+#else
+  detail::simulator().mma(
+      {.op = Op, .d = &c, .a = a.values, .b = b.values, .a_scales = a_scales, .b_scales = b_scales},
+      site);
+#endif
+  return c;
 }
 
 }  // namespace tilepipe::isa

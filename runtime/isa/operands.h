@@ -15,6 +15,10 @@ enum class AddressSpace : u8 { kGlobal, kShared };
 
 namespace isa {
 
+// The families of MMA that Blackwell adds. The last three have block scales, and the last two take
+// only e2m1, packed two to a byte.
+enum class MmaKind : u8 { kPlain, kF8f6f4, kMxf8f6f4, kMxf4, kMxf4nvf4 };
+
 // One tensor-core instruction: D = A * B + D, with M of 64 for `wgmma` and 16 for `mma`.
 struct MmaOp {
   DType d = DType::kF32;
@@ -29,14 +33,33 @@ struct MmaOp {
   bool negate_a = false;
   bool negate_b = false;
   bool saturate = false;
+  MmaKind kind = MmaKind::kPlain;
+  DType scale = DType::kUe8m0;  // One for 32 elements. kMxf4nvf4 also takes a ue4m3 for 16.
 
-  constexpr int a_row_bytes() const { return (sparse ? k / 2 : k) * size_of(a); }
+  constexpr bool block_scaled() const { return kind >= MmaKind::kMxf8f6f4; }
+  constexpr int elements_per_byte() const { return kind >= MmaKind::kMxf4 ? 2 : 1; }
+  // Along one row of the instruction.
+  constexpr int scales() const {
+    return block_scaled() ? k / (scale == DType::kUe4m3 ? 16 : 32) : 0;
+  }
+  constexpr int a_row_bytes() const {
+    return (sparse ? k / 2 : k) * size_of(a) / elements_per_byte();
+  }
+  constexpr int b_row_bytes() const { return k * size_of(b) / elements_per_byte(); }
   // 32-bit registers of each thread.
   constexpr int a_registers() const { return a_row_bytes() / 8; }
-  constexpr int b_registers() const { return k * size_of(b) / 16; }
+  constexpr int b_registers() const { return b_row_bytes() / 16; }
   constexpr int d_registers() const { return n * size_of(d) / 8; }
 
   friend constexpr bool operator==(const MmaOp&, const MmaOp&) = default;
+};
+
+// A thread's register of block scales for `mma_block_scaled`, and which part of which threads'
+// registers the instruction reads. The selectors are the same in the whole warp.
+struct MmaScales {
+  u32 word = 0;
+  int byte_id = 0;    // The byte of the first block along K: a multiple of `MmaOp::scales()`.
+  int thread_id = 0;  // Of each four lanes, the pair (0 or 1) for A, or the lane (0 to 3) for B.
 };
 
 // What a TMA store does with the value that global memory holds.

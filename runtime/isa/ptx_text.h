@@ -3,6 +3,7 @@
 
 #include <tilepipe/layout/base.h>
 #include <tilepipe/layout/element_types.h>
+#include <tilepipe/runtime/isa/operands.h>
 
 namespace tilepipe::isa::detail {
 
@@ -14,6 +15,11 @@ constexpr const char* ptx_name(DType type) {
     case DType::kBf16: return "bf16";
     case DType::kE4m3: return "e4m3";
     case DType::kE5m2: return "e5m2";
+    case DType::kE3m2: return "e3m2";
+    case DType::kE2m3: return "e2m3";
+    case DType::kE2m1: return "e2m1";
+    case DType::kUe4m3: return "ue4m3";
+    case DType::kUe8m0: return "ue8m0";
     case DType::kI8: return "s8";
     case DType::kU8: return "u8";
     case DType::kI32: return "s32";
@@ -21,8 +27,13 @@ constexpr const char* ptx_name(DType type) {
   }
 }
 
+constexpr const char* ptx_name(MmaKind kind) {
+  const char* const names[] = {"f16", "f8f6f4", "mxf8f6f4", "mxf4", "mxf4nvf4"};
+  return names[static_cast<int>(kind)];
+}
+
 struct Text {
-  char chars[96] = {};
+  char chars[112] = {};
   int length = 0;
 
   constexpr Text operator+(const char* more) const {

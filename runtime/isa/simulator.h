@@ -15,6 +15,7 @@ struct ThreadPlace {
   int block = 0;
   int blocks = 0;
   int cluster_rank = 0;
+  int threads = 0;
 };
 
 struct MemoryOperand {
@@ -25,6 +26,7 @@ struct MemoryOperand {
 };
 
 enum class AtomicOp : u8 { kLoadAcquire, kStoreRelease, kAddRelaxed, kAddAcquireRelease };
+using AtomicUpdate = u64 (*)(u64 old, u64 operand);
 
 // Any of the mbarrier updates: bytes are expected, then completed, and then the arrivals count.
 struct BarrierUpdate {
@@ -66,6 +68,8 @@ struct MmaOperands {
   bool accumulate = true;
   RegisterState* d_state = nullptr;  // `wgmma` only.
   RegisterState* a_state = nullptr;
+  MmaScales a_scales = {};  // `mma_block_scaled` only.
+  MmaScales b_scales = {};
 };
 
 struct MatrixMove {
@@ -75,6 +79,7 @@ struct MatrixMove {
   u32 address = 0;
   u32 lease = 0;
   u32* registers = nullptr;
+  bool spreads_nibbles = false;
 };
 
 class Simulator {
@@ -87,6 +92,9 @@ class Simulator {
   virtual void load(const MemoryOperand& from, void* value, Site site) = 0;
   virtual void store(const MemoryOperand& to, const void* value, Site site) = 0;
   virtual u32 atomic(AtomicOp op, u64 address, u32 value, Site site) = 0;
+  // A relaxed atomic on 2, 4 or 8 bytes, which stores `update(old, operand)` and returns `old`.
+  virtual u64 atomic_update(u64 address, u32 bytes, AtomicUpdate update, u64 operand,
+                            Site site) = 0;
   virtual void move_matrices(const MatrixMove& move, Site site) = 0;
 
   virtual void sync_warp(Site site) = 0;

@@ -11,10 +11,12 @@ namespace tilepipe::isa {
 TILEPIPE_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 TILEPIPE_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 TILEPIPE_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
+TILEPIPE_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 #else
 inline int thread_index() { return detail::simulator().place().thread; }
 inline int block_index() { return detail::simulator().place().block; }
 inline int block_count() { return detail::simulator().place().blocks; }
+inline int block_threads() { return detail::simulator().place().threads; }
 #endif
 
 TILEPIPE_DEVICE int lane_index() { return thread_index() & (kWarpThreads - 1); }

@@ -28,6 +28,12 @@ template <int Rank> constexpr int coordinate(const int (&coords)[Rank], int i) {
   return i < Rank ? coords[i < Rank ? i : 0] : 0;
 }
 
+// On SM120 the cluster form compiles to a call, for which ptxas drops `setmaxnreg`.
+#if __CUDA_ARCH__ >= 1200
+#define TILEPIPE_TMA_DESTINATION "shared::cta"
+#else
+#define TILEPIPE_TMA_DESTINATION "shared::cluster"
+#endif
 #define TILEPIPE_TMA_COORDINATES                                                                  \
   "{.reg .b32 c<5>; mov.b32 c0, %0; mov.b32 c1, %1; mov.b32 c2, %2; mov.b32 c3, %3; mov.b32 c4, " \
   "%4;\n"
@@ -60,11 +66,12 @@ TILEPIPE_DEVICE void tma_load(SharedPtr<T> tile, const TensorMap& map, const int
                               u32 barrier, Site site = Site::here()) {
   static_assert(!tilepipe::detail::kConst<T>, "A TMA load needs a tile that this role produces.");
 #if TILEPIPE_GPU
-  asm volatile(TILEPIPE_TMA_COORDINATES
-               "cp.async.bulk.tensor.%9d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               " [%7], [%6, %5], [%8];}" ::TILEPIPE_TMA_OPERANDS,
-               "r"(barrier), "n"(Rank)
-               : "memory");
+  asm volatile(
+      TILEPIPE_TMA_COORDINATES
+      "cp.async.bulk.tensor.%9d." TILEPIPE_TMA_DESTINATION
+      ".global.mbarrier::complete_tx::bytes [%7], [%6, %5], [%8];}" ::TILEPIPE_TMA_OPERANDS,
+      "r"(barrier), "n"(Rank)
+      : "memory");
   detail::probe_event(detail::ProbeTrace::Kind::kLoad, detail::probe_clock(), barrier);
 #else
   detail::TensorCopy copy = detail::describe_copy(map, coords, tile);
@@ -74,12 +81,16 @@ TILEPIPE_DEVICE void tma_load(SharedPtr<T> tile, const TensorMap& map, const int
 }
 
 // The same into each block of the cluster whose bit is in `block_mask`, each with its own barrier.
+// SM120 has no multicast.
 template <class T, int Rank>
 TILEPIPE_DEVICE void tma_load_multicast(SharedPtr<T> tile, const TensorMap& map,
                                         const int (&coords)[Rank], u32 barrier, u16 block_mask,
                                         Site site = Site::here()) {
   static_assert(!tilepipe::detail::kConst<T>, "A TMA load needs a tile that this role produces.");
 #if TILEPIPE_GPU
+  // ptxas would let it pass.
+  static_assert(__CUDA_ARCH__ < 1200 || tilepipe::detail::kNever<T>,
+                "SM120 has no TMA multicast: use a cluster of 1.");
   asm volatile(TILEPIPE_TMA_COORDINATES
                "cp.async.bulk.tensor.%9d.shared::cluster.global.mbarrier::complete_tx::bytes"
                ".multicast::cluster [%7], [%6, %5], [%8], %10;}" ::TILEPIPE_TMA_OPERANDS,
@@ -143,6 +154,7 @@ template <int Pending> TILEPIPE_DEVICE void tma_store_wait(Site site = Site::her
 #endif
 }
 
+#undef TILEPIPE_TMA_DESTINATION
 #undef TILEPIPE_TMA_COORDINATES
 #undef TILEPIPE_TMA_OPERANDS
 

@@ -29,17 +29,23 @@ struct SimulatedStream {
 // Kernels may take `Params` to be aligned as a tensor map is.
 using ParamBytes = std::vector<TensorMap>;
 
-int blocks_per_sm(const isa::detail::KernelFacts& facts) {
+int blocks_per_sm(const isa::detail::KernelFacts& facts, int smem_bytes) {
   // How many registers the compiler really uses is unknown here, so only the promised blocks count.
+  constexpr int kReserved = kSmemStart;
   return std::min(facts.shape.blocks_per_sm,
-                  228 * 1024 / (facts.smem_bytes + static_cast<int>(kSmemStart)));
+                  (smem_bytes + kReserved) / (facts.smem_bytes + kReserved));
 }
 
 class SimulatorBackend final : public detail::Backend {
  public:
-  explicit SimulatorBackend(const DeviceOptions& options)
-      : options_(options),
-        info_{.name = "sim:sm90", .arch = "sm_90a", .simulated = true, .sms = options.sms} {
+  SimulatorBackend(const detail::Architecture& architecture, const DeviceOptions& options)
+      : architecture_(architecture),
+        options_(options),
+        info_{.name = architecture.simulator,
+              .arch = architecture.target,
+              .simulated = true,
+              .sms = options.sms,
+              .smem_bytes = architecture.smem_bytes} {
     if (options_.host_threads == 0) {
       options_.host_threads =
           std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, kUsefulHostThreads);
@@ -121,9 +127,9 @@ class SimulatorBackend final : public detail::Backend {
 
   absl::StatusOr<detail::LoadedKernel> load(const detail::KernelImage& image) override {
     const isa::detail::KernelFacts& facts = image.simulated->facts;
-    TILEPIPE_RETURN_IF_ERROR(detail::validate(image.name, facts));
-    const int resident =
-        info_.sms * blocks_per_sm(facts) / facts.shape.cluster * facts.shape.cluster;
+    TILEPIPE_RETURN_IF_ERROR(detail::validate(image.name, facts, architecture_));
+    const int resident = info_.sms * blocks_per_sm(facts, info_.smem_bytes) / facts.shape.cluster *
+                         facts.shape.cluster;
     if (resident == 0) {
       return bad_argument("%s has clusters of %d blocks, which %d SMs cannot hold", image.name,
                           facts.shape.cluster, info_.sms);
@@ -168,6 +174,7 @@ class SimulatorBackend final : public detail::Backend {
   absl::Status run(const detail::LoadedKernel& kernel, int blocks, const ParamBytes& params) {
     Launch launch{.kernel = static_cast<const detail::KernelImage*>(kernel.code.get())->simulated,
                   .name = kernel.name,
+                  .architecture = architecture_,
                   .blocks = blocks,
                   .params = {reinterpret_cast<const u8*>(params.data()),
                              static_cast<size_t>(kernel.facts.params_bytes)},
@@ -183,6 +190,7 @@ class SimulatorBackend final : public detail::Backend {
     return Machine(std::move(launch), memory_, fibers_).run();
   }
 
+  detail::Architecture architecture_;
   DeviceOptions options_;
   DeviceInfo info_;
   std::mutex mutex_;
@@ -196,13 +204,14 @@ class SimulatorBackend final : public detail::Backend {
 
 namespace tilepipe::detail {
 
-absl::StatusOr<std::shared_ptr<Backend>> open_simulator(const DeviceOptions& options) {
+absl::StatusOr<std::shared_ptr<Backend>> open_simulator(const Architecture& architecture,
+                                                        const DeviceOptions& options) {
   if (options.sms < 1 || options.sms > 1024)
     return bad_argument("sms is %d; the simulator takes 1 to 1024", options.sms);
   if (options.host_threads < 0 || options.host_threads > 64) {
     return bad_argument("host_threads is %d; the simulator takes 0 to 64", options.host_threads);
   }
-  return std::shared_ptr<Backend>(std::make_shared<sim::SimulatorBackend>(options));
+  return std::shared_ptr<Backend>(std::make_shared<sim::SimulatorBackend>(architecture, options));
 }
 
 }  // namespace tilepipe::detail

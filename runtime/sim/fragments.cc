@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include <absl/strings/str_format.h>
@@ -14,6 +15,7 @@ constexpr size_t kPieceBytes = 16;
 size_t upper_row(size_t thread) { return thread / 32 * 16 + thread % 32 / 4; }
 
 bool types_match(const isa::MmaOp& op) {
+  if (op.kind != isa::MmaKind::kPlain) return narrow_types_match(op);
   const auto either = [&](DType x, DType y) {
     return (op.a == x || op.a == y) && (op.b == x || op.b == y);
   };
@@ -26,6 +28,7 @@ bool types_match(const isa::MmaOp& op) {
 
 bool shape_exists(const isa::MmaOp& op, int m, bool a_in_registers) {
   const int row_bytes = op.a_row_bytes();
+  if (op.kind != isa::MmaKind::kPlain && (m != 16 || op.sparse || row_bytes != 32)) return false;
   const int selectors = !op.sparse ? 1 : (size_of(op.a) == 1 ? 32 : 64) / std::max(row_bytes, 1);
   if (op.selector < 0 || op.selector >= selectors) return false;
   if (m == 16) {
@@ -67,12 +70,89 @@ template <class F> void for_each_accumulator(ThreadOperands threads, size_t widt
   }
 }
 
+// Moves each element down from the bits of its byte that the instruction reads. False if others are
+// set, since PTX does not say what then happens.
+bool strip_containers(DType type, std::vector<u8>& elements) {
+  const int shift = type == DType::kE2m1 ? 2 : 0;
+  const int used = ((1 << format_of(type).bits()) - 1) << shift;
+  for (u8& element : elements) {
+    if ((element & ~used) != 0) return false;
+    element >>= shift;
+  }
+  return true;
+}
+
+bool selectors_exist(ThreadOperands threads, isa::MmaScales isa::detail::MmaOperands::* which,
+                     int thread_ids) {
+  const isa::MmaScales& first = threads[0].*which;
+  const auto agrees = [&](const isa::detail::MmaOperands& x) {
+    return (x.*which).byte_id == first.byte_id && (x.*which).thread_id == first.thread_id;
+  };
+  return first.byte_id >= 0 && first.byte_id < 4 && first.byte_id % threads[0].op.scales() == 0 &&
+         first.thread_id >= 0 && first.thread_id < thread_ids &&
+         std::ranges::all_of(threads, agrees);
+}
+
+void append_scales(const isa::MmaScales& from, int count, std::vector<u8>& to) {
+  for (int i = 0; i < count; ++i)
+    to.push_back(static_cast<u8>(from.word >> 8 * (from.byte_id + i)));
+}
+
 }  // namespace
+
+bool narrow_types_match(const isa::MmaOp& op) {
+  const auto is_narrow = [&](DType type) {
+    return op.elements_per_byte() == 2 ? type == DType::kE2m1
+                                       : type >= DType::kE4m3 && type <= DType::kE2m1;
+  };
+  const bool scale_fits = op.scale == DType::kUe8m0 ||
+                          (op.scale == DType::kUe4m3 && op.kind == isa::MmaKind::kMxf4nvf4);
+  return is_narrow(op.a) && is_narrow(op.b) && scale_fits && !op.saturate &&
+         (op.d == DType::kF32 || (op.d == DType::kF16 && !op.block_scaled()));
+}
+
+std::vector<u8> unpack_nibbles(std::span<const u8> packed) {
+  std::vector<u8> elements(2 * packed.size());
+  for (size_t i = 0; i < packed.size(); ++i) {
+    elements[2 * i] = packed[i] & 0xf;
+    elements[2 * i + 1] = packed[i] >> 4;
+  }
+  return elements;
+}
+
+std::optional<std::string> unpack_narrow_fragments(ThreadOperands threads, MmaMatrices& matrices) {
+  using isa::detail::MmaOperands;
+  const isa::MmaOp& op = matrices.op;
+  if (op.kind == isa::MmaKind::kPlain) return std::nullopt;
+  if (op.elements_per_byte() == 2) {
+    matrices.a = unpack_nibbles(matrices.a);
+    matrices.b = unpack_nibbles(matrices.b);
+  } else if (!strip_containers(op.a, matrices.a) || !strip_containers(op.b, matrices.b)) {
+    return "an MMA takes e2m1 in bits 2 to 5 of a byte and fp6 in bits 0 to 5, with the others 0";
+  }
+  if (!op.block_scaled()) return std::nullopt;
+  if (!selectors_exist(threads, &MmaOperands::a_scales, 2) ||
+      !selectors_exist(threads, &MmaOperands::b_scales, 4)) {
+    return absl::StrFormat(
+        "a warp must agree on an MMA's scale selectors: a byte id below 4 that is a multiple of "
+        "%d, "
+        "and a thread id below 2 for A and below 4 for B",
+        op.scales());
+  }
+  const auto a_id = static_cast<size_t>(threads[0].a_scales.thread_id);
+  const auto b_id = static_cast<size_t>(threads[0].b_scales.thread_id);
+  for (size_t row = 0; row < 16; ++row)
+    append_scales(threads[row % 8 * 4 + 2 * a_id + row / 8].a_scales, op.scales(),
+                  matrices.a_scales);
+  for (size_t col = 0; col < 8; ++col)
+    append_scales(threads[4 * col + b_id].b_scales, op.scales(), matrices.b_scales);
+  return std::nullopt;
+}
 
 std::optional<std::string> why_no_instruction(const isa::MmaOp& op, int m, bool a_in_registers) {
   if (types_match(op) && shape_exists(op, m, a_in_registers)) return std::nullopt;
   using isa::detail::ptx_name;
-  return absl::StrFormat("Hopper has no %sm%dn%dk%d MMA of %s by %s into %s with these options",
+  return absl::StrFormat("there is no %sm%dn%dk%d MMA of %s by %s into %s with these options",
                          op.sparse ? "sparse " : "", m, op.n, op.k, ptx_name(op.a), ptx_name(op.b),
                          ptx_name(op.d));
 }

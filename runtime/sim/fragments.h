@@ -15,7 +15,7 @@ namespace tilepipe::sim {
 // The operands of each thread of a warp or a warpgroup.
 using ThreadOperands = std::span<const isa::detail::MmaOperands>;
 
-// A sentence if Hopper has no such instruction. `m` is 64 for wgmma and 16 for mma.sync.
+// A sentence if no card has such an instruction. `m` is 64 for wgmma and 16 for mma.sync.
 std::optional<std::string> why_no_instruction(const isa::MmaOp& op, int m, bool a_in_registers);
 
 // An operand in shared memory, by its descriptor's bits.
@@ -38,6 +38,13 @@ class SharedOperand {
 // `registers` is [thread][register].
 std::vector<u8> a_from_fragments(const isa::MmaOp& op, std::span<const u32> registers);
 std::vector<u8> b_from_fragments(const isa::MmaOp& op, std::span<const u32> registers);
+// For Blackwell's kinds of mma.sync: gives each element of `matrices` the low bits of a byte, and
+// adds the scales that the selectors name. A sentence where PTX leaves the result undefined.
+std::optional<std::string> unpack_narrow_fragments(ThreadOperands threads, MmaMatrices& matrices);
+// Two elements from each byte, the low nibble first.
+std::vector<u8> unpack_nibbles(std::span<const u8> packed);
+// Whether the types go together, for any kind but the plain one.
+bool narrow_types_match(const isa::MmaOp& op);
 // Nothing where the metadata holds a code that PTX leaves undefined.
 std::optional<std::vector<u8>> b_index_from_metadata(const isa::MmaOp& op, ThreadOperands threads);
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include <tilepipe/runtime/sim/machine.h>
 
@@ -113,7 +114,7 @@ bool Machine::build_block(Cluster& cluster, int rank) {
     thread.machine = this;
     thread.warp = &warp;
     thread.block = &block;
-    thread.place = {index, block.index, launch_.blocks, rank};
+    thread.place = {index, block.index, launch_.blocks, rank, shape_.threads};
     thread.knowledge = {nothing,
                         {cluster.index, static_cast<u32>(rank * shape_.threads + index), 1}};
     thread.fiber = fibers_.take();
@@ -246,6 +247,17 @@ void Machine::out_of_bounds(const char* sentence, Site site) {
 
 void Machine::misuse(const char* sentence, Site site) {
   fail(ReportKind::kMisuse, sentence, current().at(site), "does so here");
+}
+
+void Machine::require_feature(bool detail::Architecture::* feature, const char* name, Site site) {
+  if (launch_.architecture.*feature) return;
+  std::vector<std::string> others;
+  for (const detail::Architecture& other : detail::kArchitectures) {
+    if (other.*feature) others.emplace_back(other.target);
+  }
+  fail(ReportKind::kMissingInstruction,
+       absl::StrFormat("%s has no %s", launch_.architecture.target, name), current().at(site),
+       "uses it here", "It needs " + absl::StrJoin(others, " or ") + ".");
 }
 
 void Machine::trace(const Thread& thread, Timeline::Activity activity, u64 begin, u64 end,

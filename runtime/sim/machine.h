@@ -12,6 +12,7 @@
 
 #include <absl/status/status.h>
 
+#include <tilepipe/runtime/device/architecture.h>
 #include <tilepipe/runtime/isa/simulator.h>
 #include <tilepipe/runtime/sim/bank_conflicts.h>
 #include <tilepipe/runtime/sim/findings.h>
@@ -29,6 +30,7 @@ namespace tilepipe::sim {
 struct Launch {
   const isa::detail::SimulatedKernel* kernel = nullptr;
   std::string name;
+  detail::Architecture architecture;
   int blocks = 1;
   std::span<const u8> params;
   int resident_clusters = 1;  // How many the SMs hold at once.
@@ -70,6 +72,7 @@ class Machine {
   void name_role(const char* name) { current().role = name; }
   void out_of_bounds(const char* sentence, Site site);
   void misuse(const char* sentence, Site site);
+  void require_feature(bool detail::Architecture::* feature, const char* name, Site site);
   Thread& current() { return scheduler_.current(); }
   bool start_next_cluster();
   bool build_block(Cluster& cluster, int rank);
@@ -102,6 +105,8 @@ class Machine {
   void load(const MemoryOperand& from, void* value, Site site);
   void store(const MemoryOperand& to, const void* value, Site site);
   u32 atomic(AtomicOp op, u64 address, u32 value, Site site);
+  u64 atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate update, u64 operand,
+                    Site site);
   void move_matrices(const MatrixMove& move, Site site);
   void fence_proxy_async();
   u32 open_lease(Site site);
@@ -110,6 +115,7 @@ class Machine {
   const GlobalMemory::Allocation& locate_global(const Thread& thread, u64 address, u64 bytes,
                                                 u32 alignment, Site site);
   u8* access(Thread& thread, const MemoryOperand& operand, Agent agent, bool writes, Site site);
+  u64 modify(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand, Site site);
   void check_lease(const Thread& thread, u32 lease, Site site);
   void refuse_overwriting_barriers(const Thread& thread, SharedPlace place, u32 bytes, Site site);
   void check_started(const Thread& thread, const Block& peer, Site site);

@@ -176,21 +176,17 @@ u32 Machine::atomic(AtomicOp op, u64 address, u32 value, Site site) {
   if (const auto found = released_.find(address); acquires && found != released_.end()) {
     learn(thread, std::make_shared<const Clock>(found->second.imported(cluster)));
   }
-  const bool writes = op != AtomicOp::kLoadAcquire;
-  if (launch_.checks && writes && op != AtomicOp::kStoreRelease &&
-      !locate_global(thread, address, sizeof value, sizeof value, site)
-           .is_written(address, sizeof value)) {
-    checker_.report_unwritten(checker_.access_by(thread, Agent::kAtomic, false, site),
-                              "global memory");
-  }
-  u8* bytes =
-      access(thread, {AddressSpace::kGlobal, address, sizeof value}, Agent::kAtomic, writes, site);
   u32 old = 0;
-  std::memcpy(&old, bytes, sizeof old);
-  if (!writes) return old;
-
-  if (op != AtomicOp::kStoreRelease) value += old;
-  std::memcpy(bytes, &value, sizeof value);
+  const MemoryOperand word{AddressSpace::kGlobal, address, sizeof value};
+  if (op == AtomicOp::kLoadAcquire) {
+    std::memcpy(&old, access(thread, word, Agent::kAtomic, false, site), sizeof old);
+  } else if (op == AtomicOp::kStoreRelease) {
+    u8* bytes = access(thread, word, Agent::kAtomic, true, site);
+    if (std::memcmp(bytes, &value, sizeof value) != 0) scheduler_.progress();
+    std::memcpy(bytes, &value, sizeof value);
+  } else {
+    old = static_cast<u32>(modify(word, [](u64 a, u64 b) { return a + b; }, value, site));
+  }
   if (releases && launch_.checks) {
     Clock known;
     thread.knowledge.add_to(known);
@@ -200,11 +196,35 @@ u32 Machine::atomic(AtomicOp op, u64 address, u32 value, Site site) {
     released_[address].join(known.exported(cluster));
     checker_.published(cluster);
   }
-  if (value != old) scheduler_.progress();
+  return old;
+}
+
+u64 Machine::atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate update, u64 operand,
+                           Site site) {
+  note_load(current(), address, site);
+  return modify({AddressSpace::kGlobal, address, bytes}, update, operand, site);
+}
+
+u64 Machine::modify(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand,
+                    Site site) {
+  Thread& thread = current();
+  if (launch_.checks && !locate_global(thread, word.address, word.bytes, word.bytes, site)
+                             .is_written(word.address, word.bytes)) {
+    checker_.report_unwritten(checker_.access_by(thread, Agent::kAtomic, false, site),
+                              "global memory");
+  }
+  u8* bytes = access(thread, word, Agent::kAtomic, true, site);
+  u64 old = 0;
+  std::memcpy(&old, bytes, word.bytes);
+  const u64 value = update(old, operand);
+  if (std::memcmp(bytes, &value, word.bytes) != 0) scheduler_.progress();
+  std::memcpy(bytes, &value, word.bytes);
   return old;
 }
 
 void Machine::move_matrices(const MatrixMove& move, Site site) {
+  if (move.spreads_nibbles)
+    require_feature(&detail::Architecture::narrow_moves, "ldmatrix of nibbles", site);
   MatrixMove mine = move;
   Warp& warp = *current().warp;
   gather(Collective::kMatrixMove, site, &mine, [&] {
@@ -213,9 +233,19 @@ void Machine::move_matrices(const MatrixMove& move, Site site) {
     };
     const auto move_of = [&](int lane) { return static_cast<MatrixMove*>(lane_of(lane).operands); };
     for (int line = 0; line < 8 * move.count; ++line) {
-      const MemoryOperand operand{AddressSpace::kShared, move_of(line)->address, 16,
-                                  move_of(line)->lease};
-      u8* bytes = access(lane_of(line), operand, Agent::kThread, move.store, site);
+      MemoryOperand operand{AddressSpace::kShared, move_of(line)->address, 16,
+                            move_of(line)->lease};
+      std::array<u8, 16> spread{};
+      u8* bytes = spread.data();
+      if (move.spreads_nibbles) {
+        locate(lane_of(line), move_of(line)->address, 16, 16, site);
+        operand.bytes = 8;
+        const u8* packed = access(lane_of(line), operand, Agent::kThread, false, site);
+        for (size_t i = 0; i < spread.size(); ++i)
+          spread[i] = e2m1x2{packed[i / 2]}[static_cast<int>(i % 2)].bits;
+      } else {
+        bytes = access(lane_of(line), operand, Agent::kThread, move.store, site);
+      }
       for (int i = 0; i < 8; ++i, bytes += 2) {
         const auto [row, col] = move.transposed ? Coord{i, line % 8} : Coord{line % 8, i};
         u8* half = reinterpret_cast<u8*>(&move_of(4 * row + col / 2)->registers[line / 8]) +

@@ -22,7 +22,7 @@ SharedOperand shared_a(const MmaOperands& x) {
   return {x.a_descriptor, 64, x.op.a_row_bytes(), x.op.transpose_a};
 }
 SharedOperand shared_b(const MmaOperands& x) {
-  return {x.b_descriptor, x.op.n, x.op.k * size_of(x.op.b), x.op.transpose_b};
+  return {x.b_descriptor, x.op.n, x.op.b_row_bytes(), x.op.transpose_b};
 }
 
 const MmaOperands& operands_of(const Thread& thread) {
@@ -96,6 +96,11 @@ void Machine::check_instruction(std::span<const MmaOperands> threads, const Culp
 }
 
 void Machine::mma(const MmaOperands& operands, Site site) {
+  if (operands.op.kind != isa::MmaKind::kPlain) {
+    require_feature(
+        &detail::Architecture::narrow_mma,
+        operands.op.block_scaled() ? "block-scaled mma.sync" : "mma.sync of kind f8f6f4", site);
+  }
   MmaOperands mine = operands;
   Warp& warp = *current().warp;
   gather(Collective::kMma, site, &mine, [&] {
@@ -107,6 +112,9 @@ void Machine::mma(const MmaOperands& operands, Site site) {
         a_from_fragments(mine.op, registers_of(threads, &MmaOperands::a, mine.op.a_registers()));
     product.matrices.b =
         b_from_fragments(mine.op, registers_of(threads, &MmaOperands::b, mine.op.b_registers()));
+    product.matrices.blackwell = launch_.architecture.narrow_mma;
+    if (const auto why = unpack_narrow_fragments(threads, product.matrices))
+      fail(ReportKind::kMisuse, *why, warp.leader().at(site), "issues the MMA");
     compute({&product, 1});
     scheduler_.wake(warp);
   });
@@ -114,11 +122,13 @@ void Machine::mma(const MmaOperands& operands, Site site) {
 }
 
 void Machine::wgmma_fence(Site site) {
+  require_feature(&detail::Architecture::wgmma, "wgmma", site);
   Warp& warp = *current().warp;
   gather(Collective::kWgmmaFence, site, nullptr, [&] { scheduler_.wake(warp); });
 }
 
 void Machine::wgmma(const MmaOperands& operands, Site site) {
+  require_feature(&detail::Architecture::wgmma, "wgmma", site);
   MmaOperands mine = operands;
   Warp& warp = *current().warp;
   gather(Collective::kWgmma, site, &mine, [&] {
@@ -205,6 +215,7 @@ void Machine::read_operands(Warpgroup& warpgroup, const MmaOperands& operands, S
 }
 
 void Machine::wgmma_commit(Site site) {
+  require_feature(&detail::Architecture::wgmma, "wgmma", site);
   Warp& warp = *current().warp;
   gather(Collective::kWgmmaCommit, site, nullptr, [&] {
     scheduler_.wake(warp);
@@ -253,6 +264,7 @@ void Machine::start_next_group(Block& block, Warpgroup& warpgroup) {
 }
 
 void Machine::wgmma_wait(int pending, Site site) {
+  require_feature(&detail::Architecture::wgmma, "wgmma", site);
   Warp& warp = *current().warp;
   gather(Collective::kWgmmaWait, site, nullptr, [&] {
     warp.mma_awaited = warp.mma_commits - std::min(warp.mma_commits, static_cast<u32>(pending));

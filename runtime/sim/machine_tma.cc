@@ -134,6 +134,8 @@ void Machine::record_global(const Copy& copy, Moment done, bool reduces) {
 
 void Machine::tma_load(const TensorCopy& copy, Site site) {
   Thread& thread = current();
+  if (copy.block_mask != 0)
+    require_feature(&detail::Architecture::multicast, "TMA multicast", site);
   const u32 own = copy.shared >> kRankShift;
   if (copy.barrier >> kRankShift != own)
     misuse("a TMA load's tile and barrier must be in one block", site);

@@ -14,7 +14,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr const char* kPayloadType = "tilepipe.Report";
 constexpr int kJsonVersion = 1;
-constexpr std::array kKindNames{"barrier-init",
+constexpr std::array kKindNames{"missing-instruction",
+                                "barrier-init",
                                 "surplus-arrival",
                                 "byte-count",
                                 "phase-skipped",

@@ -17,6 +17,7 @@ namespace tilepipe {
 // docs/debugging.md explains each. Where one mistake has several effects, the earliest kind in
 // this list is reported, since it tends to be the cause of the later ones.
 enum class ReportKind : u8 {
+  kMissingInstruction,
   kBarrierInit,
   kSurplusArrival,
   kByteCount,

@@ -31,6 +31,10 @@ void Seam::store(const isa::detail::MemoryOperand& to, const void* value, Site s
 u32 Seam::atomic(isa::detail::AtomicOp op, u64 address, u32 value, Site site) {
   return call(&Machine::atomic, op, address, value, site);
 }
+u64 Seam::atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate update, u64 operand,
+                        Site site) {
+  return call(&Machine::atomic_update, address, bytes, update, operand, site);
+}
 void Seam::move_matrices(const isa::detail::MatrixMove& move, Site site) {
   call(&Machine::move_matrices, move, site);
 }

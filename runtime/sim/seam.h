@@ -19,6 +19,8 @@ class Seam final : public isa::detail::Simulator {
   void load(const isa::detail::MemoryOperand& from, void* value, Site site) override;
   void store(const isa::detail::MemoryOperand& to, const void* value, Site site) override;
   u32 atomic(isa::detail::AtomicOp op, u64 address, u32 value, Site site) override;
+  u64 atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate update, u64 operand,
+                    Site site) override;
   void move_matrices(const isa::detail::MatrixMove& move, Site site) override;
   void sync_warp(Site site) override;
   bool elect(Site site) override;

@@ -39,13 +39,16 @@ class FusedSum {
     }
   }
 
+  // A term of zero that takes part in the alignment all the same.
+  void align_to(int exponent) { least_exponent_ = std::max(least_exponent_, exponent); }
+
   u32 finish() const {
     const FloatFormat format = format_of(result_);
     if (plus_infinity_ && minus_infinity_) return static_cast<u32>(format.nan());
     if (plus_infinity_ || minus_infinity_) return with_sign(format.infinity(), minus_infinity_);
 
     const bool half = result_ == DType::kF16;
-    int exponent = half ? -21 : -133;  // The card never aligns below these.
+    int exponent = least_exponent_;
     for (const FloatParts& term : terms_) exponent = std::max(exponent, term.exponent);
     i64 total = 0;
     for (const FloatParts& term : terms_) {
@@ -71,6 +74,7 @@ class FusedSum {
 
   DType result_;
   int fraction_bits_;
+  int least_exponent_ = result_ == DType::kF16 ? -21 : -133;  // The card never aligns below these.
   bool plus_infinity_ = false;
   bool minus_infinity_ = false;
   absl::InlinedVector<FloatParts, 33> terms_;
@@ -118,20 +122,51 @@ u32 widened_fp8_element(const MmaMatrices& in, int row, int col, u32 c) {
   return f16::from(wide(partial) + wide(c)).bits;
 }
 
+u32 packed_fp4_element(const MmaMatrices& in, int row, int col, u32 c) {
+  constexpr int kRun = 16;
+  static constexpr std::array<i8, 16> kHalves{0, 1,  2,  3,  4,  6,  8,  12,
+                                              0, -1, -2, -3, -4, -6, -8, -12};
+  const u8* a = &in.a[static_cast<size_t>(row) * static_cast<size_t>(in.op.k)];
+  const u8* b = &in.b[static_cast<size_t>(col) * static_cast<size_t>(in.op.k)];
+  FusedSum sum(DType::kF32, 35);
+  sum.add(decode(DType::kF32, c));
+  for (int first = 0; first < in.op.k; first += kRun) {
+    int quarters = 0;
+    for (int k = first; k < first + kRun; ++k) quarters += kHalves[a[k]] * kHalves[b[k]];
+    const FloatParts scale = product(in.a_scale(row, first), in.b_scale(col, first));
+    if (!scale.is_zero()) sum.align_to(scale.exponent);
+    sum.add(product(scale, {.negative = (quarters < 0) != (in.op.negate_a != in.op.negate_b),
+                            .point = 2,
+                            .significand = static_cast<u64>(std::abs(quarters))}));
+  }
+  return sum.finish();
+}
+
 }  // namespace
+
+FloatParts MmaMatrices::scale(const std::vector<u8>& scales, int row, int k) const {
+  if (!op.block_scaled()) return {.significand = 1};
+  const bool e4m3 = op.scale == DType::kUe4m3;
+  const u8 bits = scales[row * op.scales() + (e4m3 ? k / 16 : k / 32)];
+  if (e4m3) return decode(DType::kE4m3, bits & 0x7f);
+  if (bits == ue8m0::kNan) return {.kind = FloatParts::Kind::kNan};
+  return {.exponent = bits - 127, .significand = 1};
+}
 
 u32 multiply_element(const MmaMatrices& in, int row, int col, u32 c) {
   const isa::MmaOp& op = in.op;
   if (!is_float(op.d)) return integer_element(in, row, col, c);
-  const bool fp8 = size_of(op.a) == 1;
+  if (op.elements_per_byte() == 2) return packed_fp4_element(in, row, col, c);
+  const bool fp8 = size_of(op.a) == 1 && !in.blackwell;
   if (fp8 && in.m == 16) return widened_fp8_element(in, row, col, c);
   FusedSum sum(op.d, fp8 ? 13 : 25);
   sum.add(decode(op.d, c));
+  const FloatParts scale = product(in.a_scale(row, 0), in.b_scale(col, 0));
   for (int i = 0; i < in.stored_k(); ++i) {
     FloatParts term =
         product(decode(op.a, in.a_bits(row, i)), decode(op.b, b_partner(in, row, col, i)));
     term.negative ^= op.negate_a != op.negate_b;
-    sum.add(term);
+    sum.add(product(term, scale));
   }
   return sum.finish();
 }

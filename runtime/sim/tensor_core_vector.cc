@@ -58,6 +58,7 @@ class InputDecoder {
     if (type == DType::kBf16) table_ = table_of<DType::kBf16>();
     if (type == DType::kE4m3) table_ = table_of<DType::kE4m3>();
     if (type == DType::kE5m2) table_ = table_of<DType::kE5m2>();
+    if (type == DType::kE2m1) table_ = table_of<DType::kE2m1>();
   }
   Input operator()(u32 bits) const {
     return table_ != nullptr ? table_[bits] : decode_input(type_, bits);
@@ -67,6 +68,16 @@ class InputDecoder {
   DType type_;
   const Input* table_ = nullptr;
 };
+
+// With a ue8m0 block scale folded in.
+Input scaled(Input input, const FloatParts& scale) {
+  if (scale.is_nan()) return {0, -1};
+  if (scale.exponent == 0 || input.unit <= 0) return input;
+  const int exponent = static_cast<int>(bit_cast<u32>(input.unit) >> 23) - 127 + scale.exponent;
+  if (std::abs(exponent) > kInputExponentLimit) return {0, -1};
+  const auto factor = bit_cast<float>(static_cast<u32>(scale.exponent + 127) << 23);
+  return {input.value * factor, input.unit * factor};
+}
 
 // Eight columns of B.
 struct Panel {
@@ -85,9 +96,10 @@ void decode_panel(const MmaMatrices& in, int first_col, Panel& panel) {
   const InputDecoder decoder(in.op.b);
   panel.slow = false;
   for (size_t lane = 0; lane < kLanes; ++lane) {
+    const int col = first_col + static_cast<int>(lane);
+    const FloatParts scale = in.b_scale(col, 0);
     for (size_t k = 0; k < static_cast<size_t>(in.op.k); ++k) {
-      const Input input =
-          decoder(in.b_bits(first_col + static_cast<int>(lane), static_cast<int>(k)));
+      const Input input = scaled(decoder(in.b_bits(col, static_cast<int>(k))), scale);
       panel.values[k][lane] = input.value;
       panel.units[k][lane] = input.unit;
       panel.slow |= input.unit < 0;
@@ -98,9 +110,10 @@ void decode_panel(const MmaMatrices& in, int first_col, Panel& panel) {
 void decode_row(const MmaMatrices& in, int index, Row& row) {
   const InputDecoder decoder(in.op.a);
   const auto depth = static_cast<size_t>(in.stored_k());
+  const FloatParts scale = in.a_scale(index, 0);
   row.slow = false;
   for (size_t k = 0; k < depth; ++k) {
-    Input input = decoder(in.a_bits(index, static_cast<int>(k)));
+    Input input = scaled(decoder(in.a_bits(index, static_cast<int>(k))), scale);
     if (in.op.negate_a != in.op.negate_b) input.value = -input.value;
     row.inputs[k] = input;
     row.partners[k] =
@@ -110,10 +123,9 @@ void decode_row(const MmaMatrices& in, int index, Row& row) {
 }
 
 // Eight results. False, with `d` untouched, where C is out of range.
-template <size_t Depth, bool Sparse>
+template <size_t Depth, bool Sparse, int FractionBits = 25>
 [[gnu::always_inline]] inline bool sum_lanes(const Row& row, const Panel& panel, u32* d) {
-  constexpr int kFractionBits = Depth == 32 ? 13 : 25;
-  constexpr int kDroppedOfDouble = Depth == 32 ? 52 - 13 : 52 - 23;
+  constexpr int kDroppedOfDouble = 52 - std::min(FractionBits, 23);
   Words c;
   std::memcpy(&c, d, sizeof c);
   const auto c_unit = reinterpret_cast<Floats>(c & kExponentField);
@@ -131,21 +143,22 @@ template <size_t Depth, bool Sparse>
     largest = unit > largest ? unit : largest;
   }
   const auto scale =
-      reinterpret_cast<Floats>(((254U + kFractionBits) << 23) - reinterpret_cast<Words>(largest));
-  Ints sum{};  // Sixteen terms below 2^27 fit; C might not.
+      reinterpret_cast<Floats>(((254U + FractionBits) << 23) - reinterpret_cast<Words>(largest));
+  std::array<Ints, 2> sums{};  // Sixteen terms below 2^27 fit one; C might not.
 #pragma GCC unroll 32
   for (size_t k = 0; k < Depth; ++k) {
-    sum += __builtin_convertvector(
+    sums[FractionBits == 25 ? k / 16 : 0] += __builtin_convertvector(
         row.inputs[k].value * panel.values[Sparse ? row.partners[k] : k] * scale, Ints);
   }
-  const Doubles exact =
-      __builtin_convertvector(sum, Doubles) +
-      __builtin_convertvector(__builtin_convertvector(reinterpret_cast<Floats>(c) * scale, Ints),
-                              Doubles);
+  Doubles exact = __builtin_convertvector(sums[0], Doubles) +
+                  __builtin_convertvector(
+                      __builtin_convertvector(reinterpret_cast<Floats>(c) * scale, Ints), Doubles);
+  if constexpr (FractionBits == 25 && Depth > 16)
+    exact += __builtin_convertvector(sums[1], Doubles);
   const auto cut =
       reinterpret_cast<Doubles>(reinterpret_cast<Longs>(exact) & (~u64{0} << kDroppedOfDouble));
   const Floats result = __builtin_convertvector(cut, Floats) *
-                        reinterpret_cast<Floats>(largest - (kFractionBits << 23));
+                        reinterpret_cast<Floats>(largest - (FractionBits << 23));
   std::memcpy(d, &result, sizeof result);
   return true;
 }
@@ -156,17 +169,18 @@ void sum_lanes_slowly(const MmaMatrices& in, int row, int first_col, u32* d) {
   }
 }
 
-template <size_t Depth, bool Sparse>
+template <size_t Depth, bool Sparse, int FractionBits = 25>
 [[gnu::always_inline]] inline void sum_all(const MmaMatrices& in, u32* d) {
-  std::array<Row, 64> rows;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled below.
-  Panel panel;               // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<Row, 128> rows;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled below.
+  Panel panel;                // NOLINT(cppcoreguidelines-pro-type-member-init)
   for (int row = 0; row < in.m; ++row) decode_row(in, row, rows[static_cast<size_t>(row)]);
   for (int col = 0; col < in.op.n; col += kLanes) {
     decode_panel(in, col, panel);
     for (int row = 0; row < in.m; ++row) {
       const Row& inputs = rows[static_cast<size_t>(row)];
       u32* out = d + static_cast<ptrdiff_t>(row) * in.op.n + col;
-      if (inputs.slow || panel.slow || !sum_lanes<Depth, Sparse>(inputs, panel, out)) {
+      if (inputs.slow || panel.slow ||
+          !sum_lanes<Depth, Sparse, FractionBits>(inputs, panel, out)) {
         sum_lanes_slowly(in, row, col, out);
       }
     }
@@ -177,7 +191,9 @@ template <size_t Depth, bool Sparse>
   switch (in.stored_k()) {
     case 8: return in.op.sparse ? sum_all<8, true>(in, d) : sum_all<8, false>(in, d);
     case 16: return in.op.sparse ? sum_all<16, true>(in, d) : sum_all<16, false>(in, d);
-    default: return in.op.sparse ? sum_all<32, true>(in, d) : sum_all<32, false>(in, d);
+    default:
+      if (in.blackwell) return in.op.sparse ? sum_all<32, true>(in, d) : sum_all<32, false>(in, d);
+      return in.op.sparse ? sum_all<32, true, 13>(in, d) : sum_all<32, false, 13>(in, d);
   }
 }
 
@@ -196,8 +212,8 @@ void sum_with_vectors(const MmaMatrices& in, u32* d) {
 
 void multiply(const MmaMatrices& in, std::span<u32> d) {
   if (!in.accumulate) std::ranges::fill(d, 0);
-  const bool widened_fp8 = in.m == 16 && size_of(in.op.a) == 1;
-  if (in.op.d == DType::kF32 && !widened_fp8 && in.stored_k() >= 8)
+  const bool widened_fp8 = in.m == 16 && size_of(in.op.a) == 1 && !in.blackwell;
+  if (in.op.d == DType::kF32 && !widened_fp8 && in.stored_k() >= 8 && in.stored_k() <= 32)
     return sum_with_vectors(in, d.data());
   for (int row = 0; row < in.m; ++row) {
     for (int col = 0; col < in.op.n; col += kLanes) {

@@ -66,7 +66,7 @@ class Generator {
                         format.largest());
     if (below(100) < style_.zero_percent) code = 0;
     if (below(1000) < style_.special_per_thousand)
-      code = below(2) == 0 ? format.nan() : format.largest() + 1;
+      code = below(2) == 0 ? format.nan() : std::min(format.largest() + 1, format.nan());
     if (style_.all_ones ? negative : below(2) == 0) code |= format.sign_mask();
     // The low bits of a tf32 word must not count.
     const int padding = detail::padding_bits(type);
@@ -88,6 +88,10 @@ class Generator {
     op.negate_b = m == 64 && is_float(op.a) && below(2) == 0;
     op.saturate = !is_float(op.a) && below(2) == 0;
     sim::MmaMatrices in{op, m, m == 16 || below(4) != 0, {}, {}, {}};
+    in.blackwell = op.kind != isa::MmaKind::kPlain;
+    // The elements cannot leave their type's range, so the scales take them to the style's.
+    for (int i = 0; i < m * op.scales(); ++i) in.a_scales.push_back(scale(style_.a));
+    for (int i = 0; i < op.n * op.scales(); ++i) in.b_scales.push_back(scale(style_.b));
     in.a = operand(op.a, m * in.stored_k(), style_.a);
     in.b = operand(op.b, op.n * op.k, style_.b);
     for (int i = 0; op.sparse && i < m * in.stored_k(); ++i)
@@ -96,6 +100,11 @@ class Generator {
   }
 
  private:
+  u8 scale(int exponent) {
+    if (below(1000) < 10 * style_.special_per_thousand) return ue8m0::kNan;
+    return ue8m0::from_exponent(exponent - 10 + below(12)).bits;
+  }
+
   Style style_;
   std::mt19937 random_;
 };
@@ -132,6 +141,17 @@ TEST_CASE("multiply gives the bits of multiply_element") {
         const isa::MmaOp op{.d = d, .a = a, .b = b, .n = shape.n, .k = k, .sparse = sparse};
         for (const Style& style : kStyles) check_against_definition(op, shape.m, style, ++seed);
       }
+    }
+  }
+}
+
+TEST_CASE("multiply gives the bits of multiply_element with Blackwell's sums and scales") {
+  using enum DType;
+  u32 seed = 0;
+  for (const isa::MmaKind kind : {isa::MmaKind::kF8f6f4, isa::MmaKind::kMxf8f6f4}) {
+    for (const auto& [a, b] : {std::pair{kE4m3, kE4m3}, {kE5m2, kE3m2}, {kE4m3, kE2m1}}) {
+      for (const Style& style : kStyles)
+        check_against_definition({.a = a, .b = b, .k = 32, .kind = kind}, 16, style, ++seed);
     }
   }
 }

@@ -41,7 +41,8 @@ struct FreshDriver {
   int kernels = 0;
 };
 
-TEST_CASE_FIXTURE(FreshDriver, "only a Hopper with a new enough driver counts as a GPU") {
+TEST_CASE_FIXTURE(FreshDriver,
+                  "only a Hopper or a Blackwell with a new enough driver counts as a GPU") {
   const DeviceInfo info = must(DeviceContext::gpu_or_simulator()).info();
   CHECK_EQ(info.name, "Mock GPU");
   CHECK_EQ(info.sms, MockGpu::kSms);
@@ -52,6 +53,10 @@ TEST_CASE_FIXTURE(FreshDriver, "only a Hopper with a new enough driver counts as
   mock.major = 8;
   CHECK_REFUSED(DeviceContext::open("gpu"), "Mock GPU (sm_80)");
   CHECK(must(DeviceContext::gpu_or_simulator()).info().simulated);
+  mock.major = 10;
+  CHECK_EQ(must(DeviceContext::open("gpu")).info().arch, "sm_100a");
+  mock.major = 12;
+  CHECK_EQ(must(DeviceContext::open("gpu")).info().smem_bytes, 101376);
   mock.major = 9;
   mock.driver_version = 11080;
   CHECK_REFUSED(DeviceContext::open("gpu"), "driver is for CUDA 11.8");

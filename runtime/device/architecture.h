@@ -1,0 +1,44 @@
+// What differs between the GPUs that tilepipe runs on. Not part of the public interface.
+#pragma once
+
+#include <array>
+
+#include <tilepipe/runtime/isa/backend.h>
+
+namespace tilepipe::detail {
+
+struct Architecture {
+  const char* simulator = "";  // The name that opens it as a simulated device.
+  const char* target = "";     // What kernels are compiled for.
+  int major = 0;               // The compute capability is `major`.0.
+
+  int smem_bytes = kMaxSmemBytes;  // Of one block.
+  int threads_per_sm = 2048;
+  int blocks_per_sm = 32;
+
+  bool wgmma = false;
+  bool multicast = false;
+  bool tensor_memory = false;  // And the tcgen05 instructions.
+  bool narrow_moves = false;   // ldmatrix and TMA that spread fp4 over bytes.
+  bool narrow_mma = false;     // mma.sync on fp8, fp6 and fp4, with or without block scales.
+};
+
+inline constexpr std::array kArchitectures{
+    Architecture{
+        .simulator = "sim:sm90", .target = "sm_90a", .major = 9, .wgmma = true, .multicast = true},
+    Architecture{.simulator = "sim:sm100",
+                 .target = "sm_100a",
+                 .major = 10,
+                 .multicast = true,
+                 .tensor_memory = true,
+                 .narrow_moves = true},
+    Architecture{.simulator = "sim:sm120",
+                 .target = "sm_120a",
+                 .major = 12,
+                 .smem_bytes = kSm120SmemBytes,
+                 .threads_per_sm = 1536,
+                 .blocks_per_sm = 24,
+                 .narrow_moves = true,
+                 .narrow_mma = true}};
+
+}  // namespace tilepipe::detail
