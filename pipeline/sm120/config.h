@@ -9,6 +9,7 @@
 
 #include <tilepipe/layout/element_types.h>
 #include <tilepipe/layout/layout.h>
+#include <tilepipe/runtime/isa/operands.h>
 
 namespace tilepipe {
 
@@ -16,11 +17,9 @@ namespace tilepipe {
 // member, so call its functions on `lift<kMember>()`.
 template <auto Value> constexpr auto lift() { return Value; }
 
-enum class BlockScaleKind : u8 { kMxf4nvf4, kMxf4, kMxf8f6f4 };
-
 // One block-scaled mma.sync instruction. `BlockScaleMmaConfig{}` is NVFP4's.
 struct BlockScaleMmaConfig {
-  BlockScaleKind kind = BlockScaleKind::kMxf4nvf4;
+  isa::MmaKind kind = isa::MmaKind::kMxf4nvf4;
   int atom_k = 64;
   int scale_vec_size = 4;  // Scales of a row in one issue.
   int sf_vec_size = 16;    // Elements to a scale.
@@ -36,11 +35,11 @@ struct BlockScaleMmaConfig {
 
   static constexpr BlockScaleMmaConfig nvfp4() { return {}; }
   static constexpr BlockScaleMmaConfig mxfp4() {
-    return {BlockScaleKind::kMxf4, 64, 2, 32, DType::kUe8m0};
+    return {isa::MmaKind::kMxf4, 64, 2, 32, DType::kUe8m0};
   }
   // Each operand is e4m3, e5m2 or e2m1.
   static constexpr BlockScaleMmaConfig mxfp8(DType a = DType::kE4m3, DType b = DType::kE4m3) {
-    return {BlockScaleKind::kMxf8f6f4, 32, 1, 32, DType::kUe8m0, a, b};
+    return {isa::MmaKind::kMxf8f6f4, 32, 1, 32, DType::kUe8m0, a, b};
   }
 
   // Whether it is one of the three above.
@@ -80,6 +79,14 @@ constexpr Layout sf_tile_layout(SfLayout layout, int rows, int scales) {
                        Layout::tuple(Layout::leaf(4, 1), Layout::leaf(scales / 4, i64{4} * rows)));
 }
 
+// How `mma` and `ldscale` read their scale tiles.
+struct SfOptions {
+  SfLayout sf_layout = SfLayout::kRowMajor;
+  // Elements to a scale. Each must be the instruction's `sf_vec_size`, which 0 stands for.
+  int sf_a_granularity_k = 0;
+  int sf_b_granularity_k = 0;
+};
+
 // The arguments of `TensorCoreIntrinEmitterSM120`.
 struct EmitterConfig {
   DType a_dtype = DType::kF16;
@@ -96,7 +103,7 @@ struct EmitterConfig {
   int num_elems_per_byte = 1;  // Not read: the element types say it.
   bool is_m_first = false;     // Consecutive warps advance along N, not M.
   bool is_blockscaled = false;
-  BlockScaleKind kind = BlockScaleKind::kMxf4nvf4;
+  isa::MmaKind kind = isa::MmaKind::kMxf4nvf4;
   int scale_vec_size = 4;
   DType stype = DType::kUe4m3;
 
@@ -117,7 +124,7 @@ struct EmitterConfig {
 
   // The block-scaled instruction that the fields ask for.
   constexpr BlockScaleMmaConfig instruction() const {
-    const int atom_k = kind == BlockScaleKind::kMxf8f6f4 ? 32 : 64;
+    const int atom_k = kind == isa::MmaKind::kMxf8f6f4 ? 32 : 64;
     return {kind,  atom_k,  scale_vec_size, atom_k / max_of(scale_vec_size, 1),
             stype, a_dtype, b_dtype,        accum_dtype};
   }
@@ -131,6 +138,19 @@ struct EmitterConfig {
   // Atoms of each warp.
   constexpr int warp_rows() const { return warp_row_tiles / micro_size_m(); }
   constexpr int warp_cols() const { return warp_col_tiles / micro_size_n(); }
+
+  constexpr int tile_m() const { return block_row_warps * warp_row_tiles; }
+  constexpr int tile_n() const { return block_col_warps * warp_col_tiles; }
+
+  // Where a warp is in the grid of warps, as (warp_m, warp_n).
+  constexpr Coord place_of(int warp) const {
+    const auto index = static_cast<u32>(warp);
+    const auto fast = static_cast<u32>(is_m_first ? block_col_warps : block_row_warps);
+    const auto slow = static_cast<u32>(is_m_first ? block_row_warps : block_col_warps);
+    const auto first = static_cast<int>(index % fast);
+    const auto second = static_cast<int>(index / fast % slow);
+    return is_m_first ? Coord{second, first} : Coord{first, second};
+  }
 
   constexpr bool has_instruction() const {
     if (is_blockscaled) return instruction().exists();

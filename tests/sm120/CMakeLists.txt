@@ -1,0 +1,8 @@
+tilepipe_add_test(sm120_test SOURCES emitter_test.cc gemm_test.cc tile_test.cc SUITES golden)
+if(TILEPIPE_HAS_CUDA)
+  target_sources(sm120_test PRIVATE machine_code_test.cc)
+endif()
+
+add_test(NAME refusal.sm120 COMMAND "${CMAKE_COMMAND}"
+  "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DINCLUDE=${TILEPIPE_INCLUDE_DIR}"
+  "-DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/refusals.cc.in" -P "${CMAKE_CURRENT_SOURCE_DIR}/refusals.cmake")
