@@ -17,7 +17,8 @@ install(DIRECTORY runtime/isa DESTINATION "${header_folder}/runtime" FILES_MATCH
 # Most of the runtime is private. These are its public headers, and those that they include.
 foreach(header
     device/backend.h device/context.h device/kernel.h device/options.h device/status.h device/tensor.h
-    device/tensor_map.h io/file.h io/tensor_file.h module/module.h sim/report.h sim/timeline.h)
+    device/tensor_map.h io/file.h io/tensor_file.h module/cache_config.h module/device_library.h
+    module/module.h module/options.h module/precompile.h sim/report.h sim/timeline.h)
   get_filename_component(folder "${header}" DIRECTORY)
   install(FILES "runtime/${header}" DESTINATION "${header_folder}/runtime/${folder}")
 endforeach()

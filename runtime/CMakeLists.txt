@@ -10,7 +10,7 @@ add_custom_command(
   VERBATIM)
 
 tilepipe_find_sources(sources)
-list(FILTER sources EXCLUDE REGEX "/device/(cuda_driver|gpu_backend)\\.cc$")
+list(FILTER sources EXCLUDE REGEX "/device/(cuda_driver|gpu_backend)\\.cc$|/nvjitlink\\.cc$")
 tilepipe_add_layer(runtime ${sources} "${embedded}")
 target_link_libraries(tilepipe_runtime
   PUBLIC tilepipe::layout absl::status absl::statusor absl::str_format absl::strings absl::inlined_vector
@@ -23,12 +23,15 @@ target_include_directories(tilepipe_runtime SYSTEM PRIVATE "${TILEPIPE_XXHASH_DI
 list(JOIN TILEPIPE_SANITIZER_FLAGS " " simulator_flags)
 set_source_files_properties(module/host_compiler.cc PROPERTIES COMPILE_DEFINITIONS
   "TILEPIPE_BUILD_COMPILER=\"${CMAKE_CXX_COMPILER}\";TILEPIPE_SIMULATOR_FLAGS=\"${simulator_flags}\"")
+set_property(SOURCE module/cache.cc module/host_compiler.cc module/recipe.cc APPEND PROPERTY
+  COMPILE_DEFINITIONS "TILEPIPE_VERSION=\"${PROJECT_VERSION}\"" "TILEPIPE_PROCESSOR=\"${CMAKE_SYSTEM_PROCESSOR}\"")
 # Vector clocks and tensor-core operands are loops that -O2 leaves scalar.
 set_source_files_properties(sim/clock.cc sim/fragments.cc sim/tensor_core_vector.cc PROPERTIES
   COMPILE_OPTIONS "-O3;-Wno-psabi")
 
 if(TILEPIPE_HAS_CUDA)
-  target_sources(tilepipe_runtime PRIVATE device/cuda_driver.cc device/gpu_backend.cc module/nvrtc.cc)
+  target_sources(tilepipe_runtime PRIVATE device/cuda_driver.cc device/gpu_backend.cc module/nvrtc.cc
+                 module/nvjitlink.cc)
   tilepipe_use_toolkit_headers(tilepipe_runtime)
   set_source_files_properties(device/shared_library.cc PROPERTIES COMPILE_DEFINITIONS
     "TILEPIPE_CUDA_LIBRARY_DIR=\"${CUDAToolkit_LIBRARY_DIR}\"")

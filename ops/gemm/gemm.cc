@@ -67,7 +67,7 @@ absl::Status bind_dense(const DeviceContext& device, const GemmConfig& config, c
 template <class Params>
 absl::Status launch(const Stream& stream, const GemmConfig& config, const TileSchedule& schedule,
                     const Params& params) {
-  static const Module kModule("gemm", detail::gemm_source(config));
+  static const Module kModule = Module::built_in("gemm", detail::gemm_source(config));
   TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel,
                             kModule.kernel(stream.device(), detail::gemm_kernel_type(config)));
   return kernel.launch(stream, kernel.persistent_blocks(schedule.count()), params);

@@ -111,7 +111,7 @@ absl::Status quantize_fp8(const TensorRef& x, const Fp8Ref& out, const Stream& s
   TILEPIPE_RETURN_IF_ERROR(bind(device, "x", x, {x.dtype}, params.x));
   TILEPIPE_RETURN_IF_ERROR(bind(device, values.name, out.values, {DType::kE4m3}, params.values));
   TILEPIPE_RETURN_IF_ERROR(bind(device, scales.name, out.scales, {DType::kF32}, params.scales));
-  static const Module kModule("quantize", detail::quantize_source());
+  static const Module kModule = Module::built_in("quantize", detail::quantize_source());
   TILEPIPE_ASSIGN_OR_RETURN(
       const Kernel kernel,
       kModule.kernel(device, detail::quantize_kernel_type(x.dtype, out.block)));

@@ -12,6 +12,7 @@
 #include <tilepipe/runtime/device/tensor_map.h>
 #include <tilepipe/runtime/isa/backend.h>
 #include <tilepipe/runtime/isa/operands.h>
+#include <tilepipe/runtime/isa/options.h>
 #include <tilepipe/runtime/sim/timeline.h>
 
 namespace tilepipe {
@@ -26,12 +27,30 @@ struct Architecture;
 // A backend's own object, which is destroyed with the last handle.
 using Handle = std::shared_ptr<void>;
 
+// How a kernel was built.
+struct KernelOrigin {
+  CompiledOptions options = {};
+  std::string hash = {};
+  std::vector<std::string> linked = {};
+};
+
+// In blocks. Only the lean launch of a per-item kernel has more than one dimension.
+struct Grid {
+  int x = 1;
+  int y = 1;
+  int z = 1;
+
+  i64 blocks() const { return i64{x} * y * z; }
+  friend bool operator==(const Grid&, const Grid&) = default;
+};
+
 // A compiled kernel, in the form for one backend or the other.
 struct KernelImage {
   std::string name;
   std::string cubin = {};
   const isa::detail::SimulatedKernel* simulated = nullptr;
   Handle owner = {};  // Keeps `simulated` loaded.
+  KernelOrigin origin = {};
 };
 
 struct LoadedKernel {
@@ -39,6 +58,7 @@ struct LoadedKernel {
   isa::detail::KernelFacts facts;
   int resident_blocks = 0;  // That the whole device holds at once.
   Handle code;
+  KernelOrigin origin = {};
 };
 
 class Backend {
@@ -70,7 +90,7 @@ class Backend {
   virtual absl::Status replay(void* stream, void* graph) = 0;
 
   virtual absl::StatusOr<LoadedKernel> load(const KernelImage& image) = 0;
-  virtual absl::Status launch(void* stream, const LoadedKernel& kernel, int blocks,
+  virtual absl::Status launch(void* stream, const LoadedKernel& kernel, Grid grid,
                               std::span<const u8> params) = 0;
   virtual std::vector<Timeline> take_timelines() = 0;
 };

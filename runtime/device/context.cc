@@ -37,6 +37,7 @@ absl::StatusOr<std::shared_ptr<const LoadedKernel>> DeviceAccess::kernel(
   if (slot->kernel == nullptr) {
     TILEPIPE_ASSIGN_OR_RETURN(const KernelImage image, build());
     TILEPIPE_ASSIGN_OR_RETURN(LoadedKernel loaded, state.backend->load(image));
+    loaded.origin = image.origin;
     slot->kernel = std::make_shared<const LoadedKernel>(std::move(loaded));
   }
   return slot->kernel;

@@ -46,10 +46,12 @@ CUtensorMapDataType map_type(const TensorMapSpec& spec) {
 
 // Holds its own attributes, so it must stay where it is.
 struct LaunchConfig {
-  LaunchConfig(const KernelFacts& facts, int blocks, void* stream, bool may_overlap) {
-    config.gridDimX = static_cast<unsigned>(blocks);
+  LaunchConfig(const KernelFacts& facts, Grid grid, void* stream, bool may_overlap) {
+    config.gridDimX = static_cast<unsigned>(grid.x);
+    config.gridDimY = static_cast<unsigned>(grid.y);
+    config.gridDimZ = static_cast<unsigned>(grid.z);
     config.blockDimX = static_cast<unsigned>(facts.shape.threads);
-    config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+    config.blockDimY = config.blockDimZ = 1;
     config.sharedMemBytes = static_cast<unsigned>(facts.smem_bytes);
     config.hStream = static_cast<CUstream>(stream);
     config.attrs = attributes.data();
@@ -255,10 +257,10 @@ class GpuBackend final : public Backend, public std::enable_shared_from_this<Gpu
     return kernel;
   }
 
-  absl::Status launch(void* stream, const LoadedKernel& kernel, int blocks,
+  absl::Status launch(void* stream, const LoadedKernel& kernel, Grid grid,
                       std::span<const u8> params) override {
     const Current current(*this);
-    const LaunchConfig launch(kernel.facts, blocks, stream, !info_.probed);
+    const LaunchConfig launch(kernel.facts, grid, stream, !info_.probed);
     const auto start = [&] {
       void* argument = const_cast<u8*>(params.data());
       return CU(cuLaunchKernelEx, &launch.config, static_cast<CUfunction>(kernel.code.get()),
@@ -321,7 +323,7 @@ class GpuBackend final : public Backend, public std::enable_shared_from_this<Gpu
                                   facts.shape.threads, static_cast<size_t>(facts.smem_bytes)));
       return count * info_.sms;
     }
-    const LaunchConfig query(facts, facts.shape.cluster, nullptr, false);
+    const LaunchConfig query(facts, {facts.shape.cluster}, nullptr, false);
     TILEPIPE_RETURN_IF_ERROR(CU(cuOccupancyMaxActiveClusters, &count, function, &query.config));
     return count * facts.shape.cluster;
   }

@@ -4,12 +4,19 @@
 #include <mutex>
 #include <typeindex>
 
+#include <absl/container/inlined_vector.h>
 #include <boost/core/demangle.hpp>
 
 #include <tilepipe/runtime/device/kernel.h>
+#include <tilepipe/runtime/module/cache.h>
 
 namespace tilepipe {
 namespace {
+
+constexpr i64 kMaxGridX = std::numeric_limits<int>::max();
+constexpr i64 kMaxGridY = 65535;  // And z.
+constexpr i64 kLeanRowThreads = i64{1} << 24;
+constexpr i64 kMaxItems = i64{1} << 62;  // So that no index overflows as it steps past the end.
 
 struct Registry {
   std::mutex mutex;
@@ -35,24 +42,66 @@ absl::StatusOr<Kernel> Kernel::load(
   return Kernel(device, std::move(loaded));
 }
 
-absl::Status Kernel::launch_bytes(const Stream& stream, i64 blocks,
-                                  std::span<const u8> params) const {
+absl::Status Kernel::check_launch(const Stream& stream, std::span<const u8> params,
+                                  bool items) const {
   if (stream.device() != device_)
     return bad_argument("%s was loaded on another device than the stream's", name());
-  if (std::ssize(params) != loaded_->facts.params_bytes) {
-    return bad_argument("the params are %d bytes, but those of %s are %d", params.size(), name(),
-                        loaded_->facts.params_bytes);
+  if (items != per_item()) {
+    return bad_argument("%s is %s per-item kernel; use %s", name(), items ? "no" : "a",
+                        items ? "launch" : "launch_items");
   }
-  if (blocks < 0 || blocks > std::numeric_limits<int>::max() || blocks % shape().cluster != 0) {
+  const int bytes = items ? loaded_->facts.items.params_bytes : loaded_->facts.params_bytes;
+  if (std::ssize(params) == bytes) return absl::OkStatus();
+  return bad_argument("the params are %d bytes, but those of %s are %d", params.size(), name(),
+                      bytes);
+}
+
+absl::Status Kernel::launch_bytes(const Stream& stream, i64 blocks,
+                                  std::span<const u8> params) const {
+  TILEPIPE_RETURN_IF_ERROR(check_launch(stream, params, false));
+  if (blocks < 0 || blocks > kMaxGridX || blocks % shape().cluster != 0) {
     return bad_argument("blocks is %d; %s needs a multiple of its cluster of %d, below 2^31",
                         blocks, name(), shape().cluster);
   }
   if (blocks == 0) return absl::OkStatus();
   return detail::DeviceAccess::backend(device_).launch(stream.native(), *loaded_,
-                                                       static_cast<int>(blocks), params);
+                                                       {static_cast<int>(blocks)}, params);
+}
+
+absl::Status Kernel::launch_item_bytes(const Stream& stream, i64 count, std::span<const u8> params,
+                                       i64 max_blocks) const {
+  TILEPIPE_RETURN_IF_ERROR(check_launch(stream, params, true));
+  const absl::StatusOr<detail::Grid> grid = detail::item_grid(loaded_->facts, count, max_blocks);
+  if (!grid.ok() || count == 0) return in_context(name(), grid.status());
+  // As in `ItemLoop::Params`.
+  absl::InlinedVector<u8, 256> all(loaded_->facts.params_bytes);
+  std::ranges::copy(params, all.begin());
+  std::ranges::copy(bytes_of(count), all.begin() + round_up(params.size(), alignof(i64)));
+  return detail::DeviceAccess::backend(device_).launch(stream.native(), *loaded_, *grid, all);
 }
 
 namespace detail {
+
+absl::StatusOr<Grid> item_grid(const isa::detail::KernelFacts& facts, i64 count, i64 max_blocks) {
+  if (count < 0 || count > kMaxItems)
+    return bad_argument("count is %d; it must be from 0 to 2^62", count);
+  if (max_blocks < 0) return bad_argument("max_blocks is %d; it must be 0 or more", max_blocks);
+  const i64 blocks = std::max<i64>(ceil_div<i64>(count, facts.items.per_block), 1);
+  if (facts.items.grid_stride)
+    return Grid{
+        static_cast<int>(std::min({blocks, kMaxGridX, max_blocks > 0 ? max_blocks : blocks}))};
+  if (max_blocks > 0) {
+    return bad_argument("max_blocks is %d; a lean kernel does not loop, so it must be 0",
+                        max_blocks);
+  }
+  const i64 x = std::min(blocks, kLeanRowThreads / facts.shape.threads);
+  const i64 rows = ceil_div(blocks, x);
+  const i64 z = ceil_div(rows, kMaxGridY);
+  if (z > kMaxGridY)
+    return bad_argument("count is %d, which is more than a lean grid holds; use grid-stride",
+                        count);
+  return Grid{static_cast<int>(x), static_cast<int>(ceil_div(rows, z)), static_cast<int>(z)};
+}
 
 bool register_cubins(const std::type_info& kernel, std::span<const u8> plain,
                      std::span<const u8> probed) {
@@ -61,10 +110,12 @@ bool register_cubins(const std::type_info& kernel, std::span<const u8> plain,
 }
 
 absl::StatusOr<Kernel> load_compiled(const DeviceContext& device, const std::type_info& kernel,
-                                     const isa::detail::SimulatedKernel& simulated) {
+                                     const isa::detail::SimulatedKernel& simulated,
+                                     const CompiledOptions& options) {
   return Kernel::load(
       device, absl::StrFormat("%p", &simulated), [&]() -> absl::StatusOr<KernelImage> {
         KernelImage image{.name = boost::core::demangle(kernel.name()), .simulated = &simulated};
+        image.origin = {options, digest_of({image.name})};
         if (device.info().simulated) return image;
         const std::lock_guard lock(registry().mutex);
         const auto found = registry().cubins.find(kernel);
@@ -83,6 +134,7 @@ absl::StatusOr<Kernel> load_compiled(const DeviceContext& device, const std::typ
               "the option PROBED");
         }
         image.cubin.assign(cubin.begin(), cubin.end());
+        image.origin.hash = digest_of({image.cubin});
         return image;
       });
 }

@@ -11,6 +11,7 @@
 #include <string>
 #include <type_traits>
 #include <typeinfo>
+#include <vector>
 
 #include <tilepipe/runtime/device/context.h>
 #include <tilepipe/runtime/isa/entry.h>
@@ -22,15 +23,37 @@ class Kernel {
   const std::string& name() const { return loaded_->name; }
   BlockShape shape() const { return loaded_->facts.shape; }
   int smem_bytes() const { return loaded_->facts.smem_bytes; }
+  // As it was compiled. A kernel's own settings are not in these.
+  const CompiledOptions& options() const { return loaded_->origin.options; }
+  // Its own `kEnableBackward`, else the option.
+  bool backward_enabled() const { return loaded_->facts.backward; }
+  // Whether it has `item` or `block_item`, and so is launched by `launch_items`.
+  bool per_item() const { return loaded_->facts.items.per_block > 0; }
+  // Changes with its source, headers, options, target and compiler.
+  const std::string& hash() const { return loaded_->origin.hash; }
+  // What was linked into it from a `DeviceLibrary`.
+  const std::vector<std::string>& linked() const { return loaded_->origin.linked; }
   // The grid of a persistent kernel: a cluster for each of `tiles`, but no more than run at once.
   int persistent_blocks(int tiles) const;
 
   // `blocks` is a multiple of the kernel's cluster; 0 launches nothing.
   template <class Params>
   absl::Status launch(const Stream& stream, i64 blocks, const Params& params) const {
-    static_assert(std::is_trivially_copyable_v<Params>, "Params must be plain data.");
-    return launch_bytes(stream, blocks, {reinterpret_cast<const u8*>(&params), sizeof params});
+    return launch_bytes(stream, blocks, bytes_of(params));
   }
+
+  // Runs a per-item kernel for the items from 0 to `count` - 1, where `count` is at most 2^62. A
+  // grid-stride kernel gets at most `max_blocks` blocks, if that is above 0; a lean one needs 0.
+  template <class Params>
+  absl::Status launch_items(const Stream& stream, i64 count, const Params& params,
+                            i64 max_blocks = 0) const {
+    return launch_item_bytes(stream, count, bytes_of(params), max_blocks);
+  }
+
+  // The same, for params whose type is not known here.
+  absl::Status launch_bytes(const Stream& stream, i64 blocks, std::span<const u8> params) const;
+  absl::Status launch_item_bytes(const Stream& stream, i64 count, std::span<const u8> params,
+                                 i64 max_blocks = 0) const;
 
   // For the library's own use: the device's kernel under `key`, from `build` the first time.
   static absl::StatusOr<Kernel> load(
@@ -40,7 +63,11 @@ class Kernel {
  private:
   Kernel(DeviceContext device, std::shared_ptr<const detail::LoadedKernel> loaded)
       : device_(std::move(device)), loaded_(std::move(loaded)) {}
-  absl::Status launch_bytes(const Stream& stream, i64 blocks, std::span<const u8> params) const;
+  template <class Params> static std::span<const u8> bytes_of(const Params& params) {
+    static_assert(std::is_trivially_copyable_v<Params>, "Params must be plain data.");
+    return {reinterpret_cast<const u8*>(&params), sizeof params};
+  }
+  absl::Status check_launch(const Stream& stream, std::span<const u8> params, bool items) const;
 
   DeviceContext device_;
   std::shared_ptr<const detail::LoadedKernel> loaded_;
@@ -48,19 +75,23 @@ class Kernel {
 
 namespace detail {
 
+// The grid for `count` items. It has a block even for none.
+absl::StatusOr<Grid> item_grid(const isa::detail::KernelFacts& facts, i64 count, i64 max_blocks);
+
 // The code that `tilepipe_add_kernels` generates calls this as the program starts.
 bool register_cubins(const std::type_info& kernel, std::span<const u8> plain,
                      std::span<const u8> probed);
 
 absl::StatusOr<Kernel> load_compiled(const DeviceContext& device, const std::type_info& kernel,
-                                     const isa::detail::SimulatedKernel& simulated);
+                                     const isa::detail::SimulatedKernel& simulated,
+                                     const CompiledOptions& options);
 
 }  // namespace detail
 
 // The simulator's code is compiled right here. For a GPU, name the kernel to the CMake function
 // `tilepipe_add_kernels` as well.
 template <class K> absl::StatusOr<Kernel> load_kernel(const DeviceContext& device) {
-  return detail::load_compiled(device, typeid(K), isa::detail::kSimulated<K>);
+  return detail::load_compiled(device, typeid(K), isa::detail::kSimulated<K>, kModuleOptions);
 }
 
 }  // namespace tilepipe

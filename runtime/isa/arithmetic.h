@@ -45,7 +45,11 @@ inline float with_gpu_nan(float x) {
 }  // namespace detail
 
 inline float add_rn(float a, float b) { return detail::with_gpu_nan(a + b); }
-inline float mul_rn(float a, float b) { return detail::with_gpu_nan(a * b); }
+inline float mul_rn(float a, float b) {
+  u32 bits = bit_cast<u32>(detail::with_gpu_nan(a * b));
+  asm("" : "+r"(bits));  // Hides the product, which `fuse_fp` could fuse into a later sum.
+  return bit_cast<float>(bits);
+}
 inline float div_rn(float a, float b) { return detail::with_gpu_nan(a / b); }
 inline float fma_rn(float a, float b, float c) {
   return detail::with_gpu_nan(__builtin_fmaf(a, b, c));

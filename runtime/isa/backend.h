@@ -48,11 +48,20 @@ struct BlockShape {
 
 namespace isa::detail {
 
+// How a per-item kernel is launched.
+struct ItemFacts {
+  int per_block = 0;     // 0 for any other kernel.
+  int params_bytes = 0;  // Without the count, which follows them.
+  bool grid_stride = false;
+};
+
 // What the host must know to launch a kernel. Every compiled kernel exports one.
 struct KernelFacts {
   BlockShape shape;
   int smem_bytes = 0;
   int params_bytes = 0;
+  ItemFacts items = {};
+  bool backward = true;
 };
 
 }  // namespace isa::detail

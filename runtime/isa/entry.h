@@ -4,21 +4,29 @@
 //   struct Smem { ... };                       // Storage types from the pipeline layer
 //   static constexpr BlockShape kShape{...};
 //   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem);
+//
+// A per-item kernel needs less; see items.h.
 #pragma once
 
 #include <tilepipe/runtime/isa/backend.h>
+#include <tilepipe/runtime/isa/items.h>
 #include <tilepipe/runtime/isa/simulator.h>
 
 namespace tilepipe::isa::detail {
 
-template <class K> constexpr KernelFacts facts_of() {
+template <class Written> constexpr KernelFacts facts_of() {
+  using K = Launchable<Written>;
   static_assert(sizeof(typename K::Smem) <= kMaxSmemBytes,
                 "Tiles exceed shared memory: use fewer stages or a smaller tile.");
   static_assert(alignof(typename K::Smem) <= 1024,
                 "Shared memory is aligned to 1024 bytes at most.");
   static_assert(sizeof(typename K::Params) <= 4096, "Params exceed 4096 bytes: pass a pointer.");
-  return {K::kShape, __is_empty(typename K::Smem) ? 0 : static_cast<int>(sizeof(typename K::Smem)),
-          sizeof(typename K::Params)};
+  KernelFacts facts{K::kShape,
+                    __is_empty(typename K::Smem) ? 0 : static_cast<int>(sizeof(typename K::Smem)),
+                    sizeof(typename K::Params)};
+  if constexpr (HasItems<Written>) facts.items = K::kItems;
+  facts.backward = backward_enabled<Written>();
+  return facts;
 }
 
 #if TILEPIPE_GPU
@@ -33,10 +41,10 @@ template <class K> TILEPIPE_DEVICE void run_on_gpu(const typename K::Params& par
 
 // Makes the translation unit a binary of one kernel.
 #define TILEPIPE_EXPORT_KERNEL(...)                                                           \
-  using TilepipeKernel = __VA_ARGS__;                                                         \
+  using TilepipeKernel = tilepipe::isa::detail::Launchable<__VA_ARGS__>;                      \
   extern "C" {                                                                                \
   __device__ tilepipe::isa::detail::KernelFacts tilepipe_facts =                              \
-      tilepipe::isa::detail::facts_of<TilepipeKernel>();                                      \
+      tilepipe::isa::detail::facts_of<__VA_ARGS__>();                                         \
   __global__ __launch_bounds__(                                                               \
       TilepipeKernel::kShape.threads,                                                         \
       TilepipeKernel::kShape                                                                  \
@@ -51,7 +59,8 @@ template <class K> void run_simulated(Simulator& simulator, const void* params, 
   K::run(*static_cast<const typename K::Params*>(params), *static_cast<typename K::Smem*>(smem));
 }
 
-template <class K> inline constexpr SimulatedKernel kSimulated{facts_of<K>(), run_simulated<K>};
+template <class K>
+inline constexpr SimulatedKernel kSimulated{facts_of<K>(), run_simulated<Launchable<K>>};
 
 #define TILEPIPE_EXPORT_KERNEL(...)                              \
   extern "C" __attribute__((visibility("default")))              \

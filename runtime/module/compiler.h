@@ -1,38 +1,48 @@
-// The two run-time compilers. Not part of the public interface.
+// The run-time compilers and the linker. Not part of the public interface.
+//
+// An identity changes whenever the same request could compile to something else. `options` has a
+// value for every option.
 #pragma once
 
-#include <map>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include <absl/status/statusor.h>
 
-#include <tilepipe/runtime/module/module.h>
+#include <tilepipe/runtime/module/cache.h>
+#include <tilepipe/runtime/module/device_library.h>
+#include <tilepipe/runtime/module/sources.h>
 
 namespace tilepipe::detail {
 
-struct EmbeddedHeader {
-  const char* name;  // As it is included.
-  const char* text;
-};
-
-// The device headers, as they were when the library was built.
-std::span<const EmbeddedHeader> embedded_headers();
-
-// All that one kernel is compiled from, beside those.
+// All that one kernel is compiled from.
 struct TranslationUnit {
   std::string text;
-  const std::map<std::string, std::string>& headers;
+  HeaderViews headers;
 };
 
-// Each identity changes whenever the same source could compile to something else.
-absl::StatusOr<std::string> nvrtc_identity();
-absl::StatusOr<Cubin> compile_with_nvrtc(const TranslationUnit& unit);
+enum class GpuCode : u8 { kCubin, kPtx, kRelocatablePtx, kLtoIr };
 
+// "13.0"
+absl::StatusOr<std::string> nvrtc_version();
+absl::StatusOr<std::string> nvrtc_identity();
+// Whether it can make machine code for `arch`.
+absl::StatusOr<bool> nvrtc_knows(const std::string& arch);
+absl::StatusOr<CacheEntry> compile_with_nvrtc(const TranslationUnit& unit, const std::string& arch,
+                                              const ModuleOptions& options, GpuCode code);
+
+// To a cubin or PTX.
+absl::StatusOr<CacheEntry> link_for_gpu(std::span<const LinkInput> inputs, const std::string& arch,
+                                        const ModuleOptions& options, GpuCode code);
+
+// What the code for the simulator needs of the process that loads it.
+std::string host_target(const ModuleOptions& options);
+// Whether the flags let the compiler read files that no key covers.
+bool reads_other_files(const ModuleOptions& options);
 absl::StatusOr<std::string> host_compiler_path();
 absl::StatusOr<std::string> host_compiler_identity();
-// The bytes of a shared library.
-absl::StatusOr<std::string> compile_for_simulator(const TranslationUnit& unit);
+// To a shared library.
+absl::StatusOr<CacheEntry> compile_for_simulator(const TranslationUnit& unit,
+                                                 const ModuleOptions& options);
 
 }  // namespace tilepipe::detail

@@ -1,141 +1,208 @@
-#include <algorithm>
-#include <array>
-
-#include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
-
-#include <tilepipe/runtime/device/shared_library.h>
-#include <tilepipe/runtime/io/file.h>
-#include <tilepipe/runtime/module/cache.h>
-#include <tilepipe/runtime/module/compiler.h>
 #include <tilepipe/runtime/module/module.h>
-#include <tilepipe/runtime/module/scratch.h>
+#include <tilepipe/runtime/module/recipe.h>
 
 namespace tilepipe {
+namespace detail {
+
+// A module between two changes.
+struct ModuleState {
+  struct Resolved {
+    ModuleOptions options;
+    std::string digest;
+  };
+
+  explicit ModuleState(ModuleContents from) : contents(std::move(from)) {}
+
+  // The global config is read at the first use, so that changing it alone reloads nothing.
+  const Resolved& resolved() {
+    std::call_once(once_, [this] {
+      resolved_.options =
+          merged(contents.options, contents.built_in ? default_options() : get_global_config());
+      std::string& digest = resolved_.digest;
+      digest = digest_of({contents.sources.ok() ? (*contents.sources)->digest : "",
+                          options_digest(resolved_.options), contents.built_in ? "built in" : ""});
+      for (const DeviceLibrary& library : contents.libraries)
+        digest = digest_of({digest, library.name, library.version});
+    });
+    return resolved_;
+  }
+
+  absl::StatusOr<Recipe> recipe(const std::string& type, const Target& target,
+                                const ModuleOptions& overrides) {
+    TILEPIPE_RETURN_IF_ERROR(check_options(overrides));
+    return Recipe::make(contents, merged(overrides, resolved().options), type, target);
+  }
+
+  // Only faults of the source are remembered. A missing compiler or a full disk may be mended.
+  absl::StatusOr<CacheEntry> find_or_compile(const Recipe& recipe) {
+    if (const std::lock_guard lock(mutex_); failures_.contains(recipe.key()))
+      return failures_[recipe.key()];
+    absl::StatusOr<CacheEntry> entry = recipe.find_or_compile();
+    if (absl::IsInvalidArgument(entry.status())) {
+      const std::lock_guard lock(mutex_);
+      failures_[recipe.key()] = entry.status();
+    }
+    return entry;
+  }
+
+  const ModuleContents contents;
+
+ private:
+  std::once_flag once_;
+  Resolved resolved_;
+  std::mutex mutex_;
+  std::map<std::string, absl::Status> failures_;
+};
+
+std::shared_ptr<ModuleState> ModuleAccess::state(const Module& module) {
+  const std::lock_guard lock(module.mutex_);
+  return module.state_;
+}
+
+absl::StatusOr<Recipe> ModuleAccess::recipe(const Module& module, const std::string& type,
+                                            const Target& target, const ModuleOptions& overrides) {
+  return state(module)->recipe(type, target, overrides);
+}
+
+absl::Status ModuleAccess::change(Module& module,
+                                  absl::FunctionRef<absl::Status(ModuleContents&)> edit) {
+  const std::lock_guard lock(module.mutex_);
+  ModuleContents contents = module.state_->contents;
+  TILEPIPE_RETURN_IF_ERROR(edit(contents));
+  module.state_ = std::make_shared<ModuleState>(std::move(contents));
+  return absl::OkStatus();
+}
+
+}  // namespace detail
+
 namespace {
 
-using detail::digest_of;
-using detail::KernelImage;
-using detail::TranslationUnit;
+using detail::CacheEntry;
+using detail::ModuleAccess;
+using detail::ModuleContents;
+using detail::ModuleState;
+using detail::Recipe;
+using detail::Sources;
 
-const std::string& embedded_digest() {
-  static const std::string kDigest = [] {
-    std::string digest;
-    for (const auto& header : detail::embedded_headers())
-      digest = digest_of({digest, header.name, header.text});
-    return digest;
-  }();
-  return kDigest;
-}
-
-// A type can be no more than a type: no statement, directive, comment or string.
-absl::Status check_type(const std::string& type) {
-  int depth = 0;
-  const auto allowed = [&](char c) {
-    depth += static_cast<int>(c == '(') - static_cast<int>(c == ')');
-    return depth >= 0 && (absl::ascii_isalnum(static_cast<u8>(c)) ||
-                          std::string_view(" _:<>,.={}()+-*").find(c) != std::string_view::npos);
-  };
-  if (!type.empty() && std::ranges::all_of(type, allowed) && depth == 0) return absl::OkStatus();
-  return bad_argument(
-      "the kernel is '%s'; it must be the name of a type, such as Gemm<Config{.stages = 4}>",
-      absl::CEscape(type));
-}
-
-absl::StatusOr<TranslationUnit> unit_for(const std::string& name, std::string_view source,
-                                         const std::map<std::string, std::string>& headers,
-                                         const std::string& type, bool probed) {
-  TILEPIPE_RETURN_IF_ERROR(check_type(type));
-  for (const auto& [header, text] : headers) {
-    const std::filesystem::path path(header);
-    if (path.is_absolute() || !path.has_filename() || std::ranges::count(path, "..") > 0 ||
-        path.lexically_normal().string().starts_with("tilepipe/")) {
-      return bad_argument(
-          "a header is named '%s'; it must be a relative path without '..', outside tilepipe/",
-          absl::CEscape(header));
-    }
-  }
-  // A compiler skips a byte-order mark only at the very start.
-  if (source.starts_with("\xef\xbb\xbf")) source.remove_prefix(3);
-  return TranslationUnit{
-      absl::StrFormat("%s#include <tilepipe/runtime/isa/entry.h>\n#line 1 \"%s\"\n%s\n\n"
-                      "#line 1 \"the kernel's type\"\nTILEPIPE_EXPORT_KERNEL(%s)\n",
-                      probed ? "#define TILEPIPE_PROBE\n" : "", absl::CEscape(name),
-                      std::string(source), type),
-      headers};
-}
-
-absl::Status load_library(const detail::CacheEntry& entry, KernelImage& image) {
-  absl::StatusOr<SharedLibrary> library = absl::NotFoundError("");
-  if (!entry.path.empty()) library = SharedLibrary::open(std::array{entry.path.string()});
-  if (!library.ok()) {
-    TILEPIPE_ASSIGN_OR_RETURN(const auto scratch, detail::ScratchFolder::create());
-    const std::string path = scratch.path() / "module.so";
-    TILEPIPE_RETURN_IF_ERROR(write_file(path, entry.binary));
-    library = SharedLibrary::open(std::array{path});
-  }
-  TILEPIPE_RETURN_IF_ERROR(library.status());
-  image.owner = library->handle();
-  return library->find("tilepipe_kernel", image.simulated);
-}
-
-absl::StatusOr<KernelImage> build(const TranslationUnit& unit, const std::string& key,
-                                  const std::string& type, bool simulated) {
-  TILEPIPE_ASSIGN_OR_RETURN(const std::string compiler, simulated ? detail::host_compiler_identity()
-                                                                  : detail::nvrtc_identity());
-  const auto compile = [&]() -> absl::StatusOr<std::string> {
-    if (simulated) return detail::compile_for_simulator(unit);
-    TILEPIPE_ASSIGN_OR_RETURN(Cubin cubin, detail::compile_with_nvrtc(unit));
-    return std::move(cubin.bytes);
-  };
-  TILEPIPE_ASSIGN_OR_RETURN(
-      detail::CacheEntry entry,
-      detail::find_or_build(digest_of({key, unit.text, compiler, embedded_digest()}),
-                            simulated ? ".so" : ".cubin", compile));
-  KernelImage image{.name = type};
-  if (simulated) {
-    TILEPIPE_RETURN_IF_ERROR(load_library(entry, image));
+ModuleContents contents_of(std::string name, const std::string& source,
+                           const std::map<std::string, std::string>& headers, bool on_disk) {
+  absl::StatusOr<Sources> sources = Sources::gather(name, source, headers, on_disk);
+  ModuleContents contents{std::move(name), absl::UnknownError(""), detail::options_of_new_module()};
+  if (sources.ok()) {
+    contents.sources = std::make_shared<const Sources>(*std::move(sources));
   } else {
-    image.cubin = std::move(entry.binary);
+    contents.sources = sources.status();
   }
-  return image;
+  return contents;
+}
+
+absl::StatusOr<Cubin> as_cubin(absl::StatusOr<CacheEntry> entry) {
+  TILEPIPE_RETURN_IF_ERROR(entry.status());
+  return Cubin{std::move(entry->binary), std::move(entry->log), std::move(entry->trace),
+               std::move(entry->linked)};
 }
 
 }  // namespace
 
-Module::Module(std::string name, std::string source, std::map<std::string, std::string> headers)
-    : name_(std::move(name)),
-      source_(std::move(source)),
-      headers_(std::move(headers)),
-      digest_(digest_of({name_, source_})) {
-  for (const auto& [header, text] : headers_) digest_ = digest_of({digest_, header, text});
-}
+Module::Module(std::shared_ptr<ModuleState> state) : state_(std::move(state)) {}
+
+Module::Module(std::string name, const std::string& source,
+               const std::map<std::string, std::string>& headers)
+    : Module(std::make_shared<ModuleState>(contents_of(std::move(name), source, headers, false))) {}
 
 absl::StatusOr<Module> Module::from_file(const std::string& path) {
-  TILEPIPE_ASSIGN_OR_RETURN(std::string source, read_file(path));
-  return Module(path, std::move(source));
+  TILEPIPE_ASSIGN_OR_RETURN(const std::string source, detail::read_source(path));
+  ModuleContents contents = contents_of(path, source, {}, true);
+  TILEPIPE_RETURN_IF_ERROR(contents.sources.status());
+  return Module(std::make_shared<ModuleState>(std::move(contents)));
 }
 
-absl::StatusOr<Kernel> Module::kernel(const DeviceContext& device, const std::string& type) const {
-  return Kernel::load(device, digest_ + type, [&]() -> absl::StatusOr<KernelImage> {
-    TILEPIPE_ASSIGN_OR_RETURN(const TranslationUnit unit,
-                              unit_for(name_, source_, headers_, type, device.info().probed));
-    absl::StatusOr<KernelImage> image = build(unit, digest_, type, device.info().simulated);
-    TILEPIPE_RETURN_IF_ERROR(in_context("compiling " + type, image.status()));
-    return image;
+Module Module::built_in(std::string name, const std::string& source,
+                        const std::map<std::string, std::string>& headers) {
+  ModuleContents contents = contents_of(std::move(name), source, headers, false);
+  contents.options =
+      detail::merged({.fuse_fp = false, .cpu_compiler_flags = ""}, detail::default_options());
+  contents.built_in = true;
+  return Module(std::make_shared<ModuleState>(std::move(contents)));
+}
+
+Module::Module(const Module& other) : state_(ModuleAccess::state(other)) {}
+
+Module& Module::operator=(const Module& other) {
+  if (this == &other) return *this;
+  std::shared_ptr<ModuleState> state = ModuleAccess::state(other);
+  const std::lock_guard lock(mutex_);
+  state_ = std::move(state);
+  return *this;
+}
+
+Module::~Module() = default;
+
+std::string Module::name() const { return ModuleAccess::state(*this)->contents.name; }
+
+ModuleOptions Module::resolved_options() const {
+  return ModuleAccess::state(*this)->resolved().options;
+}
+
+void Module::link(DeviceLibrary library) {
+  ModuleAccess::change(*this, [&](ModuleContents& contents) {
+    std::erase_if(contents.libraries, [&](const auto& old) { return old.name == library.name; });
+    contents.libraries.push_back(std::move(library));
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+absl::StatusOr<Kernel> Module::kernel(const DeviceContext& device, const std::string& type,
+                                      const ModuleOptions& overrides) const {
+  const std::shared_ptr<ModuleState> state = ModuleAccess::state(*this);
+  const std::string key = state->resolved().digest + detail::brief_text(overrides) + "\n" + type;
+  return Kernel::load(device, key, [&]() -> absl::StatusOr<detail::KernelImage> {
+    const DeviceInfo& info = device.info();
+    TILEPIPE_ASSIGN_OR_RETURN(
+        const Recipe recipe,
+        state->recipe(type, {info.arch, info.simulated, info.probed}, overrides));
+    TILEPIPE_ASSIGN_OR_RETURN(CacheEntry entry, state->find_or_compile(recipe));
+    return recipe.load(std::move(entry));
   });
 }
 
-absl::StatusOr<Cubin> Module::compile_for_gpu(const std::string& type, bool probed) const {
-  TILEPIPE_ASSIGN_OR_RETURN(const TranslationUnit unit,
-                            unit_for(name_, source_, headers_, type, probed));
-  return detail::compile_with_nvrtc(unit);
+absl::StatusOr<Cubin> Module::find_or_compile_for_gpu(const std::string& type,
+                                                      const GpuTarget& target,
+                                                      const ModuleOptions& overrides) const {
+  const std::shared_ptr<ModuleState> state = ModuleAccess::state(*this);
+  TILEPIPE_ASSIGN_OR_RETURN(const Recipe recipe,
+                            state->recipe(type, {target.arch, false, target.probed}, overrides));
+  return as_cubin(state->find_or_compile(recipe));
+}
+
+absl::StatusOr<Cubin> Module::compile_for_gpu(const std::string& type, const GpuTarget& target,
+                                              const ModuleOptions& overrides) const {
+  TILEPIPE_ASSIGN_OR_RETURN(
+      const Recipe recipe,
+      ModuleAccess::recipe(*this, type, {target.arch, false, target.probed}, overrides));
+  return as_cubin(recipe.compile());
+}
+
+absl::Status set_module_options(const ModuleOptions& options, Module& module) {
+  return ModuleAccess::change(module, [&](ModuleContents& contents) {
+    contents.options = detail::merged(options, contents.options);
+    return detail::check_options(options);
+  });
+}
+
+absl::Status set_module_options(const OptionText& text, Module& module) {
+  return ModuleAccess::change(module, [&](ModuleContents& contents) -> absl::Status {
+    TILEPIPE_ASSIGN_OR_RETURN(contents.options, parse_options(text, contents.options));
+    return absl::OkStatus();
+  });
+}
+
+ModuleOptions get_module_options(const Module& module) {
+  return ModuleAccess::state(module)->contents.options;
 }
 
 Toolchain Toolchain::find() {
-  Toolchain found{detail::nvrtc_identity(), detail::host_compiler_path(), detail::cache_folder()};
-  if (found.nvrtc.ok()) found.nvrtc->resize(found.nvrtc->find(' '));
-  return found;
+  return {detail::nvrtc_version(), detail::host_compiler_path(), detail::cache_folder()};
 }
 
 }  // namespace tilepipe

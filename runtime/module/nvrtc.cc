@@ -1,25 +1,36 @@
+#include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <dlfcn.h>
+#include <mutex>
+#include <shared_mutex>
 #include <vector>
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/str_join.h>
 #include <nvrtc.h>
 
 #include <tilepipe/runtime/device/shared_library.h>
+#include <tilepipe/runtime/device/status.h>
+#include <tilepipe/runtime/io/file.h>
 #include <tilepipe/runtime/module/compiler.h>
+#include <tilepipe/runtime/module/process.h>
+#include <tilepipe/runtime/module/scratch.h>
 
 namespace tilepipe::detail {
 namespace {
 
-constexpr std::array kOptions{"--gpu-architecture=sm_90a", "--std=c++20",
-                              "--device-as-default-execution-space", "--ptxas-options=-v"};
-
 // clang-format off
-#define TILEPIPE_NVRTC_FUNCTIONS(X)                                                      \
-  X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram)    \
-  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog)                 \
-  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+#define TILEPIPE_NVRTC_FUNCTIONS(X)                                                       \
+  X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram)     \
+  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog)                  \
+  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)                 \
+  X(nvrtcGetLTOIRSize) X(nvrtcGetLTOIR) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
 // clang-format on
+
+// 90 from "sm_90a".
+int number_of(const std::string& arch) {
+  return static_cast<int>(std::strtol(arch.c_str() + 3, nullptr, 10));
+}
 
 struct Nvrtc {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
@@ -28,10 +39,56 @@ struct Nvrtc {
 #undef TILEPIPE_DECLARE
   int major = 0;
   int minor = 0;
+  u64 library_bytes = 0;   // Tells patch releases apart, which the version does not.
+  std::vector<int> archs;  // Ascending.
 
   absl::Status status_of(nvrtcResult result) const {
     return result == NVRTC_SUCCESS ? absl::OkStatus()
                                    : absl::InternalError(nvrtcGetErrorString(result));
+  }
+
+  absl::StatusOr<std::string> fetch(nvrtcProgram program, decltype(nvrtcGetPTXSize) get_size,
+                                    decltype(nvrtcGetPTX) get, bool text) const {
+    size_t size = 0;
+    TILEPIPE_RETURN_IF_ERROR(status_of(get_size(program, &size)));
+    std::string bytes(size, '\0');
+    TILEPIPE_RETURN_IF_ERROR(status_of(get(program, bytes.data())));
+    if (text && size > 0) bytes.pop_back();  // Its terminator.
+    return bytes;
+  }
+
+  // For a GPU that it does not know, the newest before it, whose PTX the driver can compile.
+  absl::StatusOr<std::string> target_for(const std::string& arch, GpuCode code) const {
+    const auto after = std::ranges::upper_bound(archs, number_of(arch));
+    if (after == archs.begin())
+      return bad_argument("the arch is %s, which NVRTC %d.%d does not support", arch, major, minor);
+    if (after[-1] != number_of(arch)) return absl::StrFormat("compute_%d", after[-1]);
+    return code == GpuCode::kCubin ? arch : "compute" + arch.substr(2);
+  }
+
+  std::vector<std::string> flags_for(const ModuleOptions& options, GpuCode code) const {
+    std::vector<std::string> flags{"--std=c++20", "--device-as-default-execution-space",
+                                   "--no-source-include", "--ptxas-options=-v"};
+    const bool modern = std::pair(major, minor) >= std::pair(12, 9);
+    // A hit in the driver's own cache would come without ptxas's log.
+    if (modern) flags.emplace_back("--no-cache");
+    if (*options.fast_math) flags.emplace_back("--use_fast_math");
+    flags.emplace_back(*options.fuse_fp ? "--fmad=true" : "--fmad=false");
+    const int level = *options.optimization_level;
+    if (options.mode == BuildMode::kDebug) {
+      flags.insert(flags.end(), {"-D_DEBUG", "--device-debug"});  // Which has line information.
+    } else {
+      flags.emplace_back("-DNDEBUG");
+      if (*options.lineinfo) flags.emplace_back("--generate-line-info");
+      constexpr std::array kHaste{"max", "mid", "min"};
+      if (level < 3) {
+        flags.push_back(modern ? absl::StrFormat("--Ofast-compile=%s", kHaste.at(level))
+                               : absl::StrFormat("--ptxas-options=-O%d", level));
+      }
+    }
+    if (code >= GpuCode::kRelocatablePtx) flags.emplace_back("--relocatable-device-code=true");
+    if (code == GpuCode::kLtoIr) flags.emplace_back("-dlto");
+    return flags;
   }
 };
 
@@ -47,6 +104,15 @@ absl::StatusOr<Nvrtc> load_nvrtc() {
 #undef TILEPIPE_FIND
   TILEPIPE_RETURN_IF_ERROR(found);
   TILEPIPE_RETURN_IF_ERROR(nvrtc.status_of(nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor)));
+  int count = 0;
+  TILEPIPE_RETURN_IF_ERROR(nvrtc.status_of(nvrtc.nvrtcGetNumSupportedArchs(&count)));
+  nvrtc.archs.resize(count);
+  TILEPIPE_RETURN_IF_ERROR(nvrtc.status_of(nvrtc.nvrtcGetSupportedArchs(nvrtc.archs.data())));
+  std::ranges::sort(nvrtc.archs);
+  if (Dl_info info{}; dladdr(reinterpret_cast<void*>(nvrtc.nvrtcVersion), &info) != 0) {
+    std::error_code ignored;
+    nvrtc.library_bytes = std::filesystem::file_size(info.dli_fname, ignored);
+  }
   // NVRTC asks for this by name alone, which works off the loader's path only if it is loaded
   // already. If it is missing here too, the compile says so.
   SharedLibrary::open_from_toolkit(
@@ -55,49 +121,77 @@ absl::StatusOr<Nvrtc> load_nvrtc() {
   return nvrtc;
 }
 
-const absl::StatusOr<Nvrtc>& nvrtc() {
+absl::StatusOr<const Nvrtc*> nvrtc() {
   static const absl::StatusOr<Nvrtc> kNvrtc = load_nvrtc();
-  return kNvrtc;
+  TILEPIPE_RETURN_IF_ERROR(kNvrtc.status());
+  return &*kNvrtc;
 }
 
-}  // namespace
-
-absl::StatusOr<std::string> nvrtc_identity() {
-  TILEPIPE_RETURN_IF_ERROR(nvrtc().status());
-  return absl::StrFormat("%d.%d %s", nvrtc()->major, nvrtc()->minor, absl::StrJoin(kOptions, " "));
-}
-
-absl::StatusOr<Cubin> compile_with_nvrtc(const TranslationUnit& unit) {
-  TILEPIPE_ASSIGN_OR_RETURN(const Nvrtc api, nvrtc());
+absl::StatusOr<CacheEntry> compile(const Nvrtc& api, const TranslationUnit& unit,
+                                   const std::vector<std::string>& flags, GpuCode code) {
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const auto& [name, text] : unit.headers) {
     names.push_back(name.c_str());
-    texts.push_back(text.c_str());
-  }
-  for (const EmbeddedHeader& header : embedded_headers()) {
-    names.push_back(header.name);
-    texts.push_back(header.text);
+    texts.push_back(text.data());
   }
   nvrtcProgram program = nullptr;
   TILEPIPE_RETURN_IF_ERROR(api.status_of(
       api.nvrtcCreateProgram(&program, unit.text.c_str(), "module.cu",
                              static_cast<int>(names.size()), texts.data(), names.data())));
   const absl::Cleanup destroy = [&] { api.nvrtcDestroyProgram(&program); };
-  const nvrtcResult compiled = api.nvrtcCompileProgram(program, kOptions.size(), kOptions.data());
+  const nvrtcResult compiled =
+      api.nvrtcCompileProgram(program, static_cast<int>(flags.size()), c_strings(flags).data());
+  TILEPIPE_ASSIGN_OR_RETURN(std::string log, api.fetch(program, api.nvrtcGetProgramLogSize,
+                                                       api.nvrtcGetProgramLog, true));
+  if (compiled == NVRTC_ERROR_COMPILATION || compiled == NVRTC_ERROR_INVALID_OPTION)
+    return absl::InvalidArgumentError(log);
+  TILEPIPE_RETURN_IF_ERROR(in_context(log, api.status_of(compiled)));
+  TILEPIPE_ASSIGN_OR_RETURN(
+      std::string binary, code == GpuCode::kCubin
+                              ? api.fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN, false)
+                          : code == GpuCode::kLtoIr
+                              ? api.fetch(program, api.nvrtcGetLTOIRSize, api.nvrtcGetLTOIR, false)
+                              : api.fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX, true));
+  return CacheEntry{std::move(binary), std::move(log)};
+}
 
-  Cubin cubin;
-  size_t size = 0;
-  TILEPIPE_RETURN_IF_ERROR(api.status_of(api.nvrtcGetProgramLogSize(program, &size)));
-  cubin.log.resize(size);
-  TILEPIPE_RETURN_IF_ERROR(api.status_of(api.nvrtcGetProgramLog(program, cubin.log.data())));
-  if (size > 0) cubin.log.pop_back();  // Its terminator.
-  if (compiled == NVRTC_ERROR_COMPILATION) return absl::InvalidArgumentError(cubin.log);
-  TILEPIPE_RETURN_IF_ERROR(in_context(cubin.log, api.status_of(compiled)));
-  TILEPIPE_RETURN_IF_ERROR(api.status_of(api.nvrtcGetCUBINSize(program, &size)));
-  cubin.bytes.resize(size);
-  TILEPIPE_RETURN_IF_ERROR(api.status_of(api.nvrtcGetCUBIN(program, cubin.bytes.data())));
-  return cubin;
+}  // namespace
+
+absl::StatusOr<std::string> nvrtc_version() {
+  TILEPIPE_ASSIGN_OR_RETURN(const Nvrtc* api, nvrtc());
+  return absl::StrFormat("%d.%d", api->major, api->minor);
+}
+
+absl::StatusOr<std::string> nvrtc_identity() {
+  TILEPIPE_ASSIGN_OR_RETURN(const Nvrtc* api, nvrtc());
+  return absl::StrFormat("%d.%d %d", api->major, api->minor, api->library_bytes);
+}
+
+absl::StatusOr<bool> nvrtc_knows(const std::string& arch) {
+  TILEPIPE_ASSIGN_OR_RETURN(const Nvrtc* api, nvrtc());
+  return std::ranges::binary_search(api->archs, number_of(arch));
+}
+
+absl::StatusOr<CacheEntry> compile_with_nvrtc(const TranslationUnit& unit, const std::string& arch,
+                                              const ModuleOptions& options, GpuCode code) {
+  TILEPIPE_ASSIGN_OR_RETURN(const Nvrtc* api, nvrtc());
+  TILEPIPE_ASSIGN_OR_RETURN(const std::string target, api->target_for(arch, code));
+  std::vector<std::string> flags = api->flags_for(options, code);
+  flags.push_back("--gpu-architecture=" + target);
+  // The profiler is one for the process, so a traced compile runs alone.
+  static std::shared_mutex profiler;
+  if (!*options.compile_time_trace) {
+    const std::shared_lock lock(profiler);
+    return compile(*api, unit, flags, code);
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::create());
+  const std::string stem = scratch.path() / "trace";
+  flags.push_back("--fdevice-time-trace=" + stem);
+  const std::lock_guard lock(profiler);
+  TILEPIPE_ASSIGN_OR_RETURN(CacheEntry entry, compile(*api, unit, flags, code));
+  TILEPIPE_ASSIGN_OR_RETURN(entry.trace, read_file(stem + ".json"));
+  return entry;
 }
 
 }  // namespace tilepipe::detail

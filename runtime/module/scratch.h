@@ -3,7 +3,9 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <memory>
+#include <string_view>
 #include <system_error>
 
 #include <absl/status/statusor.h>
@@ -23,6 +25,17 @@ class ScratchFolder {
   }
 
   const std::filesystem::path& path() const { return *path_; }
+
+  // Unlike `write_file` it does not wait for the disk.
+  absl::Status put(const std::filesystem::path& name, std::string_view contents) const {
+    const std::filesystem::path target = path() / name;
+    std::error_code ignored;
+    std::filesystem::create_directories(target.parent_path(), ignored);
+    std::ofstream file(target, std::ios::binary);
+    file << contents << std::flush;
+    return file ? absl::OkStatus()
+                : absl::ResourceExhaustedError("cannot write " + target.string());
+  }
 
  private:
   struct Remove {

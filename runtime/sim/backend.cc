@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstring>
 #include <functional>
+#include <limits>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -138,8 +139,12 @@ class SimulatorBackend final : public detail::Backend {
                                 std::make_shared<detail::KernelImage>(image)};
   }
 
-  absl::Status launch(void* stream, const detail::LoadedKernel& kernel, int blocks,
+  absl::Status launch(void* stream, const detail::LoadedKernel& kernel, detail::Grid grid,
                       std::span<const u8> params) override {
+    if (grid.blocks() > std::numeric_limits<int>::max())
+      return bad_argument("the grid has %d blocks; the simulator takes fewer than 2^31",
+                          grid.blocks());
+    const auto blocks = static_cast<int>(grid.blocks());
     ParamBytes copy(ceil_div(params.size(), sizeof(TensorMap)));
     std::memcpy(copy.data(), params.data(), params.size());
     return enqueue(stream, [this, kernel, blocks, copy = std::move(copy)] {

@@ -23,7 +23,8 @@ Source source_of(const GemmConfig& config) {
 }
 
 Cubin with_nvrtc(const Source& source, bool probed = false) {
-  return must(Module("kernel", source.text).compile_for_gpu(source.type, probed));
+  return must(
+      Module::built_in("kernel", source.text).compile_for_gpu(source.type, {.probed = probed}));
 }
 
 Cubin with_nvcc(const Source& source) {

@@ -62,7 +62,9 @@ class FreshCache {
   }
 
   size_t compiles() const { return fs::file_size(folder_ / "runs"); }
-  std::vector<fs::path> entries() const { return {fs::directory_iterator(folder_ / "cache"), {}}; }
+  std::vector<fs::path> entries() const {
+    return {fs::directory_iterator(folder_ / "cache" / "0.1.0"), {}};
+  }
 
  private:
   fs::path folder_;
