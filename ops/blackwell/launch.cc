@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <absl/strings/str_format.h>
 
@@ -83,13 +84,14 @@ BlackwellProduct BlackwellProduct::microscaled(const MicroProduct& product) {
 
 BlackwellConfig BlackwellProduct::access() const {
   const bool tma_operands = fits_tma(a.values, Way::kTmaLoad) && fits_tma(b.values, Way::kTmaLoad);
-  return {.a = a.element,
-          .b = b.element,
-          .scale_block = scale_block,
-          .output = d.dtype,
-          .tma_operands = tma_operands,
-          .tma_scales = tma_operands && scales_fit_tma(a) && scales_fit_tma(b),
-          .tma_output = fits_tma(d, Way::kTmaStore)};
+  return {
+      .a = a.element,
+      .b = b.element,
+      .scale_block = scale_block,
+      .output = d.dtype,
+      .tma_operands = tma_operands,
+      .tma_scales = tma_operands && (scale_block == 0 || (scales_fit_tma(a) && scales_fit_tma(b))),
+      .tma_output = fits_tma(d, Way::kTmaStore)};
 }
 
 absl::Status BlackwellProduct::launch(const Module& module, const char* kernel,
@@ -115,6 +117,29 @@ absl::Status BlackwellProduct::launch(const Module& module, const char* kernel,
                             module.kernel(device, blackwell_kernel_type(kernel, config)));
   const int blocks = loaded.persistent_blocks(params.schedule.count());
   return loaded.launch(stream, max_sms > 0 ? std::min(blocks, max_sms) : blocks, params);
+}
+
+std::vector<BlackwellConfig> blackwell_accesses() {
+  using enum DType;
+  constexpr BlackwellConfig kInputs[] = {{kBf16, kBf16},     {kF16, kF16},       {kE2m1, kE2m1, 16},
+                                         {kE2m1, kE2m1, 32}, {kE4m3, kE4m3, 32}, {kE4m3, kE2m1, 32},
+                                         {kE2m1, kE4m3, 32}};
+  std::vector<BlackwellConfig> all;
+  for (BlackwellConfig config : kInputs) {
+    for (const auto& [operands, scales] : {std::pair{true, true}, {true, false}, {false, false}}) {
+      if (operands != scales && !config.block_scaled()) continue;
+      config.tma_operands = operands;
+      config.tma_scales = scales;
+      for (const DType output : {kBf16, kF16, kF32}) {
+        config.output = output;
+        for (const bool tma_output : {true, false}) {
+          config.tma_output = tma_output;
+          all.push_back(config);
+        }
+      }
+    }
+  }
+  return all;
 }
 
 std::string blackwell_kernel_type(const char* kernel, const BlackwellConfig& c) {

@@ -8,6 +8,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <tilepipe/ops/blackwell/config.h>
 #include <tilepipe/ops/microscaled/product.h>
@@ -46,6 +47,9 @@ struct BlackwellProduct {
   absl::Status launch(const Module& module, const char* kernel, const BlackwellConfig& config,
                       const Stream& stream) const;
 };
+
+// Every config that `access` can give.
+std::vector<BlackwellConfig> blackwell_accesses();
 
 // That kernel's type, as a `Module` takes it.
 std::string blackwell_kernel_type(const char* kernel, const BlackwellConfig& config);

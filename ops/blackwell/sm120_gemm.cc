@@ -7,6 +7,12 @@ namespace {
 
 constexpr const char* kKernel = "Sm120Gemm";
 
+const Module& module() {
+  static const Module kModule =
+      Module::built_in("sm120_gemm", "#include <tilepipe/ops/blackwell/sm120_kernel.h>");
+  return kModule;
+}
+
 // One tile for every shape, so an element's bits depend on its two rows alone.
 BlackwellConfig with_tiling(BlackwellConfig config) {
   // A stage must hold a whole word of MX scales. Dense stages are shallow, so that more of them
@@ -19,7 +25,7 @@ BlackwellConfig with_tiling(BlackwellConfig config) {
 }
 
 absl::Status run(const BlackwellProduct& product, const Stream& stream) {
-  return product.launch(sm120_module(), kKernel, with_tiling(product.access()), stream);
+  return product.launch(module(), kKernel, with_tiling(product.access()), stream);
 }
 
 }  // namespace
@@ -33,13 +39,15 @@ absl::Status microscaled_gemm_sm120(const MicroProduct& product, const Stream& s
   return run(BlackwellProduct::microscaled(product), stream);
 }
 
-const Module& sm120_module() {
-  static const Module kModule("sm120_gemm", "#include <tilepipe/ops/blackwell/sm120_kernel.h>");
-  return kModule;
+KernelSpec sm120_kernel(const BlackwellConfig& access) {
+  return {module(), blackwell_kernel_type(kKernel, with_tiling(access))};
 }
 
-std::string sm120_kernel_type(const BlackwellConfig& access) {
-  return blackwell_kernel_type(kKernel, with_tiling(access));
+std::vector<KernelSpec> sm120_kernels() {
+  std::vector<KernelSpec> kernels;
+  for (const BlackwellConfig& access : blackwell_accesses())
+    kernels.push_back(sm120_kernel(access));
+  return kernels;
 }
 
 }  // namespace tilepipe::detail

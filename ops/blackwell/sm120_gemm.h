@@ -2,10 +2,10 @@
 // ops/microscaled/product.h. Not part of the public interface.
 #pragma once
 
-#include <string>
+#include <vector>
 
 #include <tilepipe/ops/blackwell/config.h>
-#include <tilepipe/runtime/module/module.h>
+#include <tilepipe/runtime/module/precompile.h>
 
 namespace tilepipe::detail {
 
@@ -14,8 +14,9 @@ namespace tilepipe::detail {
 absl::Status sm120_gemm(const TensorRef& a, const TensorRef& b, const TensorRef& d,
                         const TensorRef* bias, const Stream& stream, int max_sms = 0);
 
-const Module& sm120_module();
-// The kernel of that module for these types and ways of access.
-std::string sm120_kernel_type(const BlackwellConfig& access);
+// The kernel for these types and ways of access.
+KernelSpec sm120_kernel(const BlackwellConfig& access);
+// Every kernel that the two products can launch.
+std::vector<KernelSpec> sm120_kernels();
 
 }  // namespace tilepipe::detail

@@ -45,6 +45,8 @@ template <BlackwellConfig C> struct Sm120Gemm {
     typename Output::Storage slabs;
     typename Ring::Storage ring;
   };
+  static_assert(sizeof(Smem) <= kSm120SmemBytes,
+                "Tiles exceed SM120's 99 KB of shared memory: use fewer stages.");
   static constexpr BlockShape kShape = Team::kShape;
 
   TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, const Params& p,

@@ -160,6 +160,7 @@ constexpr EmitterConfig plain(DType input, DType sums, bool b_transposed) {
 TEST_CASE("the plain emitter gives the exact product, however its operands are stored") {
   SUBCASE("f16") { check_every_call<kPlainF16>(); }
   SUBCASE("f16 sums") { check_every_call<plain(DType::kF16, DType::kF16, true)>(); }
+  SUBCASE("e4m3") { check_every_call<plain(DType::kE4m3, DType::kF16, false)>(); }
   SUBCASE("tf32") { check_every_call<plain(DType::kTf32, DType::kF32, true)>(); }
   SUBCASE("i8") { check_every_call<plain(DType::kI8, DType::kI32, false)>(); }
 }

@@ -1,0 +1,104 @@
+// Compiles the SM120 kernels for sm_120a, and reads what comes out. None of it needs a GPU.
+#include <algorithm>
+
+#include <absl/strings/match.h>
+
+#include <tilepipe/ops/blackwell/sm120_gemm.h>
+
+#include "tests/support/program.h"
+
+namespace tilepipe::testing {
+namespace {
+
+using detail::BlackwellConfig;
+using enum DType;
+
+const GpuTarget kTarget{.arch = "sm_120a"};
+
+struct Format {
+  BlackwellConfig types;
+  const char* ptx;
+  const char* sass;
+};
+
+constexpr Format kFormats[] = {
+    {{kE2m1, kE2m1, 16},
+     "m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3",
+     "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X"},
+    {{kE2m1, kE2m1, 32},
+     "m16n8k64.row.col.kind::mxf4.block_scale.scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0",
+     "OMMA.SF.16864.F32.E2M1.E2M1.E8"},
+    {{kE4m3, kE4m3, 32},
+     "m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X.f32.e4m3.e4m3.f32.ue8m0",
+     "QMMA.SF.16832.F32.E4M3.E4M3.E8"},
+    {{kE4m3, kE2m1, 32},
+     "m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X.f32.e4m3.e2m1.f32.ue8m0",
+     "QMMA.SF.16832.F32.E4M3.E2M1.E8"},
+    {{kE2m1, kE4m3, 32},
+     "m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X.f32.e2m1.e4m3.f32.ue8m0",
+     "QMMA.SF.16832.F32.E2M1.E4M3.E8"},
+    {{kBf16, kBf16}, "m16n8k16.row.col.f32.bf16.bf16.f32", "HMMA.16816.F32.BF16"},
+};
+
+Cubin compiled(const KernelSpec& kernel, const ModuleOptions& options = {}) {
+  return must(kernel.module.compile_for_gpu(kernel.type, kTarget, options));
+}
+
+// ptxas tells of what it had to work around only as information, numbered C75xx.
+void check_clean(const KernelSpec& kernel) {
+  const std::string log = compiled(kernel).log;
+  INFO(kernel.type, "\n", log);
+  CHECK(absl::StrContains(log, "for 'sm_120a'"));
+  CHECK(absl::StrContains(log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"));
+  CHECK_FALSE(absl::StrContains(log, "(C75"));
+  CHECK_FALSE(absl::StrContains(log, "warning"));
+}
+
+void check_listed_and_clean(const BlackwellConfig& config) {
+  static const std::vector<KernelSpec> kAll = detail::sm120_kernels();
+  const KernelSpec kernel = detail::sm120_kernel(config);
+  CHECK_EQ(std::ranges::count(kAll, kernel.type, &KernelSpec::type), 1);
+  check_clean(kernel);
+}
+
+TEST_CASE("each format compiles for sm_120a with no local memory, by each way of loading") {
+  for (const Format& format : kFormats) {
+    BlackwellConfig config = format.types;
+    check_listed_and_clean(config);
+    config.tma_scales = !config.block_scaled();
+    config.output = kF32;
+    check_listed_and_clean(config);
+    config.tma_operands = config.tma_scales = config.tma_output = false;
+    config.output = kF16;
+    check_listed_and_clean(config);
+  }
+}
+
+TEST_CASE("each format's kernel has its instruction, and no multicast") {
+  for (const Format& format : kFormats) {
+    const std::string ptx =
+        compiled(detail::sm120_kernel(format.types), {.cuda_output = CudaOutput::kPtx}).bytes;
+    CHECK_MESSAGE(absl::StrContains(ptx, format.ptx), std::string(format.ptx));
+    CHECK_FALSE(absl::StrContains(ptx, "multicast"));
+  }
+}
+
+TEST_CASE("every call of the emitter compiles for sm_120a with no local memory") {
+  const Module module =
+      must(Module::from_file(TILEPIPE_SOURCE_DIR "/tests/sm120/emitter_kernel.h"));
+  for (const std::string config : {"kNvFp4", "kMxFp8", "kPlainF16"}) {
+    check_clean({module, "tilepipe::testing::EmitterProduct<tilepipe::testing::" + config + ">"});
+  }
+}
+
+TEST_CASE("each format's machine code has its instruction" * doctest::test_suite("disassembly")) {
+  const std::string path = scratch_folder() / "sm120.cubin";
+  for (const Format& format : kFormats) {
+    REQUIRE_OK(write_file(path, compiled(detail::sm120_kernel(format.types)).bytes));
+    const std::string listing = run_program({TILEPIPE_NVDISASM, "--print-code", path}).out;
+    CHECK_MESSAGE(absl::StrContains(listing, format.sass), std::string(format.sass));
+  }
+}
+
+}  // namespace
+}  // namespace tilepipe::testing
