@@ -213,8 +213,9 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
     FragmentsB b[min_of(kBlocks, 2)];
     constexpr auto kLifecycle =
         SM120BlockScaleTile{.kblocks = kBlocks}.package_pingpong_lifecycle();
+    constexpr int kSteps = kLifecycle.size();
     TILEPIPE_UNROLL
-    for (int s = 0; s < kLifecycle.size(); ++s) {
+    for (int s = 0; s < kSteps; ++s) {
       const PackageStep step = kLifecycle[s];
       if (step.op == PackageStep::Op::kCopy) {
         ldmatrix_a(a[step.package], a_tile, step.kblock, 0, site);
@@ -249,9 +250,10 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
     } packages[min_of(kBlocks, 2)];
 
     constexpr auto kLifecycle = kTile.package_pingpong_lifecycle();
+    constexpr int kSteps = kLifecycle.size();
     constexpr auto kSchedule = kTile.omma_sf_issue_schedule_per_warp();
     TILEPIPE_UNROLL
-    for (int s = 0; s < kLifecycle.size(); ++s) {
+    for (int s = 0; s < kSteps; ++s) {
       const PackageStep step = kLifecycle[s];
       Package& p = packages[step.package];
       if (step.op == PackageStep::Op::kCopy) {
@@ -264,7 +266,7 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
         detail::load_scales<kScales>(p.sfb, of_b.ptr + scale % 4, words.sfb, site);
       } else {
         TILEPIPE_UNROLL
-        for (int n = 0; n < kSchedule.size(); ++n) {
+        for (int n = 0; n < kTile.warp_issues; ++n) {
           const MmaIssue at = kSchedule[n];
           issue(p.a, p.b, c, at, p.sfa[at.sfa_word], p.sfb[at.sfb_word], site);
         }
