@@ -67,6 +67,7 @@ template <class Tile> struct GatheredScales {
 
     const ScaleHandle<GlobalMatrix<const u8>>& scales;
     Coord origin;
+    int batch;
     Site site;
 
     constexpr void start_tma(Tile /*tile*/, MbarPtr /*full*/, int /*rank*/) const {}
@@ -78,7 +79,7 @@ template <class Tile> struct GatheredScales {
       for (int i = 0; i < kRounds; ++i) {
         Coord at = origin + place_of(thread + i * Threads);
         if (scales.layout == ScaleLayout::kInterleaved) at = interleaved_position(at.row, at.col);
-        words[i] = scales.matrix.template load<4>(at.row, at.col, 0, site);
+        words[i] = scales.matrix.template load<4>(at.row, at.col, batch, site);
       }
       TILEPIPE_UNROLL
       for (int i = 0; i < kRounds; ++i) {
@@ -96,8 +97,8 @@ template <class Tile> struct GatheredScales {
     }
   };
 
-  constexpr Box at(int row, int block, Site site = Site::here()) const {
-    return {scales, {row, block}, site};
+  constexpr Box at(int row, int block, int batch = 0, Site site = Site::here()) const {
+    return {scales, {row, block}, batch, site};
   }
   TILEPIPE_DEVICE void prefetch() const {}
 };
