@@ -87,6 +87,7 @@ class Backend {
   virtual absl::StatusOr<double> seconds_between(void* start, void* stop) = 0;
   virtual absl::Status begin_capture(void* stream) = 0;
   virtual absl::StatusOr<Handle> end_capture(void* stream) = 0;
+  virtual absl::StatusOr<bool> is_capturing(void* stream) = 0;
   virtual absl::Status replay(void* stream, void* graph) = 0;
 
   virtual absl::StatusOr<LoadedKernel> load(const KernelImage& image) = 0;

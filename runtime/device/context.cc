@@ -209,6 +209,10 @@ absl::StatusOr<Graph> Stream::capture(absl::FunctionRef<absl::Status()> work) co
   return Graph(device_, *std::move(graph));
 }
 
+absl::StatusOr<bool> Stream::is_capturing() const {
+  return backend_of(device_).is_capturing(native());
+}
+
 absl::Status Stream::launch(const Graph& graph) const {
   if (graph.device_ != device_) return other_device("graph");
   return backend_of(device_).replay(native(), graph.handle_.get());

@@ -159,6 +159,8 @@ class Stream {
   // Records, and does not run, what `work` gives to this stream, which must not be the default one.
   absl::StatusOr<Graph> capture(absl::FunctionRef<absl::Status()> work) const;
   absl::Status launch(const Graph& graph) const;
+  // Also true of a capture that other code began.
+  absl::StatusOr<bool> is_capturing() const;
 
  private:
   friend DeviceContext;

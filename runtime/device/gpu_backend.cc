@@ -227,6 +227,12 @@ class GpuBackend final : public Backend, public std::enable_shared_from_this<Gpu
     TILEPIPE_RETURN_IF_ERROR(CU(cuGraphInstantiateWithFlags, &executable, graph, 0));
     return own(executable, cu_.cuGraphExecDestroy);
   }
+  absl::StatusOr<bool> is_capturing(void* stream) override {
+    const Current current(*this);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    TILEPIPE_RETURN_IF_ERROR(CU(cuStreamIsCapturing, static_cast<CUstream>(stream), &capture));
+    return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
   absl::Status replay(void* stream, void* graph) override {
     const Current current(*this);
     return CU(cuGraphLaunch, static_cast<CUgraphExec>(graph), static_cast<CUstream>(stream));
@@ -352,9 +358,8 @@ class GpuBackend final : public Backend, public std::enable_shared_from_this<Gpu
   absl::Status launch_probed(void* stream, const std::string& name,
                              absl::FunctionRef<absl::Status()> start) {
     const std::lock_guard lock(probe_mutex_);
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    TILEPIPE_RETURN_IF_ERROR(CU(cuStreamIsCapturing, static_cast<CUstream>(stream), &capture));
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+    TILEPIPE_ASSIGN_OR_RETURN(const bool capturing, is_capturing(stream));
+    if (capturing) {
       return absl::FailedPreconditionError(
           "a device in debug or trace mode waits for each launch, so it cannot be captured");
     }

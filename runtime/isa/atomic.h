@@ -1,6 +1,13 @@
-// Flags and counters in global memory, by which blocks order their work. All have GPU scope.
+// Atomics in global memory, and the flags and counters by which blocks order their work. All have
+// GPU scope.
+//
+//   isa::red<Combine::kAdd>(sums + bin, 1.5F);
+//   u64 before = isa::atom<Combine::kMin>(first_error, position);
+//
+// A float sum depends on the order in which threads arrive; ops/scatter has sums that do not.
 #pragma once
 
+#include <tilepipe/runtime/isa/combine.h>
 #include <tilepipe/runtime/isa/memory.h>
 
 namespace tilepipe::isa {
@@ -47,6 +54,137 @@ TILEPIPE_DEVICE u32 atom_add_acq_rel(GlobalPtr<u32> counter, u32 value, Site sit
   return detail::simulator().atomic(detail::AtomicOp::kAddAcquireRelease, counter.address, value,
                                     site);
 #endif
+}
+
+namespace detail {
+
+template <class T> using Operand = typename tilepipe::detail::Identity<T>::Type;
+
+template <Combine Op, class T>
+inline constexpr bool kHasAtomic = Op == Combine::kAdd || !is_float(kDTypeOf<T>);
+
+#if TILEPIPE_GPU
+template <class T> constexpr Text untyped_atom_name(const char* op) {
+  return Text{} + "atom.relaxed.gpu.global." + op + ".b" + static_cast<int>(8 * sizeof(T));
+}
+
+template <Combine Op, class T> constexpr Text atom_name() {
+  const char* const ops[] = {"add.", "min.", "max.", "and.", "or.", "xor."};
+  constexpr DType kType = kDTypeOf<T>;
+  const bool is_signed = Op != Combine::kAdd && (kType == DType::kI32 || kType == DType::kI64);
+  const char* kind = kType == DType::kBf16  ? "noftz.bf"
+                     : kType == DType::kF16 ? "noftz.f"
+                     : is_float(kType)      ? "f"
+                     : Op > Combine::kMax   ? "b"
+                     : is_signed            ? "s"
+                                            : "u";
+  return Text{} + "atom.relaxed.gpu.global." + ops[static_cast<int>(Op)] + kind +
+         static_cast<int>(8 * sizeof(T));
+}
+
+// "r" and "l" registers are untyped, so they serve floats too.
+template <class Name, class T> TILEPIPE_DEVICE T atom_named(u64 address, T value) {
+  auto bits = bit_cast<BitsOf<T>>(value);
+  if constexpr (sizeof(T) == 2) {
+    asm volatile("%2 %0, [%1], %0;" : "+h"(bits) : "l"(address), "C"(Name::kChars) : "memory");
+  } else if constexpr (sizeof(T) == 4) {
+    asm volatile("%2 %0, [%1], %0;" : "+r"(bits) : "l"(address), "C"(Name::kChars) : "memory");
+  } else {
+    asm volatile("%2 %0, [%1], %0;" : "+l"(bits) : "l"(address), "C"(Name::kChars) : "memory");
+  }
+  return bit_cast<T>(bits);
+}
+#else
+template <class T> T from_word(u64 word) { return bit_cast<T>(static_cast<BitsOf<T>>(word)); }
+
+template <class T> T simulate_atomic(GlobalPtr<T> at, AtomicUpdate update, u64 operand, Site site) {
+  return from_word<T>(simulator().atomic_update(at.address, sizeof(T), update, operand, site));
+}
+
+template <Combine Op, class T> u64 atomic_result(u64 old, u64 operand) {
+  // The card's f32 addition in global memory flushes subnormal inputs and results.
+  const auto flush = [](u64 bits) {
+    constexpr bool kFlushes = Op == Combine::kAdd && kDTypeOf<T> == DType::kF32;
+    return kFlushes && (bits & 0x7f800000U) == 0 ? bits & 0x80000000U : bits;
+  };
+  return flush(
+      bit_cast<BitsOf<T>>(combine<Op>(from_word<T>(flush(old)), from_word<T>(flush(operand)))));
+}
+#endif
+
+}  // namespace detail
+
+// The atomics below order no other access, and each `atom` returns the value before.
+
+// Stores `desired` if the bits there are those of `expected`. 16, 32 or 64 bits.
+template <class T>
+TILEPIPE_DEVICE T atom_cas(GlobalPtr<T> at, detail::Operand<T> expected, detail::Operand<T> desired,
+                           Site site = Site::here()) {
+  using Bits = detail::BitsOf<T>;
+  Vector<Bits, 2> pair{{bit_cast<Bits>(expected), bit_cast<Bits>(desired)}};
+#if TILEPIPE_GPU
+  using Name = detail::Spelled<detail::untyped_atom_name<T>("cas")>;
+#define TILEPIPE_CAS(REGISTER)                                         \
+  asm volatile("%3 %0, [%1], %0, %2;"                                  \
+               : "+" REGISTER(pair[0])                                 \
+               : "l"(at.address), REGISTER(pair[1]), "C"(Name::kChars) \
+               : "memory")
+  if constexpr (sizeof(T) == 2) {
+    TILEPIPE_CAS("h");
+  } else if constexpr (sizeof(T) == 4) {
+    TILEPIPE_CAS("r");
+  } else {
+    TILEPIPE_CAS("l");
+  }
+#undef TILEPIPE_CAS
+  return bit_cast<T>(pair[0]);
+#else
+  const auto update = [](u64 old, u64 operand) -> u64 {
+    const auto& values = *bit_cast<const Vector<Bits, 2>*>(operand);
+    return old == values[0] ? values[1] : old;
+  };
+  return detail::simulate_atomic(at, update, bit_cast<u64>(&pair), site);
+#endif
+}
+
+template <class T>
+TILEPIPE_DEVICE T atom_exch(GlobalPtr<T> at, detail::Operand<T> value, Site site = Site::here()) {
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8, "An exchange moves 32 or 64 bits.");
+#if TILEPIPE_GPU
+  return detail::atom_named<detail::Spelled<detail::untyped_atom_name<T>("exch")>>(at.address,
+                                                                                   value);
+#else
+  return detail::simulate_atomic(
+      at, [](u64, u64 operand) { return operand; }, bit_cast<detail::BitsOf<T>>(value), site);
+#endif
+}
+
+// For the types of `combine`. An f32 addition flushes subnormals to zero.
+template <Combine Op, class T>
+TILEPIPE_DEVICE T atom(GlobalPtr<T> at, detail::Operand<T> value, Site site = Site::here()) {
+  using Bits = detail::BitsOf<T>;
+#if TILEPIPE_GPU
+  if constexpr (detail::kHasAtomic<Op, T>) {
+    return detail::atom_named<detail::Spelled<detail::atom_name<Op, T>()>>(at.address, value);
+  } else {
+    // No instruction takes the minimum or maximum of one float. The first value is only a guess.
+    for (T guess = value;;) {
+      const T seen = atom_cas(at, guess, combine<Op>(guess, value));
+      const auto bits = bit_cast<Bits>(seen);
+      if (bits == bit_cast<Bits>(guess) || bits == bit_cast<Bits>(combine<Op>(seen, value)))
+        return seen;
+      guess = seen;
+    }
+  }
+#else
+  return detail::simulate_atomic(at, detail::atomic_result<Op, T>, bit_cast<Bits>(value), site);
+#endif
+}
+
+// The same without the result, for which ptxas emits an instruction that does not wait.
+template <Combine Op, class T>
+TILEPIPE_DEVICE void red(GlobalPtr<T> at, detail::Operand<T> value, Site site = Site::here()) {
+  atom<Op>(at, value, site);
 }
 
 }  // namespace tilepipe::isa

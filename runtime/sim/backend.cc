@@ -120,6 +120,10 @@ class SimulatorBackend final : public detail::Backend {
     return Handle(
         std::make_shared<std::vector<Work>>(std::move(captured).value_or(std::vector<Work>())));
   }
+  absl::StatusOr<bool> is_capturing(void* stream) override {
+    const std::lock_guard lock(mutex_);
+    return stream != nullptr && static_cast<SimulatedStream*>(stream)->captured.has_value();
+  }
   absl::Status replay(void* stream, void* graph) override {
     for (const Work& work : *static_cast<std::vector<Work>*>(graph))
       TILEPIPE_RETURN_IF_ERROR(enqueue(stream, work));
