@@ -35,23 +35,32 @@ struct ModuleState {
 
   // Only faults of the source are remembered. A missing compiler or a full disk may be mended.
   absl::StatusOr<CacheEntry> find_or_compile(const Recipe& recipe) {
-    if (const std::lock_guard lock(mutex_); failures_.contains(recipe.key()))
-      return failures_[recipe.key()];
+    Build& build = build_of(recipe.key());
+    const std::lock_guard lock(build.mutex);
+    TILEPIPE_RETURN_IF_ERROR(build.failure);
     absl::StatusOr<CacheEntry> entry = recipe.find_or_compile();
-    if (absl::IsInvalidArgument(entry.status())) {
-      const std::lock_guard lock(mutex_);
-      failures_[recipe.key()] = entry.status();
-    }
+    if (absl::IsInvalidArgument(entry.status())) build.failure = entry.status();
     return entry;
   }
 
   const ModuleContents contents;
 
  private:
+  // While one device has a kernel compiled, the others wait, and then find it in the cache.
+  struct Build {
+    std::mutex mutex;
+    absl::Status failure;
+  };
+
+  Build& build_of(const std::string& key) {
+    const std::lock_guard lock(mutex_);
+    return builds_[key];
+  }
+
   std::once_flag once_;
   Resolved resolved_;
   std::mutex mutex_;
-  std::map<std::string, absl::Status> failures_;
+  std::map<std::string, Build> builds_;
 };
 
 std::shared_ptr<ModuleState> ModuleAccess::state(const Module& module) {
@@ -84,9 +93,7 @@ using detail::ModuleState;
 using detail::Recipe;
 using detail::Sources;
 
-ModuleContents contents_of(std::string name, const std::string& source,
-                           const std::map<std::string, std::string>& headers, bool on_disk) {
-  absl::StatusOr<Sources> sources = Sources::gather(name, source, headers, on_disk);
+ModuleContents contents_of(std::string name, absl::StatusOr<Sources> sources) {
   ModuleContents contents{std::move(name), absl::UnknownError(""), detail::options_of_new_module()};
   if (sources.ok()) {
     contents.sources = std::make_shared<const Sources>(*std::move(sources));
@@ -106,20 +113,20 @@ absl::StatusOr<Cubin> as_cubin(absl::StatusOr<CacheEntry> entry) {
 
 Module::Module(std::shared_ptr<ModuleState> state) : state_(std::move(state)) {}
 
-Module::Module(std::string name, const std::string& source,
+Module::Module(const std::string& name, const std::string& source,
                const std::map<std::string, std::string>& headers)
-    : Module(std::make_shared<ModuleState>(contents_of(std::move(name), source, headers, false))) {}
+    : Module(std::make_shared<ModuleState>(
+          contents_of(name, Sources::of_text(name, source, headers)))) {}
 
 absl::StatusOr<Module> Module::from_file(const std::string& path) {
-  TILEPIPE_ASSIGN_OR_RETURN(const std::string source, detail::read_source(path));
-  ModuleContents contents = contents_of(path, source, {}, true);
+  ModuleContents contents = contents_of(path, Sources::of_file(path));
   TILEPIPE_RETURN_IF_ERROR(contents.sources.status());
   return Module(std::make_shared<ModuleState>(std::move(contents)));
 }
 
-Module Module::built_in(std::string name, const std::string& source,
+Module Module::built_in(const std::string& name, const std::string& source,
                         const std::map<std::string, std::string>& headers) {
-  ModuleContents contents = contents_of(std::move(name), source, headers, false);
+  ModuleContents contents = contents_of(name, Sources::of_text(name, source, headers));
   contents.options =
       detail::merged({.fuse_fp = false, .cpu_compiler_flags = ""}, detail::default_options());
   contents.built_in = true;

@@ -42,13 +42,13 @@ class Module {
  public:
   // `name` is what errors and reports call the source. `headers` are others that it may include,
   // by their paths from the source.
-  Module(std::string name, const std::string& source,
+  Module(const std::string& name, const std::string& source,
          const std::map<std::string, std::string>& headers = {});
   // Reads the file now, and all that it includes with quotes, however deeply.
   static absl::StatusOr<Module> from_file(const std::string& path);
   // For an op, whose bits and cache keys must not depend on the global config. It has the default
   // options, but for `fuse_fp`, which is off, and a quick, portable build for the simulator.
-  static Module built_in(std::string name, const std::string& source,
+  static Module built_in(const std::string& name, const std::string& source,
                          const std::map<std::string, std::string>& headers = {});
 
   Module(const Module& other);

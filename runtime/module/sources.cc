@@ -54,10 +54,17 @@ std::string line_directive(const std::string& name) {
   return absl::StrFormat("#line 1 \"%s\"\n", absl::Utf8SafeCEscape(name));
 }
 
+absl::StatusOr<std::string> read_source(const std::string& path) {
+  TILEPIPE_ASSIGN_OR_RETURN(const InputFile file, InputFile::open(path));
+  if (file.size() > kMaxSourceBytes)
+    return bad_argument("'%s' has %d bytes; a source may have 64 MiB", path, file.size());
+  return file.read(0, file.size());
+}
+
 class Gatherer {
  public:
-  absl::StatusOr<Sources> gather(const std::string& name, const std::string& source,
-                                 const std::map<std::string, std::string>& headers, bool on_disk) {
+  absl::StatusOr<Sources> of_text(const std::string& name, const std::string& source,
+                                  const std::map<std::string, std::string>& headers) {
     for (const auto& [header, text] : headers) {
       const fs::path path(header);
       const std::string key = path.lexically_normal();
@@ -73,7 +80,20 @@ class Gatherer {
         return bad_argument("two headers are named '%s'", key);
       waiting_.push_back({key, key, text, false});
     }
-    TILEPIPE_ASSIGN_OR_RETURN(sources_.text, resolved({"", name, source, on_disk}));
+    TILEPIPE_ASSIGN_OR_RETURN(sources_.text, resolved({"", name, source, false}));
+    return with_all_headers();
+  }
+
+  // The file is a header like the others, since one of them may include it.
+  absl::StatusOr<Sources> of_file(const std::string& path) {
+    std::error_code ignored;
+    TILEPIPE_ASSIGN_OR_RETURN(const auto key, key_of_file(path, fs::canonical(path, ignored)));
+    sources_.text = absl::StrFormat("%s#include <%s>\n", line_directive("the module"), *key);
+    return with_all_headers();
+  }
+
+ private:
+  absl::StatusOr<Sources> with_all_headers() {
     while (!waiting_.empty()) {
       const Piece piece = std::move(waiting_.back());
       waiting_.pop_back();
@@ -85,7 +105,6 @@ class Gatherer {
     return std::move(sources_);
   }
 
- private:
   struct Piece {
     std::string key;
     std::string name;
@@ -148,10 +167,13 @@ class Gatherer {
 
 }  // namespace
 
-absl::StatusOr<Sources> Sources::gather(const std::string& name, const std::string& source,
-                                        const std::map<std::string, std::string>& headers,
-                                        bool on_disk) {
-  return Gatherer().gather(name, source, headers, on_disk);
+absl::StatusOr<Sources> Sources::of_text(const std::string& name, const std::string& source,
+                                         const std::map<std::string, std::string>& headers) {
+  return Gatherer().of_text(name, source, headers);
+}
+
+absl::StatusOr<Sources> Sources::of_file(const std::string& path) {
+  return Gatherer().of_file(path);
 }
 
 void add_embedded_headers(std::string_view text, HeaderViews& headers) {
@@ -165,13 +187,6 @@ void add_embedded_headers(std::string_view text, HeaderViews& headers) {
         add_embedded_headers(header.text, headers);
     }
   }
-}
-
-absl::StatusOr<std::string> read_source(const std::string& path) {
-  TILEPIPE_ASSIGN_OR_RETURN(const InputFile file, InputFile::open(path));
-  if (file.size() > kMaxSourceBytes)
-    return bad_argument("'%s' has %d bytes; a source may have 64 MiB", path, file.size());
-  return file.read(0, file.size());
 }
 
 }  // namespace tilepipe::detail

@@ -28,11 +28,11 @@ struct Sources {
   std::map<std::string, std::string> headers;
   std::string digest;
 
-  // With `on_disk`, `name` is the source's path, and quoted includes are read from beside it.
-  // Absolute ones are read in any case.
-  static absl::StatusOr<Sources> gather(const std::string& name, const std::string& source,
-                                        const std::map<std::string, std::string>& headers,
-                                        bool on_disk);
+  // Headers that are included by an absolute path are read from the disk.
+  static absl::StatusOr<Sources> of_text(const std::string& name, const std::string& source,
+                                         const std::map<std::string, std::string>& headers);
+  // So are those that a file includes with quotes.
+  static absl::StatusOr<Sources> of_file(const std::string& path);
 };
 
 // Texts by name. Each is followed by a zero byte.
@@ -40,7 +40,5 @@ using HeaderViews = std::map<std::string, std::string_view>;
 
 // Adds the embedded headers that `text` can include, however deeply.
 void add_embedded_headers(std::string_view text, HeaderViews& headers);
-
-absl::StatusOr<std::string> read_source(const std::string& path);
 
 }  // namespace tilepipe::detail

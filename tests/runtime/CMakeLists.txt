@@ -1,4 +1,4 @@
-tilepipe_add_test(runtime_test SOURCES device_test.cc module_test.cc tensor_file_test.cc SUITES gpu)
+tilepipe_add_test(runtime_test SOURCES device_test.cc tensor_file_test.cc SUITES gpu)
 tilepipe_add_kernels(runtime_test HEADER add_kernel.h KERNELS tilepipe::testing::Add)
 
 if(TILEPIPE_HAS_CUDA)

@@ -1,0 +1,1 @@
+add_example(run_time_kernel)

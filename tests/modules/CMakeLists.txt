@@ -1,0 +1,5 @@
+tilepipe_add_test(modules_test SOURCES cache_test.cc items_test.cc options_test.cc SUITES gpu)
+tilepipe_add_kernels(modules_test HEADER item_kernels.h KERNELS tilepipe::testing::MarkLean)
+if(TILEPIPE_HAS_CUDA)
+  target_sources(modules_test PRIVATE gpu_code_test.cc)
+endif()
