@@ -149,9 +149,11 @@ CHILD_CASE("four threads want one kernel") {
 
 TEST_CASE("eight processes share an empty cache, though one is killed as it compiles") {
   const FreshCache cache("processes");
-  const ScopedVariable compiler(
-      "TILEPIPE_CXX",
-      compiler_that(cache.folder(), "[ -z \"$DOOMED\" ] || { kill -9 $PPID; exit 1; }"));
+  // The others' compiles wait for its death, so that it cannot find their entry instead.
+  constexpr const char* kScript = R"(
+    [ -z "$DOOMED" ] || { kill -9 $PPID; : > "$0.died"; exit 1; }
+    for try in $(seq 300); do [ -e "$0.died" ] && break; sleep 0.2; done)";
+  const ScopedVariable compiler("TILEPIPE_CXX", compiler_that(cache.folder(), kScript));
   const auto run = [&](int index, bool doomed) {
     const fs::path log = cache.folder() / std::to_string(index);
     return run_child("four threads want one kernel", log,
@@ -159,7 +161,6 @@ TEST_CASE("eight processes share an empty cache, though one is killed as it comp
   };
   std::array<Outcome, 8> outcomes;
   {
-    // The others start with it, and need far longer to finish than it needs to die.
     std::vector<std::jthread> threads;
     threads.reserve(outcomes.size());
     for (int i = 0; i < 8; ++i) threads.emplace_back([&, i] { outcomes.at(i) = run(i, i == 0); });
@@ -190,6 +191,11 @@ TEST_CASE("a cache can be moved, and one that is read-only or cannot be made onl
   CHECK_EQ(cache.hits(), 1);
   CHECK_EQ(number_from(simulator(), module_with_base(20)), 21);
   fs::permissions(folder, fs::perms::owner_all);
+  {
+    const ScopedVariable no_scratch("TMPDIR", cache.folder() / "absent");
+    CHECK_EQ(number_from(simulator(), module_with_base(10)), 11);
+    CHECK_REFUSED(module_with_base(30).kernel(simulator(), "Put<1>"), "set TMPDIR");
+  }
 
   const ScopedVariable under_file("TILEPIPE_CACHE_PATH", files_under(moved).at(0) / "cache");
   CHECK_EQ(number_from(simulator(), module_with_base(10)), 11);

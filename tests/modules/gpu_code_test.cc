@@ -18,7 +18,7 @@ struct Loops {
   TILEPIPE_DEVICE static void item(const Params& x, i64 at) {
     const float a = x.load();
     for_range<3>([&](int i) {
-      for_range<5>([&](int j) { (x + at + 5 * i + j).store((a * a + j) / (x + 1).load()); });
+      for_range<5>([&](int j) { (x + at + 5 * i + j).store((a * j + a) / (x + 1).load()); });
     });
   }
 };

@@ -12,13 +12,13 @@ using namespace tilepipe;
 #define QUOTE(name) #name
 #define DEFINED(name) (QUOTE(name)[0] == '1')
 struct Show {
-  struct Params { GlobalPtr<float> out; float a, c, tiny; };
+  struct Params { GlobalPtr<float> out; float a, also_a, c, tiny; };
   TILEPIPE_DEVICE static void item(const Params& p, i64) {
     constexpr CompiledOptions o = kModuleOptions;
     float steps = 0;
     for_range<5>([&](int i) { steps = 10 * steps + i + 1; });
     const float values[] = {
-        p.a * p.a + p.c, isa::mul_rn(p.a, p.a) + p.c, p.tiny * p.a, steps,
+        p.a * p.a + p.c, isa::mul_rn(p.a, p.also_a) + p.c, p.tiny * p.a, steps,
         DEFINED(NDEBUG), DEFINED(_DEBUG), DEFINED(__OPTIMIZE__), DEFINED(FLAGGED),
         DEFINED(__FMA__) || DEFINED(__aarch64__), o.max_unroll, o.enable_backward,
         o.enable_mathdx_gemm, o.enable_mathdx_solver, o.enable_mathdx_fft,
@@ -38,7 +38,7 @@ Shown shown_by(const DeviceContext& device, const Module& module,
   const DeviceBuffer out = must(device.allocate(sizeof(Shown)));
   const struct {
     void* out;
-    float a = 1 + 0x1p-12F, c = -(1 + 0x1p-11F), tiny = 0x1p-130F;
+    float a = 1 + 0x1p-12F, also_a = a, c = -(1 + 0x1p-11F), tiny = 0x1p-130F;
   } params{out.data()};
   REQUIRE_OK(
       must(module.kernel(device, "Show", overrides)).launch_items(device.stream(), 1, params));

@@ -179,6 +179,21 @@ TEST_CASE_FIXTURE(FreshDriver, "the driver's errors become statuses that name th
   CHECK_REFUSED(device.stream().record(), "cuEventRecord failed");
 }
 
+TEST_CASE_FIXTURE(FreshDriver, "a lean launch spills into y and z, and passes its count") {
+  const DeviceContext device = open();
+  mock.facts = {{.threads = 256}, 0, 16, {.per_block = 256, .params_bytes = sizeof(Params)}};
+  const Kernel kernel = must(Kernel::load(device, "lean", [] {
+    return absl::StatusOr<detail::KernelImage>(
+        detail::KernelImage{.name = "Lean", .cubin = "code"});
+  }));
+  for (const i64 count : {i64{0}, i64{1} << 40})
+    REQUIRE_OK(kernel.launch_items(device.stream(), count, Params{1, 2, 3, 4}));
+  REQUIRE_EQ(mock.launches.size(), 1);
+  const CUlaunchConfig& config = mock.launches[0].config;
+  CHECK((config.gridDimX == 65536 && config.gridDimY == 32768 && config.gridDimZ == 2));
+  CHECK(mock.launches[0].params == std::vector<u8>{1, 2, 3, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0});
+}
+
 TEST_CASE_FIXTURE(FreshDriver, "a GPU gets its machine code from NVRTC or from the program") {
   const Module module("idle.h", R"(struct Idle {
     using Params = int;
