@@ -17,9 +17,12 @@ class SharedLibrary {
  public:
   // The first of `paths` that loads; kNotFound, with the loader's reason, if none does.
   static absl::StatusOr<SharedLibrary> open(std::span<const std::string> paths);
-  // A library of the CUDA Toolkit, such as "libnvrtc.so.13": by the loader's own search, then under
-  // $CUDA_HOME and $CUDA_PATH, then where the Toolkit was when tilepipe was built. It stays loaded.
+  // A library of the CUDA Toolkit, such as "libnvrtc.so.13": one that is loaded already, else in
+  // the loader's folders, under $CUDA_HOME and $CUDA_PATH, where the Toolkit was when tilepipe was
+  // built, and last in the loader's cache. It stays loaded.
   static absl::StatusOr<SharedLibrary> open_from_toolkit(const std::string& file);
+  // The path of that library, which is loaded for this only if the loader's cache alone has it.
+  static absl::StatusOr<std::string> locate_in_toolkit(const std::string& file);
 
   // Points `symbol` at the named function or variable.
   template <class T> absl::Status find(const char* name, T*& symbol) const {

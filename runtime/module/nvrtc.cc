@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <dlfcn.h>
 #include <mutex>
 #include <shared_mutex>
 #include <vector>
@@ -27,6 +26,9 @@ namespace {
   X(nvrtcGetLTOIRSize) X(nvrtcGetLTOIR) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
 // clang-format on
 
+constexpr const char* kLibrary = "libnvrtc.so." TILEPIPE_QUOTE(TILEPIPE_CUDA_MAJOR);
+constexpr const char* kMissing = "NVRTC is missing; set CUDA_HOME to the CUDA Toolkit";
+
 // 90 from "sm_90a".
 int number_of(const std::string& arch) {
   return static_cast<int>(std::strtol(arch.c_str() + 3, nullptr, 10));
@@ -39,7 +41,6 @@ struct Nvrtc {
 #undef TILEPIPE_DECLARE
   int major = 0;
   int minor = 0;
-  u64 library_bytes = 0;   // Tells patch releases apart, which the version does not.
   std::vector<int> archs;  // Ascending.
 
   absl::Status status_of(nvrtcResult result) const {
@@ -93,10 +94,8 @@ struct Nvrtc {
 };
 
 absl::StatusOr<Nvrtc> load_nvrtc() {
-  const auto library =
-      SharedLibrary::open_from_toolkit("libnvrtc.so." TILEPIPE_QUOTE(TILEPIPE_CUDA_MAJOR));
-  TILEPIPE_RETURN_IF_ERROR(
-      in_context("NVRTC is missing; set CUDA_HOME to the CUDA Toolkit", library.status()));
+  const auto library = SharedLibrary::open_from_toolkit(kLibrary);
+  TILEPIPE_RETURN_IF_ERROR(in_context(kMissing, library.status()));
   Nvrtc nvrtc;
   absl::Status found;
 #define TILEPIPE_FIND(function) found.Update(library->find(#function, nvrtc.function));
@@ -109,10 +108,6 @@ absl::StatusOr<Nvrtc> load_nvrtc() {
   nvrtc.archs.resize(count);
   TILEPIPE_RETURN_IF_ERROR(nvrtc.status_of(nvrtc.nvrtcGetSupportedArchs(nvrtc.archs.data())));
   std::ranges::sort(nvrtc.archs);
-  if (Dl_info info{}; dladdr(reinterpret_cast<void*>(nvrtc.nvrtcVersion), &info) != 0) {
-    std::error_code ignored;
-    nvrtc.library_bytes = std::filesystem::file_size(info.dli_fname, ignored);
-  }
   // NVRTC asks for this by name alone, which works off the loader's path only if it is loaded
   // already. If it is missing here too, the compile says so.
   SharedLibrary::open_from_toolkit(
@@ -125,6 +120,16 @@ absl::StatusOr<const Nvrtc*> nvrtc() {
   static const absl::StatusOr<Nvrtc> kNvrtc = load_nvrtc();
   TILEPIPE_RETURN_IF_ERROR(kNvrtc.status());
   return &*kNvrtc;
+}
+
+// Asking NVRTC would mean loading it, which takes far longer than a cache hit, and its version
+// does not tell patch releases apart. The first page has the linker's build id.
+absl::StatusOr<std::string> fingerprint() {
+  const absl::StatusOr<std::string> path = SharedLibrary::locate_in_toolkit(kLibrary);
+  TILEPIPE_RETURN_IF_ERROR(in_context(kMissing, path.status()));
+  TILEPIPE_ASSIGN_OR_RETURN(const InputFile file, InputFile::open(*path));
+  TILEPIPE_ASSIGN_OR_RETURN(const std::string page, file.read(0, std::min<u64>(file.size(), 4096)));
+  return digest_of({page, std::to_string(file.size())});
 }
 
 absl::StatusOr<CacheEntry> compile(const Nvrtc& api, const TranslationUnit& unit,
@@ -164,11 +169,13 @@ absl::StatusOr<std::string> nvrtc_version() {
 }
 
 absl::StatusOr<std::string> nvrtc_identity() {
-  TILEPIPE_ASSIGN_OR_RETURN(const Nvrtc* api, nvrtc());
-  return absl::StrFormat("%d.%d %d", api->major, api->minor, api->library_bytes);
+  static const absl::StatusOr<std::string> kIdentity = fingerprint();
+  return kIdentity;
 }
 
 absl::StatusOr<bool> nvrtc_knows(const std::string& arch) {
+  // The oldest supported Toolkit has these.
+  if (arch == "sm_90a" || arch == "sm_100a" || arch == "sm_120a") return true;
   TILEPIPE_ASSIGN_OR_RETURN(const Nvrtc* api, nvrtc());
   return std::ranges::binary_search(api->archs, number_of(arch));
 }

@@ -103,10 +103,8 @@ absl::StatusOr<std::vector<Recipe>> distinct_recipes(std::span<const KernelSpec>
         detail::ModuleAccess::recipe(kernel.module, kernel.type, target, kernel.overrides));
     TILEPIPE_ASSIGN_OR_RETURN(const detail::GpuCode code, recipe.code());
     if (code != detail::GpuCode::kCubin) {
-      return bad_argument(
-          "%s would be PTX, which needs the driver's compiler: cuda_output is ptx, or this NVRTC "
-          "does not know %s",
-          kernel.type, target.arch);
+      return bad_argument("%s would be PTX, which needs the driver's compiler; change cuda_output",
+                          kernel.type);
     }
     const auto [file, fresh] = keys.try_emplace(recipe.precompiled_file(), recipe.key());
     if (file->second != recipe.key()) {

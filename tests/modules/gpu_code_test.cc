@@ -164,7 +164,7 @@ TEST_CASE("a library is linked in, and its version is part of the key") {
   CHECK(must(with_library("1", kOutside).kernel(simulator(), "Caller")).linked().empty());
 }
 
-CHILD_CASE("a precompiled cubin loads") {
+CHILD_CASE("a stored cubin loads") {
   CHECK(is_elf(must(module_with_base(1).find_or_compile_for_gpu("Put<24>")).bytes));
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) REQUIRE_FALSE(StrContains(line, "libnvrtc"));
@@ -189,10 +189,17 @@ TEST_CASE("precompile writes cubins, tells their resources, and they load withou
     CHECK_GE(built[1].stack_bytes, 36 * 4);
   }
   CHECK_EQ(must(precompile({kernels.data(), 1}, "sm_120a", folder)).at(0).smem_bytes, 1024);
-  const Outcome child =
-      run_child("a precompiled cubin loads", cache.folder() / "log",
-                {"TILEPIPE_PRECOMPILED=" + folder.string(), "TILEPIPE_MISS_IS_ERROR=1"});
-  CHECK_MESSAGE(child.status == 0, child.out);
+  const auto loads_from = [&](const std::string& precompiled) {
+    const Outcome child =
+        run_child("a stored cubin loads", cache.folder() / "log",
+                  {"TILEPIPE_PRECOMPILED=" + precompiled, "TILEPIPE_MISS_IS_ERROR=1"});
+    return child.status == 0;
+  };
+  CHECK(loads_from(folder));
+  CHECK_FALSE(loads_from(""));
+  // A hit in the cache does not load NVRTC either.
+  REQUIRE_OK(module_with_base(1).find_or_compile_for_gpu("Put<24>").status());
+  CHECK(loads_from(""));
   kernels[0].overrides.cuda_output = CudaOutput::kPtx;
   CHECK_REFUSED(precompile(kernels, "sm_90a", folder), "would be PTX");
 }
