@@ -25,6 +25,7 @@ CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdevicept
 void* pointer_to(CUdeviceptr address) { return bit_cast<void*>(address); }
 
 CUtensorMapDataType map_type(const TensorMapSpec& spec) {
+  if (spec.spread_nibbles) return CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B;
   const bool flush = spec.flush_subnormals;
   switch (spec.dtype) {
     case DType::kF64: return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;

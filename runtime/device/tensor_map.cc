@@ -50,11 +50,26 @@ absl::Status validate_modes(const TensorMapSpec& spec) {
   return absl::OkStatus();
 }
 
+absl::Status validate_spreading(const TensorMapSpec& spec) {
+  if (spec.dtype != DType::kU8 || spec.interleave_bytes != 0 ||
+      (spec.swizzle_bytes != 16 && spec.swizzle_bytes != 128)) {
+    return bad_argument(
+        "spreading nibbles needs u8, no interleave, and a swizzle of 128 bytes or none");
+  }
+  if (spec.box[0] != 128 || spec.dims[0] % 128 != 0) {
+    return bad_argument(
+        "rows have %d nibbles and the box %d; spreading needs a multiple of 128, and 128",
+        spec.dims[0], spec.box[0]);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status validate(const TensorMapSpec& spec) {
   TILEPIPE_RETURN_IF_ERROR(validate_modes(spec));
-  const i64 alignment = spec.interleave_bytes == 32 ? 32 : 16;
+  if (spec.spread_nibbles) TILEPIPE_RETURN_IF_ERROR(validate_spreading(spec));
+  const i64 alignment = spec.interleave_bytes == 32 || spec.spread_nibbles ? 32 : 16;
   if (reinterpret_cast<u64>(spec.address) % static_cast<u64>(alignment) != 0) {
     return bad_argument("the address is %p; TMA needs a multiple of %d", spec.address, alignment);
   }

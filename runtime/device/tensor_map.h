@@ -26,6 +26,9 @@ struct TensorMapSpec {
   int interleave_bytes = 0;       // 16 or 32, or 0 for none.
   bool fill_nan = false;          // Outside the tensor, load NaN instead of 0.
   bool flush_subnormals = false;  // For kF32 and kTf32.
+  // Blackwell only, for loads of fp4 packed in kU8: every 8 bytes arrive with a gap of 8 after
+  // them. The innermost size, box and coordinate count nibbles; a barrier counts no gaps.
+  bool spread_nibbles = false;
 };
 
 // The rules of the card, each as a sentence.

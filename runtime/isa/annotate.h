@@ -27,6 +27,14 @@ TILEPIPE_DEVICE void name_barrier(u32 barrier, const BarrierName& name) {
 #endif
 }
 
+// From here on this thread, and TMA on its behalf, may load global memory that nothing has written.
+// For a tile that hangs over into padding whose values reach no output.
+TILEPIPE_DEVICE void allow_unwritten_loads() {
+#if !TILEPIPE_GPU
+  detail::simulator().allow_unwritten_loads();
+#endif
+}
+
 // Ends a simulated launch with an out-of-bounds report unless `inside`.
 constexpr void require_inside(bool inside, const char* sentence, Site site = Site::here()) {
 #if !TILEPIPE_GPU

@@ -13,6 +13,7 @@
 #include <tilepipe/runtime/isa/memory.h>
 #include <tilepipe/runtime/isa/mma.h>
 #include <tilepipe/runtime/isa/registers.h>
+#include <tilepipe/runtime/isa/tcgen05.h>
 #include <tilepipe/runtime/isa/thread.h>
 #include <tilepipe/runtime/isa/tma.h>
 #include <tilepipe/runtime/isa/wgmma.h>

@@ -13,6 +13,11 @@ struct alignas(64) TensorMap {
 
 enum class AddressSpace : u8 { kGlobal, kShared };
 
+// SM100's tensor memory has lanes, which are its rows, of 32-bit columns.
+inline constexpr int kTmemLanes = 128;
+inline constexpr int kTmemColumns = 512;
+inline constexpr int kTmemLaneStride = 1 << 16;  // In an address.
+
 namespace isa {
 
 // The families of MMA that Blackwell adds. The last three have block scales, and the last two take
@@ -61,6 +66,13 @@ struct MmaScales {
   int byte_id = 0;    // The byte of the first block along K: a multiple of `MmaOp::scales()`.
   int thread_id = 0;  // Of each four lanes, the pair (0 or 1) for A, or the lane (0 to 3) for B.
 };
+
+// The lanes and the bits of each that one repeat of a tcgen05.ld or st moves.
+enum class TmemShape : u8 { k32x32b, k16x64b, k16x128b, k16x256b };
+
+constexpr int registers_per_repeat(TmemShape shape) {
+  return shape == TmemShape::k16x256b ? 4 : shape == TmemShape::k16x128b ? 2 : 1;
+}
 
 // What a TMA store does with the value that global memory holds.
 enum class TmaReduce : u8 { kNone, kAdd, kMin, kMax, kAnd, kOr, kXor };

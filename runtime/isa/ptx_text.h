@@ -33,7 +33,7 @@ constexpr const char* ptx_name(MmaKind kind) {
 }
 
 struct Text {
-  char chars[112] = {};
+  char chars[128] = {};
   int length = 0;
 
   constexpr Text operator+(const char* more) const {

@@ -82,6 +82,28 @@ struct MatrixMove {
   bool spreads_nibbles = false;
 };
 
+struct TmemMove {
+  bool store = false;
+  TmemShape shape = TmemShape::k32x32b;
+  int count = 0;
+  u32 address = 0;
+  u32 lease = 0;
+  u32* registers = nullptr;
+};
+
+struct Tcgen05Mma {
+  MmaKind kind = MmaKind::kPlain;
+  u32 instruction = 0;
+  u32 d = 0;
+  u64 a = 0;
+  u64 b = 0;
+  bool accumulate = true;
+  u32 leases[3] = {};
+  int block = 0;  // Elements to a scale.
+  u32 a_scales = 0;
+  u32 b_scales = 0;
+};
+
 class Simulator {
  public:
   virtual const ThreadPlace& place() = 0;
@@ -124,8 +146,20 @@ class Simulator {
   // `dying`: the registers go out of scope, so the thread cannot go on.
   virtual void touched_in_flight(const RegisterState& state, bool dying, Site site) = 0;
 
+  virtual void tcgen05_alloc(u32 result, int columns, Site site) = 0;
+  virtual void tcgen05_relinquish(Site site) = 0;
+  virtual void tcgen05_dealloc(u32 address, int columns, Site site) = 0;
+  virtual void tcgen05_move(const TmemMove& move, Site site) = 0;
+  virtual void tcgen05_wait(bool stores, Site site) = 0;
+  virtual void tcgen05_fence_before(Site site) = 0;
+  virtual void tcgen05_fence_after(Site site) = 0;
+  virtual void tcgen05_cp(u32 to, u64 from, u32 lease, Site site) = 0;
+  virtual void tcgen05_mma(const Tcgen05Mma& mma, Site site) = 0;
+  virtual void tcgen05_commit(u32 barrier, Site site) = 0;
+
   virtual void name_role(const char* name) = 0;
   virtual void name_barrier(u32 barrier, const BarrierName& name) = 0;
+  virtual void allow_unwritten_loads() = 0;
   virtual u32 open_lease(Site site) = 0;
   virtual void close_lease(u32 lease, Site site) = 0;
   virtual void out_of_bounds(const char* sentence, Site site) = 0;

@@ -21,6 +21,7 @@ struct Packed {
   u8 interleave_bytes;
   bool fill_nan;
   bool flush_subnormals;
+  bool spread_nibbles;
 };
 static_assert(sizeof(Packed) <= sizeof(TensorMap));
 
@@ -38,7 +39,8 @@ TensorMap encode_map(const TensorMapSpec& spec) {
                 static_cast<u8>(spec.swizzle_bytes),
                 static_cast<u8>(spec.interleave_bytes),
                 spec.fill_nan,
-                spec.flush_subnormals};
+                spec.flush_subnormals,
+                spec.spread_nibbles};
   for (size_t i = 0; i < packed.box.size(); ++i) {
     packed.box[i] = static_cast<u16>(spec.box[i]);
     packed.element_strides[i] = static_cast<u8>(spec.element_strides[i]);
@@ -60,7 +62,8 @@ std::optional<TensorMapSpec> decode_map(const TensorMap& map) {
                      .swizzle_bytes = packed.swizzle_bytes,
                      .interleave_bytes = packed.interleave_bytes,
                      .fill_nan = packed.fill_nan,
-                     .flush_subnormals = packed.flush_subnormals};
+                     .flush_subnormals = packed.flush_subnormals,
+                     .spread_nibbles = packed.spread_nibbles};
   std::ranges::copy(packed.box, spec.box.begin());
   std::ranges::copy(packed.element_strides, spec.element_strides.begin());
   return spec;

@@ -157,9 +157,11 @@ std::optional<std::string> why_no_instruction(const isa::MmaOp& op, int m, bool 
                          ptx_name(op.d));
 }
 
-SharedOperand::SharedOperand(u64 descriptor, int rows, int row_bytes, bool transposed)
+SharedOperand::SharedOperand(u64 descriptor, int rows, int row_bytes, bool transposed,
+                             int element_bytes)
     : rows_(static_cast<size_t>(rows)),
       row_bytes_(static_cast<size_t>(row_bytes)),
+      element_bytes_(static_cast<size_t>(element_bytes)),
       transposed_(transposed) {
   const auto field = [&](int first_bit) {
     return static_cast<u32>(descriptor >> first_bit & 0x3fff) * 16;
@@ -171,9 +173,9 @@ SharedOperand::SharedOperand(u64 descriptor, int rows, int row_bytes, bool trans
   u32 to_next_rows = field(32);
   if (transposed && mode == 0) std::swap(to_next_panel, to_next_rows);
 
-  // As stored: a transposed operand, always of 16 bits, has a line for each k.
-  const auto lines = static_cast<u32>(transposed ? row_bytes / 2 : rows);
-  const auto line_bytes = static_cast<u32>(transposed ? rows * 2 : row_bytes);
+  // As stored: a transposed operand has a line for each k.
+  const auto lines = static_cast<u32>(transposed ? row_bytes / element_bytes : rows);
+  const auto line_bytes = static_cast<u32>(transposed ? rows * element_bytes : row_bytes);
   const int span_bits = detail::floor_log2(span);
   pieces_.reserve(size_t{lines} * line_bytes / kPieceBytes);
   for (u32 line = 0; line < lines; ++line) {
@@ -192,9 +194,10 @@ std::vector<u8> SharedOperand::gather(std::span<const u8> smem, u32 first_offset
   }
   if (!transposed_) return stored;
   std::vector<u8> by_row(stored.size());
-  for (size_t k = 0; k < row_bytes_ / 2; ++k) {
+  for (size_t k = 0; k < row_bytes_ / element_bytes_; ++k) {
     for (size_t row = 0; row < rows_; ++row) {
-      std::memcpy(&by_row[row * row_bytes_ + 2 * k], &stored[(k * rows_ + row) * 2], 2);
+      std::memcpy(&by_row[row * row_bytes_ + element_bytes_ * k],
+                  &stored[(k * rows_ + row) * element_bytes_], element_bytes_);
     }
   }
   return by_row;

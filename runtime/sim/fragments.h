@@ -21,7 +21,8 @@ std::optional<std::string> why_no_instruction(const isa::MmaOp& op, int m, bool 
 // An operand in shared memory, by its descriptor's bits.
 class SharedOperand {
  public:
-  SharedOperand(u64 descriptor, int rows, int row_bytes, bool transposed);
+  // `element_bytes` matters only to a transposed one.
+  SharedOperand(u64 descriptor, int rows, int row_bytes, bool transposed, int element_bytes = 2);
 
   // The offset of every 16 bytes that the instruction reads.
   std::span<const u32> pieces() const { return pieces_; }
@@ -31,6 +32,7 @@ class SharedOperand {
  private:
   size_t rows_;
   size_t row_bytes_;
+  size_t element_bytes_;
   bool transposed_;
   std::vector<u32> pieces_;
 };

@@ -24,7 +24,17 @@ constexpr u16 byte_mask(u64 offset, u64 bytes) {
   return static_cast<u16>(((1U << bytes) - 1) << offset % kCellBytes);
 }
 
-enum class Agent : u8 { kThread, kAtomic, kTmaLoad, kTmaStore, kMma };
+enum class Agent : u8 {
+  kThread,
+  kAtomic,
+  kTmaLoad,
+  kTmaStore,
+  kMma,
+  kTmemCopy,
+  kTmemLoad,
+  kTmemStore,
+  kTmemFree
+};
 
 struct Access {
   Moment done;         // Whoever knows this moment knows that the access is over.

@@ -174,6 +174,7 @@ void Machine::exit_thread(Thread& thread) {
 }
 
 void Machine::exit_block(Block& block) {
+  report_tensor_memory_leak(block);
   for (const auto& [actor, visitor] : block.visitors) {
     if (block.exits.clock().at(actor) < visitor.done.step) report_early_exit(block, visitor);
   }

@@ -21,6 +21,7 @@
 #include <tilepipe/runtime/sim/scheduler.h>
 #include <tilepipe/runtime/sim/seam.h>
 #include <tilepipe/runtime/sim/state.h>
+#include <tilepipe/runtime/sim/tensor_memory.h>
 #include <tilepipe/runtime/sim/timeline.h>
 #include <tilepipe/runtime/sim/tma_box.h>
 #include <tilepipe/runtime/sim/worker_pool.h>
@@ -70,6 +71,7 @@ class Machine {
   // machine.cc: blocks from start to end, and what all units share.
   const isa::detail::ThreadPlace& place() { return current().place; }
   void name_role(const char* name) { current().role = name; }
+  void allow_unwritten_loads() { current().may_load_unwritten = true; }
   void out_of_bounds(const char* sentence, Site site);
   void misuse(const char* sentence, Site site);
   void require_feature(bool detail::Architecture::* feature, const char* name, Site site);
@@ -145,6 +147,8 @@ class Machine {
   void fence_mbarrier_init();
   void name_barrier(u32 address, const isa::BarrierName& name);
   Barrier& find_barrier(const Thread& thread, u32 address, Site site);
+  void update_barrier(Barrier& barrier, const BarrierUpdate& update, const Knowledge& knowledge,
+                      const Culprit& who, u64 time);
   void deliver(Barrier& barrier, u32 bytes, const Knowledge& issuer, const Culprit& who, u64 time);
   void check_reload(Barrier& barrier, u32 offset, Site site);
   void complete_phase_if_due(Barrier& barrier);
@@ -181,6 +185,39 @@ class Machine {
   void read_operands(Warpgroup& warpgroup, const MmaOperands& operands, Site site);
   void start_next_group(Block& block, Warpgroup& warpgroup);
   void retire_groups(Warp& warp);
+
+  // machine_tensor_memory.cc
+  void tcgen05_alloc(u32 result, int columns, Site site);
+  void tcgen05_relinquish(Site site);
+  void tcgen05_dealloc(u32 address, int columns, Site site);
+  void tcgen05_move(const isa::detail::TmemMove& move, Site site);
+  void tcgen05_wait(bool stores, Site site);
+  void tcgen05_fence_before(Site site);
+  void tcgen05_fence_after(Site site);
+  // Of the running thread's block.
+  TensorMemory& tensor_memory(Site site);
+  static TensorMemory::Queue& tensor_queue(Block& block, const TensorMemory::QueueKey& key);
+  // `gather` for an instruction whose `operands` must be the same in every lane.
+  void gather_for_tensor_memory(u64 operands, u32* registers, Site site,
+                                absl::FunctionRef<void()> action);
+  // What an access by this thread is ordered after, or without `fenced` would be with the fences.
+  // An MMA gives its `accumulator`.
+  static Knowledge tensor_knowledge(const Thread& thread, bool fenced,
+                                    std::optional<u64> accumulator);
+  void access_tensor_memory(std::span<const Thread> threads, const Access& access,
+                            const TmemRegions& regions, Site site,
+                            std::optional<u64> accumulator = std::nullopt);
+  void grant_tensor_memory(TensorMemory& memory);
+  void report_tensor_memory_leak(const Block& block);
+
+  // machine_tcgen05.cc
+  void tcgen05_cp(u32 to, u64 from, u32 lease, Site site);
+  void tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site);
+  void tcgen05_commit(u32 address, Site site);
+  Access begin_tensor_work(Agent agent, u64 accumulator, Site site);
+  void read_by_descriptor(u64 descriptor, std::span<const u32> pieces, u32 piece_bytes,
+                          const Access& access, Site site);
+  void post_tensor_work(TensorMemory& memory, std::function<void()> work);
 
   // machine_stuck.cc
   void report_stuck();

@@ -125,16 +125,24 @@ Barrier& Machine::find_barrier(const Thread& thread, u32 address, Site site) {
 void Machine::mbarrier_update(u32 address, const BarrierUpdate& update, Site site) {
   Thread& thread = current();
   Barrier& barrier = find_barrier(thread, address, site);
+  if (launch_.checks && barrier.block != thread.block)
+    note_visitor(*barrier.block,
+                 {thread.knowledge.now, thread.at(site), "arrives on a barrier of"});
+  update_barrier(barrier, update, thread.knowledge, thread.at(site), thread.time + kSignalCycles);
+  if (launch_.checks) ++thread.knowledge.now.step;
+}
+
+void Machine::update_barrier(Barrier& barrier, const BarrierUpdate& update,
+                             const Knowledge& knowledge, const Culprit& who, u64 time) {
   const bool too_many = update.arrivals > barrier.pending;
-  const bool too_early = launch_.checks && update.arrivals > 0 &&
-                         known_phases(thread.knowledge, barrier) < barrier.completed;
+  const bool too_early =
+      launch_.checks && update.arrivals > 0 && known_phases(knowledge, barrier) < barrier.completed;
   if ((too_many || too_early) && findings_.wants(ReportKind::kSurplusArrival)) {
     Report report{
         .kind = ReportKind::kSurplusArrival,
         .headline = absl::StrFormat("%s gets more than its %d arrivals in a phase",
                                     title_of(barrier), barrier.expected),
-        .lines = {line_of(thread.at(site),
-                          "arrives with no wait for the end of that phase before it")},
+        .lines = {line_of(who, "arrives with no wait for the end of that phase before it")},
         .advice =
             "Every calling thread arrives: raise the count, let fewer arrive, or add the wait."};
     report.lines[0].barrier = state_of(barrier, barrier.completed % 2);
@@ -149,25 +157,18 @@ void Machine::mbarrier_update(u32 address, const BarrierUpdate& update, Site sit
     throw Fault();
   }
 
-  if (update.expect_bytes > 0) barrier.last_expect = thread.at(site);
+  if (update.expect_bytes > 0) barrier.last_expect = who;
   barrier.expected_bytes += update.expect_bytes;
   barrier.delivered_bytes += update.complete_bytes;
   if (std::abs(barrier.expected_bytes - barrier.delivered_bytes) > kMaxCount) {
-    fail(ReportKind::kByteCount, title_of(barrier) + " is owed more than 2^20 - 1 bytes",
-         thread.at(site), "adds the last of them");
+    fail(ReportKind::kByteCount, title_of(barrier) + " is owed more than 2^20 - 1 bytes", who,
+         "adds the last of them");
   }
-  if (update.arrivals > 0) barrier.last_arrival = thread.at(site);
+  if (update.arrivals > 0) barrier.last_arrival = who;
   if (update.drop) barrier.expected -= update.arrivals;
   barrier.pending -= update.arrivals;
-  barrier.arrival_time = std::max(barrier.arrival_time, thread.time + kSignalCycles);
-  if (launch_.checks) {
-    barrier.arrivals.add(thread.knowledge);
-    if (barrier.block != thread.block) {
-      note_visitor(*barrier.block,
-                   {thread.knowledge.now, thread.at(site), "arrives on a barrier of"});
-    }
-    ++thread.knowledge.now.step;
-  }
+  barrier.arrival_time = std::max(barrier.arrival_time, time);
+  if (launch_.checks) barrier.arrivals.add(knowledge);
   complete_phase_if_due(barrier);
   scheduler_.progress();
 }

@@ -100,7 +100,7 @@ u8* Machine::access(Thread& thread, const MemoryOperand& operand, Agent agent, b
       checker_.touch_global(visit, operand.address, operand.bytes);
       checker_.conclude_global(visit);
       if (writes) allocation.mark_written(operand.address, operand.bytes);
-      if (!allocation.is_written(operand.address, operand.bytes))
+      if (!thread.may_load_unwritten && !allocation.is_written(operand.address, operand.bytes))
         checker_.report_unwritten(visit.access(), "global memory");
     }
     return host_pointer(operand.address);

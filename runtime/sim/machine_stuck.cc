@@ -78,6 +78,12 @@ Report::Line Machine::describe_stuck(const Thread& thread, int threads) {
   } else if (thread.state == State::kWaitingForWarpgroup) {
     absl::StrAppendFormat(&line.text, "issues an MMA with %d of its warpgroup's 4 warps",
                           thread.warp->group->at_mma.size());
+  } else if (thread.state == State::kWaitingForTensorMemory) {
+    u32 held = 0;
+    for (const auto& [first, allocation] : block.tensor_memory->allocations)
+      held += allocation.columns;
+    absl::StrAppendFormat(&line.text,
+                          "waits for tensor memory, of which its block holds %d columns", held);
   } else if (thread.state == State::kPolling) {
     line.text += "keeps reading memory that nobody changes";
   } else {

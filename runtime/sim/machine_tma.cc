@@ -24,6 +24,7 @@ struct Machine::Copy {
   Culprit who;
   Access access;  // As it reads its source.
   u64 end_time = 0;
+  bool may_load_unwritten = false;
 
   // Calls `visit(offset in shared memory, byte of the row)` for every 16 bytes of a row.
   template <class F> void for_each_piece(const BoxWalk::Row& row, F visit) const {
@@ -54,6 +55,11 @@ TensorMapSpec Machine::checked_map(const TensorCopy& copy, bool is_store, Site s
     fail(ReportKind::kMisaligned, "a TMA box must start a multiple of 16 bytes along its row", who,
          absl::StrFormat("starts it at %s element %d", name_of(spec->dtype), copy.coords[0]));
   }
+  if (spec->spread_nibbles) {
+    require_feature(&detail::Architecture::narrow_moves, "TMA that spreads nibbles", site);
+    if (is_store || copy.coords[0] % 128 != 0)
+      misuse("TMA spreads nibbles only in a load, from a multiple of 128 of them", site);
+  }
   if (is_store && std::ranges::any_of(copy.coords, [](int coord) { return coord < 0; })) {
     fail(ReportKind::kOutOfBounds, "a TMA store may not start at a negative coordinate", who,
          "starts one there");
@@ -82,6 +88,7 @@ std::shared_ptr<Machine::Copy> Machine::begin_copy(const TensorCopy& copy, bool 
   if (!is_store) refuse_overwriting_barriers(thread, start, end - start.offset, site);
   if (launch_.checks) {
     check_lease(thread, copy.lease, site);
+    begun->may_load_unwritten = thread.may_load_unwritten;
     begun->access =
         checker_.access_by(thread, is_store ? Agent::kTmaStore : Agent::kTmaLoad, false, site);
     ++thread.knowledge.now.step;
@@ -125,7 +132,8 @@ void Machine::record_global(const Copy& copy, Moment done, bool reduces) {
     if (row.bytes == 0) continue;
     checker_.touch_global(visit, row.global, row.bytes);
     const GlobalMemory::Allocation& allocation = *memory_.find(row.global, row.bytes);
-    if ((reduces || !access.writes) && !allocation.is_written(row.global, row.bytes))
+    const bool reads = reduces || (!access.writes && !copy.may_load_unwritten);
+    if (reads && !allocation.is_written(row.global, row.bytes))
       checker_.report_unwritten(copy.access, "global memory");
     if (access.writes) allocation.mark_written(row.global, row.bytes);
   }

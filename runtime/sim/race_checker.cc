@@ -3,6 +3,7 @@
 #include <absl/strings/str_format.h>
 
 #include <tilepipe/runtime/sim/race_checker.h>
+#include <tilepipe/runtime/sim/tensor_memory.h>
 
 namespace tilepipe::sim {
 namespace {
@@ -14,6 +15,7 @@ constexpr size_t kMaxPages = size_t{1} << 18;  // They cover 1 GiB.
 
 constexpr const char* kShared = "shared memory";
 constexpr const char* kGlobal = "global memory";
+constexpr const char* kTensor = "tensor memory";
 
 // Whether the thread fenced after this store, and the witnesses know it.
 bool is_fenced(const Access& store, std::span<const Knowledge> witnesses, Cluster& cluster) {
@@ -62,6 +64,10 @@ Report::Line RaceChecker::describe(const Access& access, const char* memory,
     case Agent::kTmaLoad: means = " with a TMA load"; break;
     case Agent::kTmaStore: means = " with a TMA store"; break;
     case Agent::kMma: means = " with an MMA"; break;
+    case Agent::kTmemCopy: means = " with a copy of scales"; break;
+    case Agent::kTmemLoad: means = " with a load"; break;
+    case Agent::kTmemStore: means = " with a store"; break;
+    case Agent::kTmemFree: return line_of(culprit_of(access), absl::StrFormat("frees %s", memory));
   }
   return line_of(
       culprit_of(access),
@@ -78,7 +84,9 @@ void RaceChecker::report_race(const History::Visit& visit, const Access& earlier
       .advice = "Put a barrier between them, or wait for the one that the first signals."};
   if (kind == ReportKind::kReleasedUnderMma) {
     report.headline = "a tile is overwritten while an MMA may still be reading it";
-    report.advice = "Release the stage after the wait that retires the MMA, not after its issue.";
+    report.advice =
+        "Release the stage after the wait that retires the MMA, or on SM100 by a commit, and not "
+        "after its issue.";
   } else if (kind == ReportKind::kReusedUnderStore) {
     report.headline = "a buffer is overwritten while a TMA store may still be reading it";
     report.advice =
@@ -95,7 +103,8 @@ void RaceChecker::conclude_shared(const History::Visit& visit, Cluster& cluster)
     const bool same_block = earlier->thread / shape_.threads == access.thread / shape_.threads;
     ReportKind kind = same_block ? ReportKind::kSharedRace : ReportKind::kClusterRace;
     if (!earlier->writes && all_know(visit.witnesses(), earlier->issued())) {
-      if (earlier->agent == Agent::kMma) kind = ReportKind::kReleasedUnderMma;
+      if (earlier->agent == Agent::kMma || earlier->agent == Agent::kTmemCopy)
+        kind = ReportKind::kReleasedUnderMma;
       if (earlier->agent == Agent::kTmaStore) kind = ReportKind::kReusedUnderStore;
     }
     return report_race(visit, *earlier, kind);
@@ -126,6 +135,30 @@ void RaceChecker::conclude_global(const History::Visit& visit) {
   }
 }
 
+void RaceChecker::conclude_tensor(const History::Visit& visit, bool lacks_fence) {
+  const std::optional<Access>& earlier = visit.race();
+  if (!earlier) {
+    if (visit.saw_unwritten()) report_unwritten(visit.access(), kTensor);
+    return;
+  }
+  const ReportKind kind =
+      lacks_fence ? ReportKind::kMissingTensorFence : ReportKind::kTensorMemoryRace;
+  if (!findings_.wants(kind)) return;
+  Report report{.kind = kind,
+                .headline = "two accesses to the same tensor memory are not ordered",
+                .lines = {describe(*earlier, kTensor), describe(visit.access(), kTensor)},
+                .advice =
+                    "An MMA or a copy is over when its commit has arrived, and a load or a store "
+                    "after its wait. Only then may a barrier hand the columns on."};
+  if (lacks_fence) {
+    report.headline = "a barrier alone does not order two accesses to tensor memory";
+    report.advice =
+        "Call isa::tcgen05_fence_before_thread_sync() before the arrival, and "
+        "isa::tcgen05_fence_after_thread_sync() after the wait.";
+  }
+  findings_.add(std::move(report));
+}
+
 void RaceChecker::report_unwritten(const Access& read, const char* memory) {
   if (!findings_.wants(ReportKind::kUninitialized)) return;
   findings_.add({.kind = ReportKind::kUninitialized,
@@ -141,7 +174,10 @@ bool RaceChecker::tidy(std::span<const std::unique_ptr<Cluster>> resident) {
         [&](History::CellVisitor visit) {
           for (const auto& [index, page] : pages_) visit(*page);
           for (const auto& cluster : resident) {
-            for (Block& block : cluster->blocks) visit(block.cells);
+            for (Block& block : cluster->blocks) {
+              visit(block.cells);
+              if (block.tensor_memory != nullptr) visit(block.tensor_memory->cells);
+            }
           }
         },
         [&](u32 cluster) { return !open.contains(cluster); });

@@ -33,6 +33,8 @@ class RaceChecker {
   // After the last touch.
   void conclude_shared(const History::Visit& visit, Cluster& cluster);
   void conclude_global(const History::Visit& visit);
+  // `lacks_fence`: the tcgen05 fences would have ordered the visit's race.
+  void conclude_tensor(const History::Visit& visit, bool lacks_fence);
   void report_unwritten(const Access& read, const char* memory);
 
   // The cluster has released something to global memory.

@@ -86,10 +86,31 @@ void Seam::mma(const isa::detail::MmaOperands& operands, Site site) {
 void Seam::touched_in_flight(const isa::detail::RegisterState& state, bool dying, Site site) {
   call(&Machine::touched_in_flight, state, dying, site);
 }
+void Seam::tcgen05_alloc(u32 result, int columns, Site site) {
+  call(&Machine::tcgen05_alloc, result, columns, site);
+}
+void Seam::tcgen05_relinquish(Site site) { call(&Machine::tcgen05_relinquish, site); }
+void Seam::tcgen05_dealloc(u32 address, int columns, Site site) {
+  call(&Machine::tcgen05_dealloc, address, columns, site);
+}
+void Seam::tcgen05_move(const isa::detail::TmemMove& move, Site site) {
+  call(&Machine::tcgen05_move, move, site);
+}
+void Seam::tcgen05_wait(bool stores, Site site) { call(&Machine::tcgen05_wait, stores, site); }
+void Seam::tcgen05_fence_before(Site site) { call(&Machine::tcgen05_fence_before, site); }
+void Seam::tcgen05_fence_after(Site site) { call(&Machine::tcgen05_fence_after, site); }
+void Seam::tcgen05_cp(u32 to, u64 from, u32 lease, Site site) {
+  call(&Machine::tcgen05_cp, to, from, lease, site);
+}
+void Seam::tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site) {
+  call(&Machine::tcgen05_mma, mma, site);
+}
+void Seam::tcgen05_commit(u32 barrier, Site site) { call(&Machine::tcgen05_commit, barrier, site); }
 void Seam::name_role(const char* name) { call(&Machine::name_role, name); }
 void Seam::name_barrier(u32 barrier, const isa::BarrierName& name) {
   call(&Machine::name_barrier, barrier, name);
 }
+void Seam::allow_unwritten_loads() { call(&Machine::allow_unwritten_loads); }
 u32 Seam::open_lease(Site site) { return call(&Machine::open_lease, site); }
 void Seam::close_lease(u32 lease, Site site) { call(&Machine::close_lease, lease, site); }
 void Seam::out_of_bounds(const char* sentence, Site site) {

@@ -32,6 +32,7 @@ class Machine;
 struct Barrier;
 struct Block;
 struct Cluster;
+struct TensorMemory;
 struct Warp;
 
 // Who did something, for a report.
@@ -53,6 +54,7 @@ struct Thread {
     kWaitingForStores,
     kWaitingForWarpgroup,
     kWaitingForMma,
+    kWaitingForTensorMemory,
     kExited,
   };
 
@@ -83,6 +85,8 @@ struct Thread {
   u64 time = 0;
 
   Knowledge knowledge;
+  SharedClock seen_at_tensor_fence;
+  bool may_load_unwritten = false;
   bool stored_since_fence = false;
   std::vector<u32> proxy_fences;    // The steps that began with one.
   std::vector<u32> unfenced_inits;  // Actors of barriers.
@@ -178,6 +182,7 @@ enum class Collective : u8 {
   kWgmma,
   kWgmmaCommit,
   kWgmmaWait,
+  kTensorMemory,
 };
 
 struct Warp {
@@ -198,6 +203,7 @@ struct Warp {
   u32 mma_commits = 0;
   u32 mma_retired = 0;
   u32 mma_awaited = 0;
+  u32 granted_column = 0;  // Of tensor memory.
 
   Thread& first_of(u32 lanes) const { return threads[static_cast<size_t>(__builtin_ctz(lanes))]; }
   Thread& leader() const { return first_of(live); }
@@ -240,6 +246,7 @@ struct Block {
   std::vector<Cell> cells;
   std::map<u32, std::unique_ptr<Barrier>> barriers;  // By offset.
   std::array<NamedBarrier, 16> named_barriers;
+  std::shared_ptr<TensorMemory> tensor_memory;  // From its first use.
 
   std::vector<Thread> threads;
   std::vector<Warp> warps;

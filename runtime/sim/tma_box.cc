@@ -12,6 +12,7 @@ namespace {
 using isa::TmaReduce;
 
 constexpr u16 kNanFill = 0x7ff7;
+constexpr u8 kGapFill = 0xff;  // The card leaves anything there.
 
 u64 reduce_integers(TmaReduce reduce, DType type, u64 old, u64 value) {
   // With the sign bit flipped, signed values order as unsigned ones do.
@@ -63,10 +64,13 @@ BoxWalk::BoxWalk(const TensorMapSpec& spec, const int* coords, u32 shared_offset
       swizzle_(Swizzle::of_bytes(spec.swizzle_bytes)),
       row_bytes_(static_cast<u32>(spec.box[0] * size_of(spec.dtype))) {
   const i64 width = size_of(spec.dtype);
-  const i64 row_end = is_store ? round_up<i64>(spec.dims[0] * width, 16) : spec.dims[0] * width;
-  const i64 first = coords[0] * width;
+  const auto bytes_of = [&](i64 elements) {
+    return spec.spread_nibbles ? elements / 2 : elements * width;
+  };
+  const i64 row_end = round_up<i64>(bytes_of(spec.dims[0]), is_store ? 16 : 1);
+  const i64 first = bytes_of(coords[0]);
   const i64 begin = std::clamp<i64>(first, 0, row_end);
-  const i64 end = std::clamp<i64>(first + row_bytes_, begin, row_end);
+  const i64 end = std::clamp<i64>(first + bytes_of(spec.box[0]), begin, row_end);
   // Swizzled rows are a whole span apart, however narrow they are.
   const u32 pitch = spec.swizzle_bytes > 16 ? static_cast<u32>(spec.swizzle_bytes) : row_bytes_;
 
@@ -101,6 +105,10 @@ void BoxWalk::read(const Row& row, std::span<u8> out) const {
   }
   if (row.bytes == 0) return;
   std::memcpy(&out[row.skipped], host_pointer(row.global), row.bytes);
+  if (spec_.spread_nibbles) {
+    for (size_t at = out.size(); at-- > 0;)
+      out[at] = at % 16 < 8 ? out[at / 16 * 8 + at % 8] : kGapFill;
+  }
   if (spec_.dtype != DType::kTf32) return;
   for (u32 at = row.skipped; at < row.skipped + row.bytes; at += sizeof(u32)) {
     u32 bits = 0;

@@ -27,7 +27,10 @@ class BoxWalk {
 
   std::span<const Row> rows() const { return rows_; }
   u32 row_bytes() const { return row_bytes_; }
-  u32 total_bytes() const { return row_bytes_ * static_cast<u32>(rows_.size()); }
+  // As a barrier counts them.
+  u32 total_bytes() const {
+    return row_bytes_ * static_cast<u32>(rows_.size()) / (spec_.spread_nibbles ? 2 : 1);
+  }
   // Where the 16 bytes from `byte` of a row lie in shared memory.
   u32 piece(const Row& row, u32 byte) const { return swizzle_(row.shared + byte); }
 
