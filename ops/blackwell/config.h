@@ -21,13 +21,17 @@ struct BlackwellConfig {
   bool tma_operands = true;
   bool tma_scales = true;
   bool tma_output = true;
+  bool spread_fp4 = false;  // In shared memory it takes a byte to an element, with the gaps.
 
   constexpr bool block_scaled() const { return scale_block != 0; }
   constexpr DType scale_type() const { return scale_block == 16 ? DType::kUe4m3 : DType::kUe8m0; }
   constexpr bool only_tma_loads() const { return tma_operands && (tma_scales || !block_scaled()); }
 
+  constexpr bool spreads(DType type) const { return type == DType::kE2m1 && spread_fp4; }
   // A tile's width in stored values.
-  constexpr int columns(DType type) const { return type == DType::kE2m1 ? tile_k / 2 : tile_k; }
+  constexpr int columns(DType type) const {
+    return type == DType::kE2m1 && !spread_fp4 ? tile_k / 2 : tile_k;
+  }
   // A dense product has none, but its layouts must still be layouts.
   constexpr int scales_per_row() const {
     return block_scaled() ? tile_k / scale_block : kScaleAtomCols;

@@ -39,6 +39,29 @@ absl::Status bind_tiled(const DeviceContext& device, const char* name, const Ten
               matrix);
 }
 
+// Packed fp4 as `TmaSpreadSource` wants it.
+TensorMapSpec spreading(const TensorRef& values, int box_rows) {
+  const i64 row_bytes = values.rows() > 1 ? values.strides[0] : values.cols();
+  return {.address = values.data,
+          .rank = 3,
+          .dims = {2 * values.cols(), values.rows(), 1},
+          .stride_bytes = {row_bytes, row_bytes * values.rows()},
+          .box = {kSpreadElements, box_rows, 1},
+          .swizzle_bytes = 128,
+          .spread_nibbles = true};
+}
+
+absl::Status bind_values(const DeviceContext& device, const char* name, const Operand& operand,
+                         const BlackwellConfig& config, const Layout& tile, MatrixHandle& matrix) {
+  if (config.tma_operands && config.spreads(operand.element)) {
+    TILEPIPE_ASSIGN_OR_RETURN(matrix.map,
+                              device.encode(spreading(operand.values, tile.mode(0).size())));
+    return absl::OkStatus();
+  }
+  return bind_tiled(device, name, operand.values,
+                    config.tma_operands ? Way::kTmaLoad : Way::kThreads, tile, matrix);
+}
+
 absl::Status bind_scales(const DeviceContext& device, const char* name, const Operand& operand,
                          const BlackwellConfig& config, ScaleHandle<>& scales) {
   scales.layout = operand.scale_layout;
@@ -82,8 +105,13 @@ BlackwellProduct BlackwellProduct::microscaled(const MicroProduct& product) {
           .max_sms = product.max_sms};
 }
 
-BlackwellConfig BlackwellProduct::access() const {
-  const bool tma_operands = fits_tma(a.values, Way::kTmaLoad) && fits_tma(b.values, Way::kTmaLoad);
+BlackwellConfig BlackwellProduct::access(bool spread_fp4) const {
+  const auto fits = [&](const Operand& operand) {
+    return fits_tma(operand.values, Way::kTmaLoad) &&
+           (!spread_fp4 || operand.element != DType::kE2m1 ||
+            validate(spreading(operand.values, kScaleAtomRows)).ok());
+  };
+  const bool tma_operands = fits(a) && fits(b);
   return {
       .a = a.element,
       .b = b.element,
@@ -91,17 +119,17 @@ BlackwellConfig BlackwellProduct::access() const {
       .output = d.dtype,
       .tma_operands = tma_operands,
       .tma_scales = tma_operands && (scale_block == 0 || (scales_fit_tma(a) && scales_fit_tma(b))),
-      .tma_output = fits_tma(d, Way::kTmaStore)};
+      .tma_output = fits_tma(d, Way::kTmaStore),
+      .spread_fp4 = spread_fp4};
 }
 
 absl::Status BlackwellProduct::launch(const Module& module, const char* kernel,
                                       const BlackwellConfig& config, const Stream& stream) const {
   const DeviceContext& device = stream.device();
-  const Way load = config.tma_operands ? Way::kTmaLoad : Way::kThreads;
   const Way store = config.tma_output ? Way::kTmaStore : Way::kThreads;
   BlackwellParams<> params{};
-  TILEPIPE_RETURN_IF_ERROR(bind_tiled(device, "a", a.values, load, config.a_layout(), params.a));
-  TILEPIPE_RETURN_IF_ERROR(bind_tiled(device, "b", b.values, load, config.b_layout(), params.b));
+  TILEPIPE_RETURN_IF_ERROR(bind_values(device, "a", a, config, config.a_layout(), params.a));
+  TILEPIPE_RETURN_IF_ERROR(bind_values(device, "b", b, config, config.b_layout(), params.b));
   TILEPIPE_RETURN_IF_ERROR(bind_tiled(device, "d", d, store, config.output_layout(), params.d));
   if (config.block_scaled()) {
     TILEPIPE_RETURN_IF_ERROR(bind_scales(device, "a.scales", a, config, params.sfa));
@@ -150,9 +178,10 @@ std::string blackwell_kernel_type(const char* kernel, const BlackwellConfig& c) 
   return absl::StrFormat(
       "tilepipe::detail::%s<tilepipe::detail::BlackwellConfig{.a = %s, .b = %s, .scale_block = %d, "
       ".output = %s, .tile_m = %d, .tile_n = %d, .tile_k = %d, .stages = %d, .output_rows = %d, "
-      ".tma_operands = %s, .tma_scales = %s, .tma_output = %s}>",
+      ".tma_operands = %s, .tma_scales = %s, .tma_output = %s, .spread_fp4 = %s}>",
       kernel, type(c.a), type(c.b), c.scale_block, type(c.output), c.tile_m, c.tile_n, c.tile_k,
-      c.stages, c.output_rows, flag(c.tma_operands), flag(c.tma_scales), flag(c.tma_output));
+      c.stages, c.output_rows, flag(c.tma_operands), flag(c.tma_scales), flag(c.tma_output),
+      flag(c.spread_fp4));
 }
 
 }  // namespace tilepipe::detail

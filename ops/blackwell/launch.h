@@ -40,7 +40,7 @@ struct BlackwellProduct {
   static BlackwellProduct microscaled(const MicroProduct& product);
 
   // A config with the types, and with TMA wherever it can reach.
-  BlackwellConfig access() const;
+  BlackwellConfig access(bool spread_fp4 = false) const;
 
   // `kernel` names a template of a `BlackwellConfig` in `tilepipe::detail`, whose `Params` are
   // those of `BlackwellParts`.

@@ -5,6 +5,7 @@
 #include <tilepipe/ops/blackwell/config.h>
 #include <tilepipe/ops/blackwell/device/scale_and_bias.h>
 #include <tilepipe/ops/blackwell/device/scale_source.h>
+#include <tilepipe/ops/blackwell/device/spread_source.h>
 #include <tilepipe/pipeline/roles.h>
 #include <tilepipe/pipeline/scheduler.h>
 
@@ -45,7 +46,11 @@ template <BlackwellConfig C> struct BlackwellParts {
                                               C.stages, C.stages, 1>,
                       TilePipeline<A, B, kA, kB, C.stages, C.stages, 1>>;
 
-  template <class Tile> using Values = Select<C.tma_operands, TmaSource<Tile>, StridedSource<Tile>>;
+  template <class Tile>
+  using Spread = Select<C.tma_operands, TmaSpreadSource<Tile>, StridedSpreadSource<Tile>>;
+  template <class Tile>
+  using Values = Select<C.spread_fp4 && kSame<typename Tile::Element, u8>, Spread<Tile>,
+                        Select<C.tma_operands, TmaSource<Tile>, StridedSource<Tile>>>;
   template <class Tile> using Scales = Select<C.tma_scales, TmaScales<Tile>, GatheredScales<Tile>>;
   using Sink = Select<C.tma_output, TmaSink<SMemTile<Out, kSlab>>, GlobalMatrix<Out>>;
   using Params =

@@ -126,7 +126,7 @@ template <class To, class From> TILEPIPE_DEVICE Vector<To, 2> cvt(Vector<From, 2
       "Pairs convert between f16 and fp8.");
   constexpr Narrowing kHow = detail::kDefaultNarrowing<To>;
   using Byte = tilepipe::detail::Select<sizeof(To) == 1, To, From>;
-  detail::check_narrowing<Byte, detail::kDefaultNarrowing<Byte>>();
+  detail::check_narrowing<Byte, Narrowing{.saturate = true}>();
 #if TILEPIPE_GPU
   using Name =
       detail::Spelled<detail::cvt_name(kHow, To::kType, true, detail::ptx_name(From::kType)) +
