@@ -8,6 +8,17 @@ namespace {
 constexpr const char* kKernel = "Sm100Gemm";
 constexpr int kWideTile = 256;
 
+const Module& module() {
+  static const Module kModule =
+      Module::built_in("sm100_gemm", "#include <tilepipe/ops/blackwell/sm100_kernel.h>");
+  return kModule;
+}
+
+// Two wide accumulators leave no tensor memory for scales.
+bool may_be_wide(const BlackwellConfig& config) {
+  return config.tma_operands && !config.block_scaled();
+}
+
 bool is_mixed(DType a, DType b) { return (a == DType::kE2m1) != (b == DType::kE2m1); }
 
 // Each element is summed alike in any tile, so its bits depend on its two rows alone.
@@ -30,25 +41,29 @@ absl::Status sm100_gemm(const TensorRef& a, const TensorRef& b, const TensorRef&
   BlackwellConfig config = product.access();
   // A wider tile reads less shared memory for each product, which pays once it fills the SMs.
   const i64 wide_tiles = ceil_div<i64>(d.rows(), config.tile_m) * (d.cols() / kWideTile);
-  if (config.tma_operands && wide_tiles >= stream.device().info().sms) config.tile_n = kWideTile;
-  return product.launch(sm100_module(), kKernel, with_tiling(config), stream);
+  if (may_be_wide(config) && wide_tiles >= stream.device().info().sms) config.tile_n = kWideTile;
+  return product.launch(module(), kKernel, with_tiling(config), stream);
 }
 
-// Always 128 columns: two wide accumulators would leave no room for the scales.
 absl::Status microscaled_gemm_sm100(const MicroProduct& checked, const Stream& stream) {
   const BlackwellProduct product = BlackwellProduct::microscaled(checked);
   const BlackwellConfig config = product.access(is_mixed(product.a.element, product.b.element));
-  return product.launch(sm100_module(), kKernel, with_tiling(config), stream);
+  return product.launch(module(), kKernel, with_tiling(config), stream);
 }
 
-const Module& sm100_module() {
-  static const Module kModule =
-      Module::built_in("sm100_gemm", "#include <tilepipe/ops/blackwell/sm100_kernel.h>");
-  return kModule;
+KernelSpec sm100_kernel(const BlackwellConfig& access) {
+  return {module(), blackwell_kernel_type(kKernel, with_tiling(access))};
 }
 
-std::string sm100_kernel_type(const BlackwellConfig& access) {
-  return blackwell_kernel_type(kKernel, with_tiling(access));
+std::vector<KernelSpec> sm100_kernels() {
+  std::vector<KernelSpec> kernels;
+  for (BlackwellConfig access : blackwell_accesses()) {
+    kernels.push_back(sm100_kernel(access));
+    if (!may_be_wide(access)) continue;
+    access.tile_n = kWideTile;
+    kernels.push_back(sm100_kernel(access));
+  }
+  return kernels;
 }
 
 }  // namespace tilepipe::detail

@@ -2,10 +2,10 @@
 // ops/microscaled/product.h. Not part of the public interface.
 #pragma once
 
-#include <string>
+#include <vector>
 
 #include <tilepipe/ops/blackwell/config.h>
-#include <tilepipe/runtime/module/module.h>
+#include <tilepipe/runtime/module/precompile.h>
 
 namespace tilepipe::detail {
 
@@ -14,8 +14,9 @@ namespace tilepipe::detail {
 absl::Status sm100_gemm(const TensorRef& a, const TensorRef& b, const TensorRef& d,
                         const TensorRef* bias, const Stream& stream, int max_sms = 0);
 
-const Module& sm100_module();
-// The kernel of that module for these types and ways of access, and a `tile_n` of 128 or 256.
-std::string sm100_kernel_type(const BlackwellConfig& access);
+// The kernel for these types and ways of access, and a `tile_n` of 128 or 256.
+KernelSpec sm100_kernel(const BlackwellConfig& access);
+// Every kernel that the two products can launch.
+std::vector<KernelSpec> sm100_kernels();
 
 }  // namespace tilepipe::detail

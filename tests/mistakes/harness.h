@@ -21,7 +21,9 @@ using testing::must;
 inline constexpr u64 kSeeds = 12;
 inline constexpr int kSms = 4;
 
-inline DeviceContext seeded(u64 seed) { return testing::simulator({.sms = kSms, .seed = seed}); }
+inline DeviceContext seeded(u64 seed, const std::string& name = "sim:sm90") {
+  return must(DeviceContext::open(name, {.sms = kSms, .seed = seed}));
+}
 
 struct Outcome {
   absl::Status status;

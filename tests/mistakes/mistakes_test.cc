@@ -9,6 +9,7 @@
 #include "tests/mistakes/block_kernels.h"
 #include "tests/mistakes/harness.h"
 #include "tests/mistakes/mma_kernels.h"
+#include "tests/mistakes/tensor_memory_kernels.h"
 #include "tests/mistakes/thread_kernels.h"
 
 namespace tilepipe::mistakes {
@@ -42,7 +43,8 @@ u64 seeds() {
 }
 
 // The twin runs last on each device, which so must have survived all the reports.
-template <class K> void check_twins(const std::vector<Case>& cases) {
+template <class K>
+void check_twins(const std::vector<Case>& cases, const std::string& name = "sim:sm90") {
   std::vector<std::vector<std::string>> lines;
   for (const Case& each : cases) {
     INFO(each.mistake);
@@ -50,7 +52,7 @@ template <class K> void check_twins(const std::vector<Case>& cases) {
   }
   for (u64 seed = 0; seed < seeds(); ++seed) {
     INFO("seed ", seed);
-    const DeviceContext device = seeded(seed);
+    const DeviceContext device = seeded(seed, name);
     for (size_t i = 0; i < cases.size(); ++i)
       check_report(cases[i], lines[i], run<K>(device, cases[i].mistake));
     const Outcome twin = run<K>(device);
@@ -93,6 +95,51 @@ TEST_CASE("mistakes with one barrier over many steps") {
       {"no-sync-between-steps", kPhaseSkipped},
       {"bytes-of-one-copy", kByteCount, {"2048 bytes expected and 4096 delivered"}},
   });
+}
+
+TEST_CASE("mistakes with tensor memory") {
+  check_twins<TensorMemoryProduct>(
+      {
+          {"sums-loaded-before-wait", kTensorMemoryRace, {"with an MMA", "with a load"}},
+          {"no-wait-for-tensor-loads", kTensorMemoryRace, {"with an MMA", "with a load"}},
+          {"mmas-of-two-shapes", kTensorMemoryRace},
+          {"freed-before-last-load", kTensorMemoryRace, {"frees tensor memory"}},
+          {"arrive-for-commit", kReleasedUnderMma},
+          {"two-commits", kSurplusArrival, {"'sums.full'"}},
+          {"no-tensor-commit", kDeadlock, {"'sums.full'", "0 of 1 arrivals"}},
+          {"no-fence-before-arrival", kMissingTensorFence},
+          {"no-fence-before-load", kMissingTensorFence},
+          {"no-fence-before-mma", kMissingTensorFence},
+          {"never-freed", kTensorMemoryLeak, {"32 columns"}},
+          {"freed-twice", kMisuse, {"freed once"}},
+          {"48-columns", kMisuse, {"asks for 48"}},
+          {"allocations-grow", kMisuse, {"asks for 64"}},
+          {"allocation-without-permit", kMisuse, {"permit"}},
+          {"1024-columns-in-two", kDeadlock, {"holds 512 columns"}},
+          {"one-lane-allocates", kDivergentCollective},
+          {"address-of-each-lane", kDivergentCollective, {"different operands"}},
+          {"lanes-of-warp-0", kOutOfBounds, {"reaches only lanes"}},
+          {"sums-past-allocation", kOutOfBounds, {"tensor memory"}},
+          {"adds-to-fresh-columns", kUninitialized, {"tensor memory"}},
+          {"wgmma-descriptor", kMisuse, {"bit 46"}},
+          {"256-rows", kMisuse, {"256 x 8"}},
+      },
+      "sim:sm100");
+}
+
+TEST_CASE("an instruction that the architecture lacks is named, with those that have it") {
+  const auto lacks = [](const Outcome& outcome, const std::string& headline,
+                        const std::string& advice) {
+    check_report({headline, kMissingInstruction, {headline, advice}}, {}, outcome);
+  };
+  lacks(run<WiredProduct>(seeded(0, "sim:sm100")), "sm_100a has no wgmma", "needs sm_90a.");
+  lacks(run<WiredProduct>(seeded(0, "sim:sm120")), "sm_120a has no wgmma", "needs sm_90a.");
+  lacks(run<TensorMemoryProduct>(seeded(0)), "sm_90a has no tensor memory", "needs sm_100a.");
+  lacks(run<TensorMemoryProduct>(seeded(0, "sim:sm120")), "sm_120a has no tensor memory",
+        "needs sm_100a.");
+  lacks(run<SquareCluster>(seeded(0, "sim:sm120")), "sm_120a has no TMA multicast",
+        "sm_90a or sm_100a");
+  REQUIRE_OK(run<SquareCluster>(seeded(0, "sim:sm100")).status);
 }
 
 TEST_CASE("mistakes with a bare ring") {

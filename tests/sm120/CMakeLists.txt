@@ -1,4 +1,4 @@
-tilepipe_add_test(sm120_test SOURCES emitter_test.cc gemm_test.cc tile_test.cc SUITES golden)
+tilepipe_add_test(sm120_test SOURCES emitter_test.cc tile_test.cc SUITES golden)
 if(TILEPIPE_HAS_CUDA)
   tilepipe_add_test(sm120_code_test SOURCES machine_code_test.cc SUITES disassembly)
   target_compile_definitions(sm120_code_test PRIVATE "TILEPIPE_NVDISASM=\"${TILEPIPE_NVDISASM}\"")

@@ -1,11 +1,11 @@
 // Compiles the SM120 kernels for sm_120a, and reads what comes out. None of it needs a GPU.
+#include "tests/blackwell/machine_code.h"
+
 #include <algorithm>
 
 #include <absl/strings/match.h>
 
 #include <tilepipe/ops/blackwell/sm120_gemm.h>
-
-#include "tests/support/program.h"
 
 namespace tilepipe::testing {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 using detail::BlackwellConfig;
 using enum DType;
 
-const GpuTarget kTarget{.arch = "sm_120a"};
+constexpr const char* kArch = "sm_120a";
 
 struct Format {
   BlackwellConfig types;
@@ -40,25 +40,11 @@ constexpr Format kFormats[] = {
     {{kBf16, kBf16}, "m16n8k16.row.col.f32.bf16.bf16.f32", "HMMA.16816.F32.BF16"},
 };
 
-Cubin compiled(const KernelSpec& kernel, const ModuleOptions& options = {}) {
-  return must(kernel.module.compile_for_gpu(kernel.type, kTarget, options));
-}
-
-// ptxas tells of what it had to work around only as information, numbered C75xx.
-void check_clean(const KernelSpec& kernel) {
-  const std::string log = compiled(kernel).log;
-  INFO(kernel.type, "\n", log);
-  CHECK(absl::StrContains(log, "for 'sm_120a'"));
-  CHECK(absl::StrContains(log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"));
-  CHECK_FALSE(absl::StrContains(log, "(C75"));
-  CHECK_FALSE(absl::StrContains(log, "warning"));
-}
-
 void check_listed_and_clean(const BlackwellConfig& config) {
   static const std::vector<KernelSpec> kAll = detail::sm120_kernels();
   const KernelSpec kernel = detail::sm120_kernel(config);
   CHECK_EQ(std::ranges::count(kAll, kernel.type, &KernelSpec::type), 1);
-  check_clean(kernel);
+  check_clean(kArch, kernel);
 }
 
 TEST_CASE("each format compiles for sm_120a with no local memory, by each way of loading") {
@@ -76,8 +62,7 @@ TEST_CASE("each format compiles for sm_120a with no local memory, by each way of
 
 TEST_CASE("each format's kernel has its instruction, and no multicast") {
   for (const Format& format : kFormats) {
-    const std::string ptx =
-        compiled(detail::sm120_kernel(format.types), {.cuda_output = CudaOutput::kPtx}).bytes;
+    const std::string ptx = ptx_of(kArch, detail::sm120_kernel(format.types));
     CHECK_MESSAGE(absl::StrContains(ptx, format.ptx), std::string(format.ptx));
     CHECK_FALSE(absl::StrContains(ptx, "multicast"));
   }
@@ -87,15 +72,14 @@ TEST_CASE("every call of the emitter compiles for sm_120a with no local memory")
   const Module module =
       must(Module::from_file(TILEPIPE_SOURCE_DIR "/tests/sm120/emitter_kernel.h"));
   for (const std::string config : {"kNvFp4", "kMxFp8", "kPlainF16"}) {
-    check_clean({module, "tilepipe::testing::EmitterProduct<tilepipe::testing::" + config + ">"});
+    check_clean(kArch,
+                {module, "tilepipe::testing::EmitterProduct<tilepipe::testing::" + config + ">"});
   }
 }
 
 TEST_CASE("each format's machine code has its instruction" * doctest::test_suite("disassembly")) {
-  const std::string path = scratch_folder() / "sm120.cubin";
   for (const Format& format : kFormats) {
-    REQUIRE_OK(write_file(path, compiled(detail::sm120_kernel(format.types)).bytes));
-    const std::string listing = run_program({TILEPIPE_NVDISASM, "--print-code", path}).out;
+    const std::string listing = listing_of(kArch, detail::sm120_kernel(format.types));
     CHECK_MESSAGE(absl::StrContains(listing, format.sass), std::string(format.sass));
   }
 }
