@@ -109,7 +109,7 @@ TEST_CASE("mistakes with tensor memory") {
           {"no-tensor-commit", kDeadlock, {"'sums.full'", "0 of 1 arrivals"}},
           {"no-fence-before-arrival", kMissingTensorFence},
           {"no-fence-before-load", kMissingTensorFence},
-          {"no-fence-before-mma", kMissingTensorFence},
+          {"no-tensor-fence-for-mma", kMissingTensorFence},
           {"never-freed", kTensorMemoryLeak, {"32 columns"}},
           {"freed-twice", kMisuse, {"freed once"}},
           {"48-columns", kMisuse, {"asks for 48"}},

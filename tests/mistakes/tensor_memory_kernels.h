@@ -48,7 +48,7 @@ struct TensorMemoryProduct : Defaults {
     p.a.at(64 * step, 0).start_tma(a, {smem.loaded.address()});
     p.b.at(256 + 8 * step, 0).start_tma(b, {smem.loaded.address()});
     smem.loaded.wait(step % 2);
-    if (!p.makes("no-fence-before-mma")) isa::tcgen05_fence_after_thread_sync();
+    if (!p.makes("no-tensor-fence-for-mma")) isa::tcgen05_fence_after_thread_sync();
     for (int k = 0; k < kCols; k += 16) {
       auto left = isa::Tcgen05Descriptor::of(mma_operand(a).at_depth(k));
       const auto right = isa::Tcgen05Descriptor::of(mma_operand(b).at_depth(k));
@@ -58,9 +58,9 @@ struct TensorMemoryProduct : Defaults {
       const u32 shape = isa::instruction_descriptor({.n = n}, p.makes("256-rows") ? 256 : 64);
       const bool adds = k > 0 || p.makes("adds-to-fresh-columns");
       // blame: sums-loaded-before-wait no-wait-for-tensor-loads mmas-of-two-shapes
-      // arrive-for-commit blame: no-fence-before-arrival no-fence-before-load no-fence-before-mma
-      // wgmma-descriptor blame: sums-past-allocation adds-to-fresh-columns 256-rows
-      // freed-before-last-load
+      // arrive-for-commit blame: no-fence-before-arrival no-fence-before-load
+      // no-tensor-fence-for-mma wgmma-descriptor blame: sums-past-allocation adds-to-fresh-columns
+      // 256-rows freed-before-last-load
       isa::tcgen05_mma<isa::MmaKind::kPlain>(sums, left, right, shape, adds);
     }
     if (p.makes("arrive-for-commit")) return smem.full.arrive();
@@ -78,7 +78,7 @@ struct TensorMemoryProduct : Defaults {
       if (!p.makes("sums-loaded-before-wait")) smem.full.wait(step % 2);
       if (!p.makes("no-fence-before-load")) isa::tcgen05_fence_after_thread_sync();
       // blame: sums-loaded-before-wait no-wait-for-tensor-loads no-fence-before-arrival
-      // blame: no-fence-before-load no-fence-before-mma address-of-each-lane lanes-of-warp-0
+      // blame: no-fence-before-load no-tensor-fence-for-mma address-of-each-lane lanes-of-warp-0
       const auto part = isa::tcgen05_ld<isa::TmemShape::k16x256b, 4>(sums + lane * kTmemLaneStride);
       if (p.makes("sums-loaded-before-wait")) smem.full.wait(step % 2);
       for (int i = 0; i < 4; ++i) total[i] = (step == 0 ? 0 : total[i]) + bit_cast<float>(part[i]);
