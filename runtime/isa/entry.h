@@ -16,6 +16,9 @@ namespace tilepipe::isa::detail {
 
 template <class Written> constexpr KernelFacts facts_of() {
   using K = Launchable<Written>;
+  static_assert(
+      requires { K::kShape; },
+      "A kernel needs kShape and run, or a function item or block_item that is no template.");
   static_assert(sizeof(typename K::Smem) <= kMaxSmemBytes,
                 "Tiles exceed shared memory: use fewer stages or a smaller tile.");
   static_assert(alignof(typename K::Smem) <= 1024,

@@ -55,12 +55,14 @@ std::vector<std::string> flags_for(const std::string& arch, const ModuleOptions&
                                    GpuCode code) {
   const int exact = *options.fast_math ? 0 : 1;
   const bool debug = options.mode == BuildMode::kDebug;
+  const int level = debug ? 0 : *options.optimization_level;
   // Code is generated here, so NVRTC's flags for arithmetic have to be given again.
   std::vector<std::string> flags{"-arch=" + arch,
                                  "-lto",
                                  "-no-cache",
                                  "-Xptxas=-v",
-                                 absl::StrFormat("-O%d", debug ? 0 : *options.optimization_level),
+                                 level == 0 ? "-O0" : "-O3",  // The linker has no others.
+                                 absl::StrFormat("-Xptxas=-O%d", level),
                                  absl::StrFormat("-fma=%d", *options.fuse_fp ? 1 : 0),
                                  absl::StrFormat("-ftz=%d", 1 - exact),
                                  absl::StrFormat("-prec-div=%d", exact),

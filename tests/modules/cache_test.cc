@@ -29,8 +29,8 @@ void make_older(const fs::path& file, std::chrono::hours age) {
 
 DEVICE_TEST("a module's kernel runs, and a compile error names the user's file and line") {
   const auto place = [&](const char* file, int line) {
-    return absl::StrFormat(device.info().simulated ? "%s:%s:" : "%s(%s)", file,
-                           std::to_string(line));
+    return device.info().simulated ? absl::StrFormat("%s:%d:", file, line)
+                                   : absl::StrFormat("%s(%d)", file, line);
   };
   CHECK_EQ(number_from(device, module_with_base(40), "Put<(3 - 1)>"), 42);
   const Module broken("b\u00fc \"x\".h",
@@ -41,6 +41,7 @@ DEVICE_TEST("a module's kernel runs, and a compile error names the user's file a
   const Module deep("top.h", "#include <a/b.h>",
                     {{"a/b.h", "\n#include \"c.h\""}, {"a/c.h", "\n\n\n?"}});
   CHECK_REFUSED(deep.kernel(device, "K"), place("a/c.h", 4));
+  CHECK_REFUSED(Module("k.h", "struct K {};").kernel(device, "K"), "A kernel needs");
 }
 
 DEVICE_TEST("a module from a file takes its headers from the disk, whatever their names") {

@@ -109,6 +109,12 @@ TEST_CASE("the output is a cubin for each GPU that NVRTC knows, and PTX for any 
   CHECK_REFUSED(kLoops.compile_for_gpu("Caller", {"sm_10"}), "does not support");
   const Module broken("top.h", "#include \"a/b.h\"", {{"a/b.h", "\nint x = misspelt;"}});
   CHECK_REFUSED(broken.compile_for_gpu("K"), "a/b.h(2)");
+  CHECK_REFUSED(Module("b\u00fc \"x\".h", "\n?").compile_for_gpu("K"), "b\u00fc \"x\".h(2)");
+  CHECK_REFUSED(Module("k.h", "struct K {};").compile_for_gpu("K"), "A kernel needs");
+  const Module on_disk =
+      must(Module::from_file(TILEPIPE_SOURCE_DIR "/tests/modules/item_kernels.h"));
+  CHECK(StrContains(must(on_disk.compile_for_gpu("tilepipe::testing::Reverse")).log,
+                    " 0 bytes stack"));
 }
 
 TEST_CASE("only a change to an option, the target or a header two includes deep compiles again") {
@@ -157,6 +163,16 @@ TEST_CASE("a library is linked in, and its version is part of the key") {
     CHECK(cubin.linked == std::vector<std::string>{"outside"});
   }
   CHECK_EQ(prepared, 2);
+  for (const ModuleOptions& options :
+       {ModuleOptions{.mode = BuildMode::kDebug},
+        {.fast_math = true, .lineinfo = true, .optimization_level = 0},
+        {.optimization_level = 2, .compile_time_trace = true}}) {
+    CHECK(is_elf(must(with_library("1", kOutside).compile_for_gpu("Caller", {}, options)).bytes));
+  }
+  CHECK(StrContains(must(with_library("1", kOutside)
+                             .compile_for_gpu("Caller", {}, {.cuda_output = CudaOutput::kPtx}))
+                        .bytes,
+                    "4ABCDEF1"));
   const std::vector<KernelSpec> kernels{{with_library("1", kOutside), "Caller"}};
   CHECK_GT(must(precompile(kernels, "sm_90a", cache.folder() / "out")).at(0).registers, 0);
   const std::string empty = std::string(kOutside).substr(0, std::string(kOutside).find(".visible"));

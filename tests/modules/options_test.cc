@@ -211,7 +211,7 @@ TEST_CASE("the level, the mode and the flags reach the host's compiler, through 
 #endif
   const fs::path file = scratch_folder() / "made by a shell";
   CHECK_REFUSED(module.kernel(device, "Show", {.cpu_compiler_flags = "> '" + file.string() + "'"}),
-                "No such file");
+                "such file");
   CHECK_FALSE(fs::exists(file));
 }
 
