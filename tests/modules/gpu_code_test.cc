@@ -169,10 +169,9 @@ TEST_CASE("a library is linked in, and its version is part of the key") {
         {.optimization_level = 2, .compile_time_trace = true}}) {
     CHECK(is_elf(must(with_library("1", kOutside).compile_for_gpu("Caller", {}, options)).bytes));
   }
-  CHECK(StrContains(must(with_library("1", kOutside)
-                             .compile_for_gpu("Caller", {}, {.cuda_output = CudaOutput::kPtx}))
-                        .bytes,
-                    "4ABCDEF1"));
+  CHECK_REFUSED(
+      with_library("1", kOutside).compile_for_gpu("Caller", {}, {.cuda_output = CudaOutput::kPtx}),
+      "LTOIR");
   const std::vector<KernelSpec> kernels{{with_library("1", kOutside), "Caller"}};
   CHECK_GT(must(precompile(kernels, "sm_90a", cache.folder() / "out")).at(0).registers, 0);
   const std::string empty = std::string(kOutside).substr(0, std::string(kOutside).find(".visible"));
