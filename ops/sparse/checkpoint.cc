@@ -1,0 +1,57 @@
+#include <absl/strings/escaping.h>
+
+#include <tilepipe/ops/sparse/checkpoint.h>
+
+namespace tilepipe {
+namespace {
+
+constexpr std::string_view kMetaSuffix = "_meta";
+constexpr const char* kFormatKey = "tilepipe_format";
+constexpr const char* kVersionKey = "tilepipe_format_version";
+constexpr const char* kFormat = "sparse";
+constexpr const char* kVersion = "1";
+
+std::string meta_of(const std::string& name) { return name + std::string(kMetaSuffix); }
+
+std::string metadata_or(const TensorFile& file, const char* key, const char* fallback) {
+  const auto found = file.metadata().find(key);
+  return found == file.metadata().end() ? fallback : absl::CEscape(found->second);
+}
+
+}  // namespace
+
+absl::StatusOr<bool> is_stored_as_sparse(const TensorFile& file, const std::string& name) {
+  if (!file.contains(name)) return false;
+  if (file.contains(meta_of(name))) return true;
+  if (name == "weight" && metadata_or(file, kFormatKey, "") == kFormat)
+    return bad_argument("'%s' says that it is sparse, but has no '%s'", file.path(), meta_of(name));
+  return false;
+}
+
+bool is_sparse_metadata(const TensorFile& file, const std::string& name) {
+  return name.ends_with(kMetaSuffix) &&
+         file.contains(name.substr(0, name.size() - kMetaSuffix.size()));
+}
+
+absl::StatusOr<HostSparse> read_sparse(const TensorFile& file, const std::string& name) {
+  const std::string format = metadata_or(file, kFormatKey, kFormat);
+  const std::string version = metadata_or(file, kVersionKey, kVersion);
+  if (format != kFormat || version != kVersion) {
+    return bad_argument("'%s' is of the format %s, version %s; this tilepipe reads %s, version %s",
+                        file.path(), format, version, kFormat, kVersion);
+  }
+  HostSparse matrix;
+  TILEPIPE_ASSIGN_OR_RETURN(matrix.values, file.read(name));
+  TILEPIPE_ASSIGN_OR_RETURN(matrix.meta, file.read(meta_of(name)));
+  TILEPIPE_RETURN_IF_ERROR(
+      in_context(absl::StrFormat("'%s' in '%s'", name, file.path()), check_metadata(matrix)));
+  return matrix;
+}
+
+absl::Status write_sparse(const std::string& path, const HostSparse& matrix) {
+  TILEPIPE_RETURN_IF_ERROR(check_metadata(matrix));
+  return write_safetensors(path, {{"weight", &matrix.values}, {meta_of("weight"), &matrix.meta}},
+                           {{kFormatKey, kFormat}, {kVersionKey, kVersion}});
+}
+
+}  // namespace tilepipe
