@@ -28,6 +28,15 @@ struct Tiling {
   }
 };
 
+const Module& module() {
+  static const Module kModule = Module::built_in(
+      "column_sum",
+      "#include <tilepipe/ops/reduce/column_sum_kernel.h>\nusing namespace tilepipe;");
+  return kModule;
+}
+
+std::string kernel_type(DType x) { return "detail::ColumnSum<" + detail::element_name(x) + ">"; }
+
 absl::Status check_floats(detail::Argument argument) {
   return detail::check_argument(argument, {DType::kBf16, DType::kF16, DType::kF32});
 }
@@ -39,16 +48,21 @@ absl::Status sum_tiles(const TensorRef& x, const Tiling& tiling, const TileWorks
                                    static_cast<int>(tiling.tile_rows),
                                    static_cast<int>(tiling.strips)};
   TILEPIPE_RETURN_IF_ERROR(bind(stream.device(), "x", x, {x.dtype}, params.x));
-  static const Module kModule = Module::built_in(
-      "column_sum",
-      "#include <tilepipe/ops/reduce/column_sum_kernel.h>\nusing namespace tilepipe;");
-  TILEPIPE_ASSIGN_OR_RETURN(
-      const Kernel kernel,
-      kModule.kernel(stream.device(), "detail::ColumnSum<" + detail::element_name(x.dtype) + ">"));
+  TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel,
+                            module().kernel(stream.device(), kernel_type(x.dtype)));
   return kernel.launch(stream, tiling.strips * tiling.tiles, params);
 }
 
 }  // namespace
+
+std::vector<KernelSpec> column_sum_kernels() {
+  std::vector<KernelSpec> kernels;
+  for (const DType type : {DType::kBf16, DType::kF16, DType::kF32}) {
+    kernels.push_back({module(), kernel_type(type)});
+    kernels.push_back(detail::finalize_kernel(DType::kF32, type));
+  }
+  return kernels;
+}
 
 absl::StatusOr<size_t> column_sum_scratch_bytes(const TensorRef& x) {
   TILEPIPE_RETURN_IF_ERROR(in_context("x", byte_size(x.dtype, x.shape).status()));

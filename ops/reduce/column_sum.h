@@ -7,6 +7,8 @@
 // bits. Otherwise tiles of rows add atomically.
 #pragma once
 
+#include <vector>
+
 #include <tilepipe/ops/reduce/tile_workspace.h>
 #include <tilepipe/runtime/isa/options.h>
 
@@ -24,5 +26,8 @@ absl::StatusOr<size_t> column_sum_scratch_bytes(const TensorRef& x);
 
 absl::Status column_sum(const TensorRef& x, const TensorRef& out, const Stream& stream,
                         const ColumnSumOptions& options = {});
+
+// All that it can need, for `precompile`.
+std::vector<KernelSpec> column_sum_kernels();
 
 }  // namespace tilepipe

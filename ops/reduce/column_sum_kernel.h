@@ -32,20 +32,28 @@ template <class T> struct ColumnSum {
   };
   static constexpr BlockShape kShape{.threads = kWarps * kWarpThreads, .blocks_per_sm = 4};
 
-  // Rows past the matrix read as zeros. A tile is a whole number of batches.
-  TILEPIPE_DEVICE static Vector<float, kWidth> sum_rows(const Params& p, int first_row, int col) {
+  TILEPIPE_DEVICE static void add(Vector<float, kWidth>& sums, const Vector<T, kWidth>& values) {
+    TILEPIPE_UNROLL
+    for (int i = 0; i < kWidth; ++i) sums[i] = isa::add_rn(sums[i], converted<float>(values[i]));
+  }
+
+  TILEPIPE_DEVICE static Vector<float, kWidth> sum_rows(const Params& p, int row, int end,
+                                                        int col) {
     Vector<float, kWidth> sums{};
+    // A load that must mind the edges waits for the one before, so whole batches go without.
+    const bool whole = p.x.template has_vectors<kWidth>() && col + kWidth <= p.x.cols;
     TILEPIPE_NO_UNROLL
-    for (int row = 0; row < min_of(p.tile_rows, p.x.rows - first_row); row += kBatch * kWarps) {
+    for (; whole && row + (kBatch - 1) * kWarps < end; row += kBatch * kWarps) {
       Vector<T, kWidth> batch[kBatch];
       TILEPIPE_UNROLL
       for (int i = 0; i < kBatch; ++i)
-        batch[i] = p.x.template load<kWidth>(first_row + row + i * kWarps, col);
+        batch[i] = p.x(row + i * kWarps, col).template load<kWidth>();
       TILEPIPE_UNROLL
-      for (int i = 0; i < kBatch * kWidth; ++i)
-        sums[i % kWidth] =
-            isa::add_rn(sums[i % kWidth], converted<float>(batch[i / kWidth][i % kWidth]));
+      for (int i = 0; i < kBatch; ++i) add(sums, batch[i]);
     }
+    TILEPIPE_NO_UNROLL
+    for (; col < p.x.cols && row < end; row += kWarps)
+      add(sums, p.x.template load<kWidth>(row, col));
     return sums;
   }
 
@@ -55,7 +63,9 @@ template <class T> struct ColumnSum {
     const int first_col = isa::block_index() % p.strips * kStrip;
     const auto warp_sums = smem.warp_sums.view();
 
-    const Vector<float, kWidth> sums = sum_rows(p, tile * p.tile_rows + thread / kWarpThreads,
+    const int first_row = tile * p.tile_rows;
+    const int end_row = first_row + min_of(p.tile_rows, p.x.rows - first_row);
+    const Vector<float, kWidth> sums = sum_rows(p, first_row + thread / kWarpThreads, end_row,
                                                 first_col + isa::lane_index() * kWidth);
     TILEPIPE_UNROLL
     for (int i = 0; i < kWidth; ++i) warp_sums[thread * kWidth + i].store(sums[i]);

@@ -13,6 +13,17 @@ using detail::SumTilesParams;
 
 constexpr u64 kScratchAlignment = 16;
 
+const Module& module() {
+  static const Module kModule = Module::built_in(
+      "finalize", "#include <tilepipe/ops/reduce/finalize_kernel.h>\nusing namespace tilepipe;");
+  return kModule;
+}
+
+std::string kernel_type(DType in, DType out) {
+  return absl::StrFormat("detail::SumTiles<%s, %s>", detail::element_name(in),
+                         detail::element_name(out));
+}
+
 absl::StatusOr<Extents> workspace_shape(Extents shape, i64 tile_dim, DType dtype,
                                         bool deterministic) {
   if (tile_dim < 1) return bad_argument("tile_dim is %d; it must be 1 or more", tile_dim);
@@ -157,14 +168,11 @@ absl::Status finalize_tile_workspace(const TensorRef& tensor, bool deterministic
                         .tiles = deterministic ? tensor.shape.back() : 1,
                         .tile_stride = deterministic ? tensor.strides.back() : 0};
   TILEPIPE_RETURN_IF_ERROR(set_axes(tensor, out, params));
-  static const Module kModule = Module::built_in(
-      "finalize", "#include <tilepipe/ops/reduce/finalize_kernel.h>\nusing namespace tilepipe;");
-  TILEPIPE_ASSIGN_OR_RETURN(
-      const Kernel kernel,
-      kModule.kernel(stream.device(),
-                     absl::StrFormat("detail::SumTiles<%s, %s>", detail::element_name(tensor.dtype),
-                                     detail::element_name(out.dtype))));
+  TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel,
+                            module().kernel(stream.device(), kernel_type(tensor.dtype, out.dtype)));
   return kernel.launch_items(stream, sums, params);
 }
+
+KernelSpec detail::finalize_kernel(DType in, DType out) { return {module(), kernel_type(in, out)}; }
 
 }  // namespace tilepipe

@@ -16,6 +16,7 @@
 
 #include <tilepipe/ops/reduce/device/tile_slots.h>
 #include <tilepipe/runtime/device/context.h>
+#include <tilepipe/runtime/module/precompile.h>
 
 namespace tilepipe {
 
@@ -71,5 +72,9 @@ absl::StatusOr<TileWorkspaceRef> place_tile_workspace(Scratch scratch, const Ext
 // deterministic, this only copies, and does nothing if `out` is the workspace.
 absl::Status finalize_tile_workspace(const TensorRef& tensor, bool deterministic,
                                      const TensorRef& out, const Stream& stream);
+
+namespace detail {
+KernelSpec finalize_kernel(DType in, DType out);
+}  // namespace detail
 
 }  // namespace tilepipe

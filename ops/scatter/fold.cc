@@ -3,17 +3,22 @@
 
 #include <tilepipe/ops/reduce/operands.h>
 #include <tilepipe/ops/scatter/fold.h>
-#include <tilepipe/runtime/module/module.h>
 
 namespace tilepipe::detail {
 
-absl::StatusOr<Kernel> scatter_kernel(const DeviceContext& device, const std::string& type) {
+const Module& scatter_module() {
   static const Module kModule = Module::built_in("scatter", R"(
 #include <tilepipe/ops/scatter/counter_kernel.h>
 #include <tilepipe/ops/scatter/fold_kernel.h>
 #include <tilepipe/ops/scatter/kernel.h>
 using namespace tilepipe;)");
-  return kModule.kernel(device, "detail::" + type);
+  return kModule;
+}
+
+std::string fold_kernel_type(DType dtype, Combine op) {
+  constexpr std::array kOpNames{"kAdd", "kMin", "kMax"};
+  return absl::StrFormat("detail::FoldRuns<%s, Combine::%s>", element_name(dtype),
+                         kOpNames[static_cast<size_t>(op)]);
 }
 
 void RecordFold::plan(WorkspaceUse& use, i64 records) {
@@ -26,13 +31,10 @@ void RecordFold::plan(WorkspaceUse& use, i64 records) {
 }
 
 absl::Status RecordFold::run(const SortedRecords& records, const Stream& stream) const {
-  constexpr std::array kOpNames{"kAdd", "kMin", "kMax"};
-  TILEPIPE_ASSIGN_OR_RETURN(const Kernel find, scatter_kernel(stream.device(), "FindRuns"));
-  TILEPIPE_ASSIGN_OR_RETURN(
-      const Kernel fold,
-      scatter_kernel(stream.device(),
-                     absl::StrFormat("FoldRuns<%s, Combine::%s>", element_name(dtype),
-                                     kOpNames[static_cast<size_t>(op)])));
+  const DeviceContext& device = stream.device();
+  TILEPIPE_ASSIGN_OR_RETURN(const Kernel find, scatter_module().kernel(device, kFindRunsKernel));
+  TILEPIPE_ASSIGN_OR_RETURN(const Kernel fold,
+                            scatter_module().kernel(device, fold_kernel_type(dtype, op)));
   FoldParams p = params;
   p.records = records;
   TILEPIPE_RETURN_IF_ERROR(find.launch_items(stream, p.run_count(), p));

@@ -5,13 +5,15 @@
 
 #include <tilepipe/ops/scatter/fold_kernel.h>
 #include <tilepipe/ops/scatter/workspace_use.h>
-#include <tilepipe/runtime/device/kernel.h>
-#include <tilepipe/runtime/isa/options.h>
+#include <tilepipe/runtime/module/module.h>
 
 namespace tilepipe::detail {
 
-// A kernel of ops/scatter, by its name in `detail`.
-absl::StatusOr<Kernel> scatter_kernel(const DeviceContext& device, const std::string& type);
+// All the kernels of ops/scatter, and the names of some.
+const Module& scatter_module();
+inline constexpr const char* kFindRunsKernel = "detail::FindRuns";
+inline constexpr const char* kSettleCounterKernel = "detail::SettleCounter";
+std::string fold_kernel_type(DType dtype, Combine op);
 
 struct RecordFold {
   DType dtype = DType::kF32;

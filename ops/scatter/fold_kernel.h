@@ -66,7 +66,8 @@ template <class T, Combine Op> struct FoldRuns {
       return fold<Op>(sum, count, [&](i64 i) { return from_payload<T>((payloads + i).load()); });
     return fold<Op>(sum, count, [&](i64 i) {
       const u32 row = (payloads + i).load();
-      return row == SourceRows::kNoRow ? neutral<Op, T>() : p.source.load<T>(row, col);
+      const T value = p.source.load<T>(row == SourceRows::kNoRow ? 0 : row, col);
+      return row == SourceRows::kNoRow ? neutral<Op, T>() : value;
     });
   }
 

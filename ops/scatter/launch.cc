@@ -93,7 +93,7 @@ struct Array {
 
   absl::Status run_step(SettleCounter::Step step, i64 items, const Stream& stream) {
     TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel,
-                              scatter_kernel(stream.device(), "SettleCounter"));
+                              scatter_module().kernel(stream.device(), kSettleCounterKernel));
     settle.counter = handle;
     settle.step = step;
     return kernel.launch_items(stream, items, settle);

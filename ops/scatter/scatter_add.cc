@@ -14,6 +14,10 @@ namespace {
 
 using detail::Argument;
 
+std::string kernel_type(DType dtype) {
+  return "detail::ScatterAdd<" + detail::element_name(dtype) + ">";
+}
+
 // As a matrix: the first dimension, and all the others in one.
 absl::StatusOr<TensorRef> as_rows(Argument argument) {
   const auto& [name, tensor] = argument;
@@ -86,6 +90,20 @@ absl::Status add_in_order(const Kernel& kernel, detail::ScatterAddParams params,
 
 }  // namespace
 
+std::vector<KernelSpec> scatter_kernels() {
+  const Module& module = detail::scatter_module();
+  std::vector<KernelSpec> kernels{{module, detail::kFindRunsKernel},
+                                  {module, detail::kSettleCounterKernel}};
+  for (const DType type : {DType::kF32, DType::kBf16, DType::kF16, DType::kF64, DType::kI32,
+                           DType::kU32, DType::kI64, DType::kU64}) {
+    kernels.push_back({module, kernel_type(type)});
+    if (!is_float(type)) continue;
+    for (const Combine op : {Combine::kAdd, Combine::kMin, Combine::kMax})
+      kernels.push_back({module, detail::fold_kernel_type(type, op)});
+  }
+  return kernels;
+}
+
 absl::Status scatter_add(const TensorRef& out, const TensorRef& index, const TensorRef& source,
                          const Stream& stream, const ScatterAddOptions& options) {
   if (index.rank() != 1 || (index.dtype != DType::kI32 && index.dtype != DType::kI64)) {
@@ -111,10 +129,8 @@ absl::Status scatter_add(const TensorRef& out, const TensorRef& index, const Ten
   // Integer sums are exact in any order.
   const bool ordered =
       level != DeterministicMode::kNotGuaranteed && is_float(out.dtype) && out_rows.rows() > 0;
-  TILEPIPE_ASSIGN_OR_RETURN(
-      const Kernel kernel,
-      detail::scatter_kernel(stream.device(),
-                             "ScatterAdd<" + detail::element_name(out.dtype) + ">"));
+  TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel, detail::scatter_module().kernel(
+                                                     stream.device(), kernel_type(out.dtype)));
   const auto work = [&](detail::WorkspaceUse& use) -> absl::Status {
     TILEPIPE_ASSIGN_OR_RETURN(params.faults,
                               use.fault_log({"scatter_add", "the rows of out", "position"}));

@@ -9,8 +9,10 @@
 // first can be seen as one. A row whose index is negative or too large is skipped and reported.
 #pragma once
 
+#include <vector>
+
 #include <tilepipe/ops/scatter/workspace.h>
-#include <tilepipe/runtime/isa/options.h>
+#include <tilepipe/runtime/module/precompile.h>
 
 namespace tilepipe {
 
@@ -25,5 +27,8 @@ struct ScatterAddOptions {
 
 absl::Status scatter_add(const TensorRef& out, const TensorRef& index, const TensorRef& source,
                          const Stream& stream, const ScatterAddOptions& options = {});
+
+// All that this and `launch_with_atomics` can need, for `precompile`.
+std::vector<KernelSpec> scatter_kernels();
 
 }  // namespace tilepipe

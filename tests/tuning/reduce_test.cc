@@ -78,7 +78,7 @@ TEST_CASE("four parts that cancel give one result in order, and several through 
 
 DEVICE_TEST("column sums match float64 at any shape and strides, in both modes") {
   const Settings settings;
-  const std::pair<i64, i64> shapes[] = {{0, 3}, {3, 0}, {1, 1}, {70, 264}, {333, 17}, {5, 515}};
+  const std::pair<i64, i64> shapes[] = {{0, 3}, {3, 0}, {1, 1}, {130, 264}, {333, 17}, {5, 515}};
   for (const auto& [rows, cols] : shapes) {
     const Values values = normal_values(DType::kBf16, rows * cols, rows);
     const DeviceTensor stored = upload(device, DType::kBf16, values, {rows, cols});

@@ -147,6 +147,8 @@ template <class T> struct OutputView {
   }
   TILEPIPE_DEVICE T load(i64 index, Site site = Site::here()) const {
     if (!handle.holds(index, -1, site)) return {};
+    // It may be the thread's own store that was left out.
+    if (handle.muted()) isa::allow_unwritten_loads();
     return (GlobalPtr<T>{handle.address} + index).load(site);
   }
 

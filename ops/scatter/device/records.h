@@ -56,10 +56,15 @@ struct SourceRows {
   StridedRows rows = {};
   double alpha = 1;
 
-  // Times alpha, rounded to T.
+  // Times alpha, rounded to T. It has no branch, so that several loads can be in flight.
   template <class T> TILEPIPE_DEVICE T load(i64 row, i64 col) const {
     const T value = rows.at<const T>(row, col).load();
-    if (alpha == 1) return value;
+    const T product = times_alpha(value);
+    return alpha == 1 ? value : product;
+  }
+
+ private:
+  template <class T> TILEPIPE_DEVICE T times_alpha(T value) const {
     if constexpr (!is_float(kDTypeOf<T>)) {
       return static_cast<T>(static_cast<u64>(value) * static_cast<u64>(static_cast<i64>(alpha)));
     } else if constexpr (kSame<T, double>) {
