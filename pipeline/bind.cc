@@ -114,6 +114,12 @@ bool fits_tma(const TensorRef& tensor, Way way) {
          obstacle_to_tma(tensor, way) == Obstacle::kNone;
 }
 
+StepInput step_input(const TensorRef& tensor) {
+  const Dimensions dims(tensor);
+  const auto stride = [&](size_t i) { return dims.sizes[i] > 1 ? dims.strides[i] : 0; };
+  return {reinterpret_cast<u64>(tensor.data), stride(0), stride(1), stride(2)};
+}
+
 absl::Status bind(const DeviceContext& device, const char* name, const TensorRef& tensor,
                   const MatrixAccess& access, MatrixHandle& matrix) {
   TILEPIPE_RETURN_IF_ERROR(check_matrix(name, tensor, access.dtype));

@@ -7,8 +7,10 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include <tilepipe/pipeline/matrix_handle.h>
+#include <tilepipe/pipeline/step_input.h>
 #include <tilepipe/runtime/device/context.h>
 
 namespace tilepipe {
@@ -30,6 +32,22 @@ absl::Status bind(const DeviceContext& device, const char* name, const TensorRef
                   Matrix& matrix) {
   constexpr MatrixAccess kAccess = Matrix::kAccess;
   return bind(device, name, tensor, kAccess, matrix);
+}
+
+// A tensor that has passed `check_matrix` as the input of a step (steps.h), which repeats it along
+// any dimension of one element. A vector runs along the columns.
+StepInput step_input(const TensorRef& tensor);
+
+// The same for a step's member. Its shape must cover the output's: nothing checks that.
+template <class Step>
+absl::Status bind_step(const char* name, const TensorRef& tensor, Step& step) {
+  TILEPIPE_RETURN_IF_ERROR(check_matrix(name, tensor, kDTypeOf<typename Step::Element>));
+  step.input = step_input(tensor);
+  // A vector for each expert or matrix is [G, length].
+  if (Step::kPer != Per::kElement)
+    step.input.batch_stride = std::exchange(step.input.row_stride, 0);
+  if (Step::kPer == Per::kRow) std::swap(step.input.row_stride, step.input.col_stride);
+  return absl::OkStatus();
 }
 
 }  // namespace tilepipe

@@ -1,6 +1,6 @@
 // The MMA role of a block-scaled FP8 product on Hopper. The tensor cores' FP8 sums are narrow, and
 // they know no scales, so each 128 of K is multiplied alone and then added in f32:
-// total += scale_a * scale_b * partial.
+// total += scale_a * scale_b * partial. A payload of only A and B has scales of 1.
 //
 //   BlockScaledMma mma(consumer);
 //   for (int k = 0; k < k_tiles; ++k) mma.multiply(consumer.acquire(), origin, k);
@@ -24,16 +24,20 @@ template <class Ring> class BlockScaledMma {
   static constexpr int kCols = BTile::kRows;
   static_assert(kThreads % kWarpgroupThreads == 0,
                 "An MMA role needs a Link to whole warpgroups: give it a multiple of 128 threads.");
+  static constexpr bool kScaled = Ring::PayloadType::kTiles == 4;
+  static constexpr Layout kScalesA = Ring::PayloadType::template Tile < kScaled ? 2 : 0 > ::kLayout;
+  static constexpr Layout kScalesB = Ring::PayloadType::template Tile < kScaled ? 3 : 0 > ::kLayout;
+  static constexpr bool kHalves = kScaled && kScalesB == halves_scale_layout();
   static_assert(ATile::kCols == kScaleBlock &&
-                    Ring::SFATile::kLayout == a_scale_layout(ATile::kRows) &&
-                    Ring::SFBTile::kLayout == b_scale_layout(kCols),
+                    (!kScaled || (kScalesA == a_scale_layout(ATile::kRows) &&
+                                  (kHalves || kScalesB == b_scale_layout(kCols)))),
                 "The tiles do not fit the block scales: make them 128 deep, with a_scale_layout "
                 "and b_scale_layout.");
   static constexpr int kRows = ATile::kRows / (kThreads / kWarpgroupThreads);
   // The totals and one partial sum must fit the registers together.
   static constexpr int kChunkCols = kCols > 192 ? kCols / 2 : kCols;
   // Columns that are sure to share a scale of B.
-  static constexpr int kSpan = detail::gcd(kChunkCols, kScaleBlock);
+  static constexpr int kSpan = detail::gcd(kHalves ? kCols / 2 : kChunkCols, kScaleBlock);
 
  public:
   using Stage = ConsumerStage<Ring>;
@@ -92,9 +96,14 @@ template <class Ring> class BlockScaledMma {
   static constexpr int kRowBlocks = kRows / kWarpgroupRows;
 
   TILEPIPE_DEVICE void read(const Stage& stage, int j, Coord origin, int k, Site site) {
-    const auto [a, b, sfa, sfb] = stage.tiles(j, site);
+    const auto [a, b] = stage.get_tile(j, site);
     a_ = mma_operand(a).template rows<kRows>(warp_ >> 2);
     b_ = mma_operand(b);
+    if constexpr (kScaled) read_scales(stage, j, origin, k, site);
+  }
+
+  TILEPIPE_DEVICE void read_scales(const Stage& stage, int j, Coord origin, int k, Site site) {
+    const auto [sfa, sfb] = stage.get_sf_tile(j, site);
     TILEPIPE_UNROLL
     for (int i = 0; i < 2 * kRowBlocks; ++i) {
       const int row = Result::origin(warp_, i / 2 * Result::kChunksPerRow).row +
@@ -104,8 +113,8 @@ template <class Ring> class BlockScaledMma {
     const int skipped = kCols % kScaleBlock == 0 ? 0 : origin.col & (kScaleBlock - 1);
     TILEPIPE_UNROLL
     for (int i = 0; i < kCols / kSpan; ++i) {
-      of_b_[i] =
-          sfb(detail::scale_index(skipped + i * kSpan), k & (kScaleWindow - 1), site).load(site);
+      const int row = kHalves ? i : detail::scale_index(skipped + i * kSpan);
+      of_b_[i] = sfb(row, k & (kScaleWindow - 1), site).load(site);
     }
   }
 
@@ -116,6 +125,7 @@ template <class Ring> class BlockScaledMma {
     mma_async(partial_, a_.template rows<kWarpgroupRows>(row_block),
               b_.template rows<kChunkCols>(col_block), false, site);
     mma_commit(site);
+    if constexpr (!kScaled) return;
     TILEPIPE_UNROLL
     for (int i = 0; i < 2 * kChunkCols / kSpan; ++i) {
       scales_[i] =
@@ -129,7 +139,7 @@ template <class Ring> class BlockScaledMma {
     auto& total = total_.chunks[chunk];
     TILEPIPE_UNROLL
     for (int i = 0; i < kChunkCols / 2; ++i) {
-      const float scale = scales_[i / (kSpan / 2) * 2 + i / 2 % 2];
+      const float scale = kScaled ? scales_[i / (kSpan / 2) * 2 + i / 2 % 2] : 1.0F;
       const float sum = partial_[{i, site}];
       total[{i, site}] =
           first ? isa::mul_rn(scale, sum) : isa::fma_rn(scale, sum, total[{i, site}]);

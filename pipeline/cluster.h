@@ -24,12 +24,16 @@ struct Multicast {
   friend constexpr bool operator==(Multicast, Multicast) = default;
 };
 
-// Blocks along the rows (m) and the columns (n) of an output. Ranks count along m first.
+// Blocks along the rows (m) and the columns (n) of an output, and along K. Ranks count in that
+// order.
 struct ClusterShape {
   int m = 1;
   int n = 1;
+  int k = 1;
 
-  constexpr int size() const { return m * n; }
+  constexpr int size() const { return m * n * k; }
+  // Which slice of K a block takes. Only the blocks of one slice share tiles.
+  constexpr int slice(int rank) const { return k == 1 ? 0 : Multicast{k, m * n}.position(rank); }
   // Blocks above each other need the same tile of B, and blocks side by side the same tile of A.
   constexpr Multicast along_m() const { return {m, 1}; }
   constexpr Multicast along_n() const { return {n, n == 1 ? 1 : m}; }
@@ -37,11 +41,12 @@ struct ClusterShape {
   // The blocks that write into one block's stages: those of its column and its row, itself once.
   constexpr int peers() const { return m + n - 1; }
   constexpr int peer(int rank, int index) const {
-    if (m == 1 || n == 1) return index;
+    const int first = slice(rank) * m * n;
+    if (m == 1 || n == 1) return first + index;
     const int row = along_m().position(rank);
     const int col = along_n().position(rank);
-    if (index < m) return col * m + index;
-    return (index - m < col ? index - m : index - m + 1) * m + row;
+    if (index < m) return first + col * m + index;
+    return first + (index - m < col ? index - m : index - m + 1) * m + row;
   }
   constexpr int rank_of_block(int block) const {
     return static_cast<int>(static_cast<u32>(block) % static_cast<u32>(size()));

@@ -11,6 +11,7 @@
 
 #include <tilepipe/pipeline/mma.h>
 #include <tilepipe/pipeline/tile_pipeline.h>
+#include <tilepipe/pipeline/work.h>
 
 namespace tilepipe {
 
@@ -26,7 +27,8 @@ template <class Ring> class DenseMma {
 
  public:
   using Stage = ConsumerStage<Ring>;
-  using Result = WarpgroupTile<float, kRows, Payload::template Tile<1>::kRows>;
+  using Result = WarpgroupTile<SumOf<typename Payload::template Tile<0>::Element>, kRows,
+                               Payload::template Tile<1>::kRows>;
 
   TILEPIPE_DEVICE explicit DenseMma(InputConsumer<Ring> consumer)
       : running_(consumer.none()), warpgroup_(consumer.warp() >> 2) {}
@@ -45,6 +47,14 @@ template <class Ring> class DenseMma {
     mma_wait<1>(site);
     running_.release_converged(site);
     running_.adopt(stage);
+  }
+
+  // For kernels that also take roles which need to know a stage's place.
+  TILEPIPE_DEVICE void start(Stage&& stage, StagePlace /*place*/, Site site = Site::here()) {
+    start(detail::move(stage), Ring::k_group_size, site);
+  }
+  TILEPIPE_DEVICE void add(Stage&& stage, StagePlace /*place*/, Site site = Site::here()) {
+    add(detail::move(stage), Ring::k_group_size, site);
   }
 
   // Ends the sum, and gives the product with the first B.

@@ -6,8 +6,7 @@
 //   epilogue.write(mma.finish(), origin);
 #pragma once
 
-#include <tilepipe/pipeline/matrix_io.h>
-#include <tilepipe/pipeline/register_tile.h>
+#include <tilepipe/pipeline/slab_store.h>
 #include <tilepipe/runtime/isa/matrix.h>
 
 namespace tilepipe {
@@ -45,39 +44,27 @@ TILEPIPE_DEVICE void store_rows(SMemTile<T, L> to, const RegisterTile<From, Cols
 }
 
 // Slabs go through `Slots` swizzled buffers of each warp, and leave by TMA.
-template <class Out, int Warps, int Slots> class TmaSlabWriter {
-  using Slabs = SMemTileArray<Out, slab_layout(sizeof(Out)), Warps * Slots>;
+template <class Out, int Warps, int Slots, bool Clips> class TmaSlabWriter {
+  static constexpr Layout kSlab = slab_layout(sizeof(Out));
+  using Store = SlabStore<Out, kSlab, Warps, Slots, Clips>;
 
  public:
   using Element = Out;
-  using Sink = TmaSink<typename Slabs::Tile>;
-  using Storage = typename Slabs::Storage;
+  using Sink = typename Store::Sink;
+  using Storage = typename Store::Storage;
 
   TILEPIPE_DEVICE TmaSlabWriter(const Sink& sink, Storage& storage, int warp, Site site)
-      : sink_(sink), slabs_(storage.view(site)), first_slab_(warp * Slots) {}
-  TmaSlabWriter(const TmaSlabWriter&) = delete;
-  TmaSlabWriter& operator=(const TmaSlabWriter&) = delete;
+      : store_(sink, storage, warp, site) {}
 
   template <class From>
-  TILEPIPE_DEVICE void write(const From& from, int first_col, Coord to, int batch, Site site) {
-    const auto slab = slabs_[first_slab_ + static_cast<int>(slot_)];
-    slot_ = (slot_ + 1) % Slots;
-    Sink::template wait_read<Slots - 1>(site);
-    isa::sync_warp(site);
-    store_rows(slab, from, first_col, site);
-    // TMA reads through the async proxy and could miss these stores.
-    isa::fence_proxy_async();
-    isa::sync_warp(site);
-    if (isa::elect_one(site)) sink_.store(slab, to.row, to.col, batch, site);
+  TILEPIPE_DEVICE void write(const From& from, int first_col, Coord to, const OutputPlace& place,
+                             Site site) {
+    store_.send(to, place, [&](auto slab) { store_rows(slab, from, first_col, site); }, site);
   }
-  // The buffers must outlive the stores that read them.
-  TILEPIPE_DEVICE void finish(Site site) const { Sink::wait_read(site); }
+  TILEPIPE_DEVICE void finish(Site site) const { store_.finish(site); }
 
  private:
-  const Sink& sink_;
-  Slabs slabs_;
-  int first_slab_;
-  u32 slot_ = 0;
+  Store store_;
 };
 
 // Slabs go straight from registers, to a matrix with any strides and any row length.
@@ -91,13 +78,14 @@ template <class Out> class DirectSlabWriter {
       : sink_(sink) {}
 
   template <class From>
-  TILEPIPE_DEVICE void write(const From& from, int first_col, Coord to, int batch,
+  TILEPIPE_DEVICE void write(const From& from, int first_col, Coord to, const OutputPlace& place,
                              Site site) const {
     TILEPIPE_UNROLL
     for (int i = 0; i < slab_cols(sizeof(Out)) / 4; ++i) {
       const Coord at = to + from.coord(2 * i);
       const Vector<Out, 2> pair = from.template pair<Out>(first_col / 4 + i, site);
-      const GlobalPtr<Out> first = sink_(at.row, at.col, batch);
+      const GlobalPtr<Out> first = sink_(at.row, at.col, place.batch);
+      if (!place.has_row(at.row)) continue;
       if (sink_.contains(at.row, at.col)) first.store(pair[0], site);
       if (sink_.contains(at.row, at.col + 1)) (first + sink_.col_stride).store(pair[1], site);
     }
@@ -106,16 +94,6 @@ template <class Out> class DirectSlabWriter {
 
  private:
   const Sink& sink_;
-};
-
-// Where an output tile goes.
-struct OutputPlace {
-  Coord origin;
-  int batch = 0;
-
-  constexpr OutputPlace() = default;
-  // NOLINTNEXTLINE(google-explicit-constructor): most outputs have no batch.
-  constexpr OutputPlace(Coord first, int in_batch = 0) : origin(first), batch(in_batch) {}
 };
 
 template <class Writer> class Epilogue {
@@ -128,13 +106,21 @@ template <class Writer> class Epilogue {
 
   // `warp` is this warp's index in its role.
   TILEPIPE_DEVICE Epilogue(const Sink& sink, Storage& storage, int warp, Site site = Site::here())
-      : writer_(sink, storage, warp, site), warp_(warp) {}
+      : Epilogue(sink, storage, warp, warp, site) {}
+  // For a role of several teams, each with a whole tile of its own.
+  TILEPIPE_DEVICE Epilogue(const Sink& sink, Storage& storage, int warp, int warp_in_team,
+                           Site site = Site::here())
+      : writer_(sink, storage, warp, site), warp_(warp_in_team) {}
 
   // `result` is a `WarpgroupTile`, and `to` is where the block's whole tile goes.
   template <class Result>
   TILEPIPE_DEVICE void write(const Result& result, OutputPlace to, Site site = Site::here()) {
     TILEPIPE_UNROLL
     for (int chunk = 0; chunk < Result::kChunks; ++chunk) write_chunk(result, chunk, to, site);
+  }
+  template <class Result>
+  TILEPIPE_DEVICE void write(const Outputs<Result>& out, Site site = Site::here()) {
+    write(out.values, out.place, site);
   }
   template <class Result>
   TILEPIPE_DEVICE void write_chunk(const Result& result, int chunk, OutputPlace to,
@@ -152,7 +138,7 @@ template <class Writer> class Epilogue {
     const int chunk = slab / kSlabsPerChunk<Result>;
     const int col = slab % kSlabsPerChunk<Result> * kSlabCols;
     writer_.write(result.chunks[chunk], col,
-                  to.origin + Result::origin(warp_, chunk) + Coord{0, col}, to.batch, site);
+                  to.origin + Result::origin(warp_, chunk) + Coord{0, col}, to, site);
   }
 
   // Call once, after the last write.
@@ -163,8 +149,9 @@ template <class Writer> class Epilogue {
   int warp_;
 };
 
-template <class Out, class MathRole, int Slots = 2>
-using TmaEpilogue = Epilogue<TmaSlabWriter<Out, MathRole::kWarps, Slots>>;
+// `Clips` is for groups of rows; see `SlabStore`.
+template <class Out, class MathRole, int Slots = 2, bool Clips = false>
+using TmaEpilogue = Epilogue<TmaSlabWriter<Out, MathRole::kWarps, Slots, Clips>>;
 template <class Out> using DirectEpilogue = Epilogue<DirectSlabWriter<Out>>;
 
 // Keeps a finished tile in registers, rounded to 16 bits, so that the next tile's MMAs can start
@@ -188,6 +175,9 @@ class DeferredTile {
     } else {
       epilogue_.write(result, to, site);
     }
+  }
+  TILEPIPE_DEVICE void hold(const Outputs<Result>& out, Site site = Site::here()) {
+    hold(out.values, out.place, site);
   }
   TILEPIPE_DEVICE void write_slab([[maybe_unused]] int slab, Site site = Site::here()) {
     if constexpr (Defers) {

@@ -8,6 +8,13 @@
 
 namespace tilepipe {
 
+// The element type that a kernel's configuration names.
+template <DType Type>
+using ElementOf =
+    detail::Select<Type == DType::kI8, i8,
+                   detail::Select<Type == DType::kU8, u8,
+                                  detail::Select<Type == DType::kI32, i32, FloatOf<Type>>>>;
+
 // A batch of matrices. Strides are in elements.
 struct MatrixHandle {
   TensorMap map;  // Set only for access by TMA.

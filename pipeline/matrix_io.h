@@ -11,11 +11,18 @@
 #include <tilepipe/pipeline/cluster.h>
 #include <tilepipe/pipeline/matrix_handle.h>
 #include <tilepipe/pipeline/smem.h>
+#include <tilepipe/runtime/isa/cvt.h>
 #include <tilepipe/runtime/isa/thread.h>
 #include <tilepipe/runtime/isa/tma.h>
 
 namespace tilepipe {
 namespace detail {
+
+// TMA rounds f32 words to tf32 as it loads them, where the tensor cores would cut them off.
+template <class T> TILEPIPE_DEVICE T as_tma_loads(T value) {
+  if constexpr (kSame<T, tf32>) return isa::cvt<tf32>(bit_cast<float>(value));
+  return value;
+}
 
 template <class Tile, int Blocks> struct CheckedBox {
   static constexpr TmaBox kBox = TmaBox::of(Tile::kLayout, sizeof(typename Tile::Element), Blocks);
@@ -151,7 +158,7 @@ template <class Tile> struct StridedSource : GlobalMatrix<const typename Tile::E
           const int index = first + i * Threads;
           const Coord from = origin + Coord{index / Tile::kCols, index % Tile::kCols};
           if (index < Tile::kSize && matrix.contains(from.row, from.col)) {
-            values[i] = matrix(from.row, from.col, batch).load(site);
+            values[i] = detail::as_tma_loads(matrix(from.row, from.col, batch).load(site));
           }
         }
         TILEPIPE_UNROLL

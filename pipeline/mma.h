@@ -49,11 +49,14 @@ struct OperandGeometry {
 };
 
 template <class A, class B, int N> constexpr isa::MmaOp mma_op(bool transpose_a, bool transpose_b) {
-  static_assert(is_float(kDTypeOf<A>) && kDTypeOf<A> != DType::kF32 &&
-                    (kSame<A, B> || (sizeof(A) == 1 && sizeof(B) == 1)),
-                "The tiles do not fit an MMA: use bf16, f16 or tf32 for both, or fp8 for both.");
+  constexpr bool kFloats = is_float(kDTypeOf<A>);
+  static_assert(sizeof(A) == 1 ? sizeof(B) == 1 && kFloats == is_float(kDTypeOf<B>)
+                               : kFloats && kDTypeOf<A> != DType::kF32 && kSame<A, B>,
+                "The tiles do not fit an MMA: use bf16, f16 or tf32 for both, fp8 for both, or "
+                "8-bit integers for both.");
   static_assert(N <= 256, "The tile does not fit its MMA: an accumulator has at most 256 columns.");
-  return {.a = kDTypeOf<A>,
+  return {.d = kFloats ? DType::kF32 : DType::kI32,
+          .a = kDTypeOf<A>,
           .b = kDTypeOf<B>,
           .n = N,
           .k = 32 / static_cast<int>(sizeof(A)),
@@ -80,6 +83,11 @@ template <class T, Layout L> struct MmaOperand {
   template <int Rows> constexpr auto rows(int index) const {
     constexpr Layout kPart = composition(L, Tiler::of_shape(Rows, kDepth));
     return MmaOperand<T, kPart>{descriptor.advanced(bytes(offset_in<L>(index * Rows, 0)))};
+  }
+  // Columns `index * Depth` onwards, for a multiple of the swizzle's span.
+  template <int Depth> constexpr auto columns(int index) const {
+    constexpr Layout kPart = composition(L, Tiler::of_shape(kRows, Depth));
+    return MmaOperand<T, kPart>{at_depth(index * Depth)};
   }
   constexpr isa::MatrixDescriptor at_depth(int k) const {
     return descriptor.advanced(bytes(offset_in<L>(0, k)));
@@ -112,10 +120,13 @@ TILEPIPE_DEVICE void mma_fence(RegisterTile<T, N>& first, RegisterTile<U, M>& se
   isa::wgmma_fence(second.registers, site);
 }
 
+// What the tensor cores sum products of T in.
+template <class T> using SumOf = detail::Select<is_float(kDTypeOf<T>), float, i32>;
+
 // sums = a * b^T, plus sums if `accumulate`, in order along K.
-template <int N, class ATile, class BTile>
-TILEPIPE_DEVICE void mma_async(RegisterTile<float, N>& sums, const ATile& a_tile,
-                               const BTile& b_tile, bool accumulate, Site site = Site::here()) {
+template <class Sum, int N, class ATile, class BTile>
+TILEPIPE_DEVICE void mma_async(RegisterTile<Sum, N>& sums, const ATile& a_tile, const BTile& b_tile,
+                               bool accumulate, Site site = Site::here()) {
   auto a = mma_operand(a_tile);
   auto b = mma_operand(b_tile);
   using A = decltype(a);
@@ -131,8 +142,8 @@ TILEPIPE_DEVICE void mma_async(RegisterTile<float, N>& sums, const ATile& a_tile
   }
 }
 
-template <int N, class T, int K, class BTile>
-TILEPIPE_DEVICE void mma_async(RegisterTile<float, N>& sums, const RegisterTile<T, K>& a,
+template <class Sum, int N, class T, int K, class BTile>
+TILEPIPE_DEVICE void mma_async(RegisterTile<Sum, N>& sums, const RegisterTile<T, K>& a,
                                const BTile& b_tile, bool accumulate, Site site = Site::here()) {
   auto b = mma_operand(b_tile);
   using B = decltype(b);
@@ -155,8 +166,8 @@ TILEPIPE_DEVICE void mma_commit(Site site = Site::here()) { isa::wgmma_commit(si
 template <int Pending> TILEPIPE_DEVICE void mma_wait(Site site = Site::here()) {
   isa::wgmma_wait<Pending>(site);
 }
-template <int Pending, int N>
-TILEPIPE_DEVICE void mma_wait(RegisterTile<float, N>& result, Site site = Site::here()) {
+template <int Pending, class Sum, int N>
+TILEPIPE_DEVICE void mma_wait(RegisterTile<Sum, N>& result, Site site = Site::here()) {
   isa::wgmma_wait<Pending>(result.registers, site);
 }
 

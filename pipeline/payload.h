@@ -26,9 +26,11 @@ template <class A, class B, class C, class D, class E, class F, class G>
 struct Bundle<A, B, C, D, E, F, G> { A first; B second; C third; D fourth; E fifth; F sixth; G last; };
 // clang-format on
 
+template <class... Ts> constexpr Bundle<Ts...> bundle(Ts... values) { return {values...}; }
+
 namespace detail {
 
-template <class... Ts> constexpr Bundle<Ts...> bundle(Ts... values) { return {values...}; }
+using tilepipe::bundle;
 
 template <int I, class Bundled> constexpr auto& member(Bundled& all) {
   if constexpr (I == 0) return all.first;

@@ -18,15 +18,16 @@ inline constexpr int kWarpgroupRows = 64;
 // neighbours: pair p is in the upper row if p is even, and in column group p / 2 of 8 columns.
 template <class T, int Cols> struct RegisterTile {
   static_assert(Cols >= 8 && Cols % 8 == 0, "A register tile has a multiple of 8 columns.");
-  static_assert(detail::kSame<T, float> || sizeof(T) == 2,
-                "A register tile holds f32, bf16 or f16.");
+  static_assert(detail::kSame<T, float> || detail::kSame<T, i32> || sizeof(T) == 2,
+                "A register tile holds f32, i32, bf16 or f16.");
   using Element = T;
   static constexpr int kCols = Cols;
   static constexpr int kPairs = Cols / 4;
   static constexpr int kElements = Cols / 2;  // Of each thread.
   static constexpr bool kPacked = sizeof(T) == 2;
+  static constexpr bool kFloat = detail::kSame<T, float>;
 
-  isa::Registers<detail::Select<kPacked, u32, float>, kPacked ? kPairs : kElements> registers;
+  isa::Registers<detail::Select<kFloat, float, u32>, kPacked ? kPairs : kElements> registers;
 
   // Where this thread's element is among its warp's 16 rows.
   TILEPIPE_DEVICE static Coord coord(int element) {
@@ -35,14 +36,21 @@ template <class T, int Cols> struct RegisterTile {
   }
 
   TILEPIPE_DEVICE float& operator[](SitedIndex element)
-    requires(!kPacked)
+    requires(kFloat)
   {
     return registers[element];
   }
   TILEPIPE_DEVICE float operator[](SitedIndex element) const
-    requires(!kPacked)
+    requires(kFloat)
   {
     return registers[element];
+  }
+
+  // An element of f32 or i32, as the nearest f32.
+  TILEPIPE_DEVICE float get(int element, Site site = Site::here()) const
+    requires(!kPacked)
+  {
+    return static_cast<float>(bit_cast<T>(registers[{element, site}]));
   }
 
   // Elements 2p and 2p + 1 as `To`.
@@ -50,15 +58,19 @@ template <class T, int Cols> struct RegisterTile {
     if constexpr (kPacked) {
       static_assert(detail::kSame<To, T>, "A 16-bit register tile keeps its type.");
       return bit_cast<Vector<To, 2>>(registers[{p, site}]);
+    } else if constexpr (detail::kSame<To, i32>) {
+      static_assert(!kFloat, "Only integer sums with no step after them can be stored as i32.");
+      return {
+          {bit_cast<i32>(registers[{2 * p, site}]), bit_cast<i32>(registers[{2 * p + 1, site}])}};
     } else {
-      return isa::cvt<To>(registers[{2 * p, site}], registers[{2 * p + 1, site}]);
+      return isa::cvt<To>(get(2 * p, site), get(2 * p + 1, site));
     }
   }
 };
 
 // Rounds to nearest even.
-template <class To, int Cols>
-TILEPIPE_DEVICE RegisterTile<To, Cols> convert(const RegisterTile<float, Cols>& from,
+template <class To, class From, int Cols>
+TILEPIPE_DEVICE RegisterTile<To, Cols> convert(const RegisterTile<From, Cols>& from,
                                                Site site = Site::here()) {
   static_assert(sizeof(To) == 2, "A register tile converts to bf16 or f16.");
   RegisterTile<To, Cols> to;
@@ -76,10 +88,22 @@ template <class T, int Rows, int Cols, int ChunkCols = Cols> struct WarpgroupTil
                 "whole chunks of columns.");
   using Chunk = RegisterTile<T, ChunkCols>;
   template <class U> using As = WarpgroupTile<U, Rows, Cols, ChunkCols>;
+  static constexpr int kRows = Rows;
+  static constexpr int kCols = Cols;
   static constexpr int kChunksPerRow = Cols / ChunkCols;
   static constexpr int kChunks = Rows / kWarpgroupRows * kChunksPerRow;
 
   Chunk chunks[kChunks];
+
+  // An element of 64 rows, numbered as if their chunks were one register tile.
+  TILEPIPE_DEVICE float& at(int row_block, int element) {
+    return chunks[row_block * kChunksPerRow + element / Chunk::kElements]
+                 [element % Chunk::kElements];
+  }
+  TILEPIPE_DEVICE float at(int row_block, int element) const {
+    return chunks[row_block * kChunksPerRow + element / Chunk::kElements]
+                 [element % Chunk::kElements];
+  }
 
   // Where warp `warp` of the role has its 16 rows of a chunk, within the block's tile.
   static constexpr Coord origin(int warp, int chunk) {

@@ -51,6 +51,10 @@ template <int N> class ProducerConsumerPipeline {
   constexpr u32 consumer_phase() const { return consumer_.phase; }
   constexpr void producer_step() { producer_.step(); }
   constexpr void consumer_step() { consumer_.step(); }
+  constexpr void consumer_skip(u32 stages) {
+    const u32 position = consumer_.stage + stages;
+    consumer_ = {position % N, consumer_.phase ^ (position / N & 1)};
+  }
 
   // The producer's wait, for an empty stage.
   TILEPIPE_DEVICE void wait_consumer(Site site = Site::here()) const {

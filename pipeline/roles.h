@@ -23,7 +23,11 @@ namespace tilepipe {
 struct RoleShape {
   int threads = kWarpThreads;  // 1, for a role that only issues TMA, or whole warps.
   int registers = 0;           // For each thread; 0 keeps the launch's even share.
+  int teams = 1;               // A consumer's equal parts, where each stage is for only one.
 };
+
+// For a kernel wired with `wire_early`.
+TILEPIPE_DEVICE void wait_for_previous_kernel() { isa::griddepcontrol_wait(); }
 
 template <int Length> struct RoleName {
   char text[Length] = {};
@@ -146,6 +150,15 @@ template <ClusterShape Cluster, class... Members> class ClusterRoles {
   // Every thread calls this once, with all the kernel's links, and then `run`.
   template <class First, class... Rest>
   TILEPIPE_DEVICE static auto wire(First& first, Rest&... rest) {
+    const auto wired = wire_early(first, rest...);
+    wait_for_previous_kernel();
+    return wired;
+  }
+
+  // The same, but the roles start while the kernel before may still be running. Each must call
+  // `wait_for_previous_kernel` before it touches global memory that is not constant.
+  template <class First, class... Rest>
+  TILEPIPE_DEVICE static auto wire_early(First& first, Rest&... rest) {
     const Site site = first.site();
     if (first.warp() == kWarps - 1 && isa::elect_one(site)) {
       first.initialise();
@@ -158,9 +171,7 @@ template <ClusterShape Cluster, class... Members> class ClusterRoles {
       isa::cluster_arrive_relaxed(site);
       isa::cluster_wait(site);
     }
-    // All of the above may overlap the end of the kernel before.
     isa::griddepcontrol_launch_dependents();
-    isa::griddepcontrol_wait();
     const auto finish = [&](auto role) {
       first.finish(role);
       (rest.finish(role), ...);
@@ -182,7 +193,8 @@ class Link : public Pipe {
   using Producer = InputProducer<Link>;
   using Consumer = InputConsumer<Link>;
   static constexpr RingSide kProducer{From::kThreads, Team::template first_warp<From>()};
-  static constexpr RingSide kConsumer{To::kThreads, Team::template first_warp<To>()};
+  static constexpr RingSide kConsumer{To::kThreads / To::kShape.teams,
+                                      Team::template first_warp<To>(), To::kShape.teams};
   static constexpr ClusterShape kSharedBy = SharedBy;
 
   // Every thread constructs it. `name` is for reports.
@@ -218,7 +230,7 @@ class Link : public Pipe {
     this->pipeline.name_mbars(name_, From::name(), To::name());
   }
   template <class R> TILEPIPE_DEVICE void finish(R /*role*/) {
-    if constexpr (detail::kSame<R, From> && SharedBy.size() > 1) Producer(*this).drain(site_);
+    if constexpr (detail::kSame<R, From> && SharedBy.peers() > 1) Producer(*this).drain(site_);
   }
 
   int warp_;

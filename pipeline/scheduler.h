@@ -3,13 +3,22 @@
 //   using Tiles = PersistentTiles<128, 256, ClusterShape{2, 1}>;
 //   for (auto tile : Tiles(p.schedule)) { const Coord origin = tile.origin(); ... }
 //
-// The host makes the schedule with `Tiles::over(m, n)`. Every role walks the same tiles.
+// The host makes the schedule with `Tiles::over(m, n)`. Every role walks the same tiles. For
+// batches, groups and slices of K, see work.h.
 #pragma once
 
 #include <tilepipe/pipeline/cluster.h>
 #include <tilepipe/runtime/isa/thread.h>
 
 namespace tilepipe {
+namespace detail {
+
+// A GPU divides unsigned numbers in fewer instructions.
+constexpr int quotient(int a, int b) {
+  return static_cast<int>(static_cast<u32>(a) / static_cast<u32>(b));
+}
+
+}  // namespace detail
 
 // Tiles go in bands of rows, column by column, odd bands from right to left. So the tiles in work
 // at one time cover a near-square block of the output, and share their operands in L2.
@@ -31,18 +40,12 @@ struct TileSchedule {
   constexpr int count() const { return tiles_m * tiles_n; }
 
   constexpr Coord place(int index) const {
-    const int which = quotient(index, band * tiles_n);
+    const int which = detail::quotient(index, band * tiles_n);
     const int within = index - which * band * tiles_n;
     const int height = min_of(band, tiles_m - which * band);
-    const int column = quotient(within, height);
+    const int column = detail::quotient(within, height);
     return {which * band + within - column * height,
             (which & 1) != 0 ? tiles_n - 1 - column : column};
-  }
-
- private:
-  // A GPU divides unsigned numbers in fewer instructions.
-  static constexpr int quotient(int a, int b) {
-    return static_cast<int>(static_cast<u32>(a) / static_cast<u32>(b));
   }
 };
 
@@ -80,9 +83,7 @@ template <int TileM, int TileN, ClusterShape Cluster = ClusterShape{}> class Per
   constexpr int end() const { return schedule_->count(); }
 
  private:
-  static constexpr int clusters(int blocks) {
-    return static_cast<int>(static_cast<u32>(blocks) / static_cast<u32>(Cluster.size()));
-  }
+  static constexpr int clusters(int blocks) { return detail::quotient(blocks, Cluster.size()); }
 
   const TileSchedule* schedule_;
 };

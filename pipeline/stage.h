@@ -13,6 +13,7 @@ namespace tilepipe {
 struct RingSide {
   int threads = 1;  // 1: each calling thread acts alone. More: whole warps, which arrive once each.
   int first_warp = 0;
+  int teams = 1;  // Of `threads` each, which take whole stages in turn.
 
   constexpr int arrivals() const { return threads == 1 ? 1 : threads / kWarpThreads; }
 };
@@ -128,6 +129,11 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
     }
   }
 
+  // The same for boxes in a `Bundle`.
+  template <class... Boxes> TILEPIPE_DEVICE void load(const Bundle<Boxes...>& boxes) {
+    load_members(detail::IndicesBelow<sizeof...(Boxes)>{}, boxes);
+  }
+
   // Fills member `j` of the group. A short last group just adds fewer members.
   template <class First, class... Rest>
   TILEPIPE_DEVICE void add(int j, const First& first, const Rest&... rest) const {
@@ -163,6 +169,11 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
   }
 
  private:
+  template <int... I, class Boxes>
+  TILEPIPE_DEVICE void load_members(detail::Indices<I...> /*all*/, const Boxes& boxes) {
+    load(detail::member<I>(boxes)...);
+  }
+
   template <int... I, class... Boxes>
   TILEPIPE_DEVICE void start_tma(detail::Indices<I...> /*all*/, int j,
                                  const Boxes&... boxes) const {
@@ -234,7 +245,7 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
     constexpr bool kAlone = Pipe::kConsumer.threads == 1;
     this->end(site);
     const int lane = kAlone ? 0 : isa::lane_index();
-    if constexpr (kShared.size() == 1) {
+    if constexpr (kShared.peers() == 1) {
       isa::mbarrier_arrive_if(lane == 0, mbar().address, site);
     } else {
       // A lane for each peer, or a lone thread for all in turn.

@@ -38,6 +38,13 @@ template <class Pipe> class InputProducer {
     return {*pipe_, stage, site};
   }
 
+  // Stage `index` of a ring that nothing has been acquired from, with no step. For `EarlyLoader`.
+  TILEPIPE_DEVICE Stage unused_stage(int index, Site site = Site::here()) const {
+    isa::require(pipe_->producer_stage() == 0 && pipe_->pipeline.producer_phase() == 1,
+                 "a stage is filled ahead after the first acquire", site);
+    return {*pipe_, static_cast<u32>(index), site};
+  }
+
   // Waits until every stage has been released, so that this block outlives the signals that others
   // send it. Wired roles do this by themselves.
   TILEPIPE_DEVICE void drain(Site site = Site::here()) {
@@ -80,10 +87,14 @@ template <class Pipe> class InputConsumer {
   // A handle that holds no stage, to assign to later.
   TILEPIPE_DEVICE Stage none() const { return Stage(*pipe_); }
 
-  // This warp's index in its role.
+  // Steps past stages that another team of the role takes.
+  constexpr void skip(int stages) { pipe_->pipeline.consumer_skip(static_cast<u32>(stages)); }
+
+  // This warp's index in its role, or in its team where the role has several.
   constexpr int warp() const {
-    constexpr int kFirst = Pipe::kConsumer.first_warp;
-    return pipe_->warp() - kFirst;
+    constexpr RingSide kSide = Pipe::kConsumer;
+    const int in_role = pipe_->warp() - kSide.first_warp;
+    return kSide.teams == 1 ? in_role : in_role % kSide.arrivals();
   }
 
   template <class... Args> constexpr void drain(const Args&... /*unused*/) {

@@ -1,0 +1,105 @@
+// A finished tile on its way out: its values in registers, and where in the output each belongs.
+// The steps of steps.h change it, and an epilogue writes it.
+//
+//   auto out = outputs_of(mma.finish(), work.place(), consumer.warp());
+//   epilogue.write(apply_steps(out, p.bias, Gelu{}));
+#pragma once
+
+#include <tilepipe/pipeline/register_tile.h>
+
+namespace tilepipe {
+
+// Where a tile goes. Rows and columns are the output's, whichever way the MMA holds them.
+struct OutputPlace {
+  static constexpr int kNoEnd = 0x7fffffff;
+
+  Coord origin;
+  int batch = 0;  // Of the output.
+  int group = 0;  // The expert, whose bias and scales apply.
+  // What is outside these bounds is padding, or another group's.
+  int row_begin = 0;
+  int row_end = kNoEnd;
+  int col_end = kNoEnd;
+
+  constexpr OutputPlace() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor): most outputs have no batch.
+  constexpr OutputPlace(Coord first, int in_batch = 0)
+      : origin(first), batch(in_batch), group(in_batch) {}
+
+  constexpr bool has_row(int row) const { return row >= row_begin && row < row_end; }
+};
+
+// One element of the output. A tile may hang over its edges: touch no memory unless `inside()`.
+struct OutputPoint {
+  int row;
+  int col;
+  int batch;
+  int group;
+  bool row_inside;
+  bool col_inside;
+
+  constexpr bool inside() const { return row_inside && col_inside; }
+};
+
+// How a tile's registers map to the output.
+enum class OutputForm : u8 {
+  kPlain,
+  kHalves,           // The tile's two halves are the same columns of the output's two halves.
+  kTransposed,       // The tile's rows are the output's columns: the MMA's operands were swapped.
+  kTransposedGated,  // The same after gating, which leaves a thread only its upper row.
+};
+
+// `TileT` is a `WarpgroupTile`.
+template <class TileT, OutputForm Form = OutputForm::kPlain> struct Outputs {
+  using Tile = TileT;
+  using Chunk = typename Tile::Chunk;
+  static constexpr OutputForm kForm = Form;
+  static constexpr bool kTransposed = Form >= OutputForm::kTransposed;
+
+  Tile values;
+  OutputPlace place;
+  int warp;  // In its role.
+
+  static constexpr bool holds(int element) {
+    return Form != OutputForm::kTransposedGated || element / 2 % 2 == 0;
+  }
+
+  TILEPIPE_DEVICE OutputPoint point(int chunk, int element) const {
+    const Coord corner = Tile::origin(warp, chunk);
+    Coord local = corner + Chunk::coord(element);
+    if constexpr (Form == OutputForm::kTransposedGated) {
+      const int row = Chunk::coord(0).row;
+      local.row = (corner.row >> 1) + (row & 1) * 4 + (row >> 1);
+    }
+    const int row = place.origin.row + (kTransposed ? local.col : local.row);
+    if constexpr (Form == OutputForm::kHalves) {
+      constexpr int kHalf = Tile::kCols / 2;
+      const int side = (chunk % Tile::kChunksPerRow * Chunk::kCols + element / 4 * 8) / kHalf;
+      const int width = place.col_end >> 1;
+      const int col = (place.origin.col >> 1) + local.col - side * kHalf;
+      return {row, col + side * width, place.batch, place.group, place.has_row(row), col < width};
+    } else {
+      const int col = place.origin.col + (kTransposed ? local.row : local.col);
+      return {row, col, place.batch, place.group, place.has_row(row), col < place.col_end};
+    }
+  }
+
+  // Calls `visit(chunk, element)` for each value that this thread holds, in order.
+  template <class F> TILEPIPE_DEVICE static void for_each(F visit) {
+    TILEPIPE_UNROLL
+    for (int chunk = 0; chunk < Tile::kChunks; ++chunk) {
+      TILEPIPE_UNROLL
+      for (int element = 0; element < Chunk::kElements; ++element) {
+        if (holds(element)) visit(chunk, element);
+      }
+    }
+  }
+};
+
+// `warp` is this warp's index in its role.
+template <OutputForm Form = OutputForm::kPlain, class Tile>
+TILEPIPE_DEVICE Outputs<Tile, Form> outputs_of(const Tile& sums, OutputPlace place, int warp) {
+  return {sums, place, warp};
+}
+
+}  // namespace tilepipe

@@ -1,0 +1,144 @@
+// The steps that an epilogue takes between the sums and the store. They compose in any order:
+//
+//   struct Params { Bias<bf16> bias; Residual<bf16> residual; ... };
+//   epilogue.write(apply_steps(outputs, Scale{p.alpha}, p.bias, Gelu{}, p.residual));
+//
+// A step of your own is anything callable as `float(float)` or `float(float, OutputPoint)`. One
+// that needs the whole tile has a member `apply(outputs)`, as those of gating.h do.
+#pragma once
+
+#include <tilepipe/pipeline/activations.h>
+#include <tilepipe/pipeline/outputs.h>
+#include <tilepipe/pipeline/step_input.h>
+#include <tilepipe/runtime/isa/memory.h>
+
+namespace tilepipe {
+namespace detail {
+
+// Replaces each value by `combine(value, its input)`, and loads no input twice. `Paired` promises
+// that columns 2i and 2i + 1 can be loaded together.
+template <class T, Per Which, bool Paired, class Out, class F>
+TILEPIPE_DEVICE void combine_with(Out& out, const StepInput& input, F combine) {
+  constexpr bool kByRow = Which == Per::kRow || Which == Per::kElement;
+  constexpr bool kByCol = Which == Per::kColumn || Which == Per::kElement;
+  constexpr bool kDown = Out::kTransposed ? kByCol : kByRow;
+  constexpr bool kAlong = Out::kTransposed ? kByRow : kByCol;
+  constexpr bool kPairs = Paired && kByCol && !Out::kTransposed;
+  float held[4] = {};
+  Out::for_each([&](int chunk, int i) {
+    const int slot = (kDown ? i & 2 : 0) + (kAlong ? i & 1 : 0);
+    if (slot == (kAlong ? i % 4 : i) && !(kPairs && i % 2 == 1)) {
+      const OutputPoint at = out.point(chunk, i);
+      const GlobalPtr<const T> from = GlobalPtr<const T>{input.address} +
+                                      ((kByRow ? at.batch : at.group) * input.batch_stride +
+                                       (kByRow ? at.row * input.row_stride : 0) +
+                                       (kByCol ? at.col * (Paired ? 1 : input.col_stride) : 0));
+      Vector<T, kPairs ? 2 : 1> raw{};
+      if ((!kByRow || at.row_inside) && (!kByCol || at.col_inside)) {
+        raw = from.template load<(kPairs ? 2 : 1)>();
+      }
+      held[slot] = isa::cvt<float>(raw[0]);
+      if constexpr (kPairs) held[slot + 1] = isa::cvt<float>(raw[1]);
+    }
+    float& x = out.values.chunks[chunk][i];
+    x = combine(x, held[slot]);
+  });
+}
+
+template <class Out> TILEPIPE_DEVICE auto as_floats(const Out& out) {
+  using Floats = typename Out::Tile::template As<float>;
+  if constexpr (kSame<Floats, typename Out::Tile>) {
+    return out;
+  } else {
+    Outputs<Floats, Out::kForm> floats{{}, out.place, out.warp};
+    Out::for_each([&](int chunk, int i) {
+      floats.values.chunks[chunk][i] = out.values.chunks[chunk].get(i);
+    });
+    return floats;
+  }
+}
+
+template <class Out, class Step> TILEPIPE_DEVICE auto apply_step(Out out, const Step& step) {
+  if constexpr (requires { step.apply(out); }) {
+    return step.apply(out);
+  } else {
+    Out::for_each([&](int chunk, int i) {
+      float& x = out.values.chunks[chunk][i];
+      if constexpr (requires { step(x, OutputPoint{}); }) {
+        x = step(x, out.point(chunk, i));
+      } else {
+        static_assert(
+            requires { step(x); },
+            "A step is callable as float(float) or float(float, OutputPoint).");
+        x = step(x);
+      }
+    });
+    return out;
+  }
+}
+
+}  // namespace detail
+
+// x * factor
+struct Scale {
+  float factor = 1;
+
+  TILEPIPE_DEVICE float operator()(float x) const { return isa::mul_rn(x, factor); }
+};
+
+// x * input
+template <class T, Per Which, bool Paired = false> struct MultiplyBy {
+  using Element = T;
+  static constexpr Per kPer = Which;
+  StepInput input;
+
+  template <class Out> TILEPIPE_DEVICE Out apply(Out out) const {
+    detail::combine_with<T, Which, Paired>(out, input,
+                                           [](float x, float by) { return isa::mul_rn(x, by); });
+    return out;
+  }
+};
+
+// x + factor * input
+template <class T, Per Which, bool Paired = false> struct AddInput {
+  using Element = T;
+  static constexpr Per kPer = Which;
+  StepInput input;
+  float factor = 1;
+
+  template <class Out> TILEPIPE_DEVICE Out apply(Out out) const {
+    detail::combine_with<T, Which, Paired>(
+        out, input, [&](float x, float term) { return isa::fma_rn(factor, term, x); });
+    return out;
+  }
+};
+
+template <class T> using Bias = AddInput<T, Per::kColumn>;
+template <class T> using Residual = AddInput<T, Per::kElement>;
+using RowScales = MultiplyBy<float, Per::kRow>;
+using ColumnScales = MultiplyBy<float, Per::kColumn>;
+
+// Takes no time, and leaves integer sums as they are.
+struct NoStep {};
+
+template <bool Wanted, class Step> constexpr auto step_if([[maybe_unused]] const Step& step) {
+  if constexpr (Wanted) {
+    return step;
+  } else {
+    return NoStep{};
+  }
+}
+
+template <class Out> TILEPIPE_DEVICE Out apply_steps(const Out& out) { return out; }
+
+template <class Out, class First, class... Rest>
+TILEPIPE_DEVICE auto apply_steps(const Out& out, [[maybe_unused]] const First& first,
+                                 const Rest&... rest) {
+  if constexpr (detail::kSame<First, NoStep>) {
+    return apply_steps(out, rest...);
+  } else {
+    return apply_steps(detail::apply_step(detail::as_floats(out), first), rest...);
+  }
+}
+
+}  // namespace tilepipe
