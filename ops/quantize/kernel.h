@@ -7,7 +7,7 @@
 
 #include <tilepipe/pipeline/block_scales.h>
 #include <tilepipe/pipeline/matrix_io.h>
-#include <tilepipe/pipeline/register_math.h>
+#include <tilepipe/pipeline/requantize.h>
 #include <tilepipe/runtime/isa/arithmetic.h>
 #include <tilepipe/runtime/isa/cvt.h>
 
@@ -28,6 +28,7 @@ struct QuantizeParams {
   In x;
   Values values;
   Scales scales;
+  int patches;  // Of each matrix.
 };
 
 }  // namespace detail
@@ -50,17 +51,15 @@ template <QuantizeConfig C> struct QuantizeFp8 {
   static constexpr BlockShape kShape{
       .threads = kThreads, .blocks_per_sm = 2, .overlaps_previous = true};
 
-  TILEPIPE_DEVICE static Piece read(const Params& p, int row, int col) {
+  TILEPIPE_DEVICE static Piece read(const Params& p, int row, int col, int batch) {
     constexpr int kVector = 16 / sizeof(In);
     Piece piece;
     TILEPIPE_UNROLL
     for (int first = 0; first < kWidth; first += kVector) {
-      const auto raw = p.x.template load<kVector>(row, col + first);
+      const auto raw = p.x.template load<kVector>(row, col + first, batch);
       TILEPIPE_UNROLL
       for (int i = 0; i < kVector; ++i) {
-        // An infinity becomes NaN: it then stays visible, and leaves its block's scale alone.
-        const float x = isa::cvt<float>(raw[i]);
-        piece[first + i] = isa::fma_rn(x, 0.0F, x);
+        piece[first + i] = Fp8Scale::admit(isa::cvt<float>(raw[i]));
       }
     }
     return piece;
@@ -68,7 +67,7 @@ template <QuantizeConfig C> struct QuantizeFp8 {
 
   // Over `Lanes` neighbouring lanes. NaN takes no part.
   template <int Lanes> TILEPIPE_DEVICE static float largest_of(const Piece* pieces, int count) {
-    float largest = 1e-4F;
+    float largest = Fp8Scale::kLeastMagnitude;
     TILEPIPE_UNROLL
     for (int i = 0; i < count * kWidth; ++i)
       largest = isa::max(largest, isa::abs(pieces[i / kWidth][i % kWidth]));
@@ -86,37 +85,39 @@ template <QuantizeConfig C> struct QuantizeFp8 {
     return largest;
   }
 
-  TILEPIPE_DEVICE static void write(const Params& p, const Piece& piece, float scale, int row,
-                                    int col) {
+  TILEPIPE_DEVICE static void write(const Params& p, const Piece& piece, Fp8Scale scale, int row,
+                                    int col, int batch) {
     if (!p.values.contains(row, col)) return;
     Vector<Vector<e4m3, 2>, kWidth / 2> pairs;
     TILEPIPE_UNROLL
     for (int i = 0; i < kWidth / 2; ++i) {
-      pairs[i] =
-          isa::cvt<e4m3>(isa::div_rn(piece[2 * i], scale), isa::div_rn(piece[2 * i + 1], scale));
+      pairs[i] = isa::cvt<e4m3>(scale.divide(piece[2 * i]), scale.divide(piece[2 * i + 1]));
     }
-    p.values.store(bit_cast<Vector<e4m3, kWidth>>(pairs), row, col);
+    p.values.store(bit_cast<Vector<e4m3, kWidth>>(pairs), row, col, batch);
     if (row % C.block_rows == 0 && col % kScaleBlock == 0) {
-      p.scales(row / C.block_rows, col / kScaleBlock).store(scale);
+      p.scales(row / C.block_rows, col / kScaleBlock, batch).store(scale.value());
     }
   }
 
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
     constexpr int kPatchRows = C.patch_rows();
     const int thread = isa::thread_index();
-    const int row = isa::block_index() / p.scales.cols * kPatchRows + thread / kRowLanes;
-    const int col = isa::block_index() % p.scales.cols * kScaleBlock + thread % kRowLanes * kWidth;
+    const int batch = isa::block_index() / p.patches;
+    const int patch = isa::block_index() % p.patches;
+    const int row = patch / p.scales.cols * kPatchRows + thread / kRowLanes;
+    const int col = patch % p.scales.cols * kScaleBlock + thread % kRowLanes * kWidth;
     isa::griddepcontrol_launch_dependents();
     isa::griddepcontrol_wait();
 
     Piece pieces[kPasses];
     TILEPIPE_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) pieces[pass] = read(p, row + pass * kPassRows, col);
+    for (int pass = 0; pass < kPasses; ++pass)
+      pieces[pass] = read(p, row + pass * kPassRows, col, batch);
     float largest = C.block_rows == 1 ? 0 : largest_of_patch(pieces, smem);
     TILEPIPE_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       if constexpr (C.block_rows == 1) largest = largest_of<kRowLanes>(&pieces[pass], 1);
-      write(p, pieces[pass], isa::div_rn(largest, 448.0F), row + pass * kPassRows, col);
+      write(p, pieces[pass], Fp8Scale(largest), row + pass * kPassRows, col, batch);
     }
   }
 };

@@ -15,8 +15,10 @@ enum class Fp8Block : u8 { k1x128, k128x128 };
 std::string name_of(Fp8Block block);
 // Ragged blocks at the edges count.
 Extents scale_shape(i64 rows, i64 cols, Fp8Block block);
+Extents scale_shape(Extents values, Fp8Block block);
 
-// A view of both parts on a device, with any strides.
+// A view of both parts on a device, with any strides: a matrix, or one for each expert. The values
+// are e4m3; a product also takes e5m2.
 struct Fp8Ref {
   TensorRef values;
   TensorRef scales;
@@ -36,6 +38,9 @@ class Fp8Tensor {
  public:
   static absl::StatusOr<Fp8Tensor> allocate(const DeviceContext& device, i64 rows, i64 cols,
                                             Fp8Block block);
+  // `shape` is [rows, cols] or [G, rows, cols].
+  static absl::StatusOr<Fp8Tensor> allocate(const DeviceContext& device, const Extents& shape,
+                                            Fp8Block block);
   static absl::StatusOr<Fp8Tensor> upload(const DeviceContext& device, const HostFp8& tensor);
 
   const Fp8Ref& view() const { return view_; }
@@ -43,7 +48,7 @@ class Fp8Tensor {
   absl::StatusOr<HostFp8> download() const;
 
  private:
-  Fp8Tensor(DeviceTensor values, DeviceTensor scales, i64 rows, i64 cols, Fp8Block block);
+  Fp8Tensor(DeviceTensor values, DeviceTensor scales, const Extents& shape, Fp8Block block);
 
   DeviceTensor values_;
   DeviceTensor scales_;

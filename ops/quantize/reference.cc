@@ -8,10 +8,12 @@ namespace {
 
 // Calls `visit(index of an element, index of its scale)`.
 template <class F> void for_each_element(const HostFp8& tensor, F visit) {
-  const i64 cols = tensor.values.shape()[1];
-  for (i64 row = 0; row < tensor.values.shape()[0]; ++row) {
-    const i64 first_scale =
-        (tensor.block == Fp8Block::k1x128 ? row : row / 128) * tensor.scales.shape()[1];
+  const TensorRef values = tensor.values.view();
+  const TensorRef scales = tensor.scales.view();
+  const i64 cols = values.cols();
+  for (i64 row = 0; row * cols < tensor.values.size(); ++row) {
+    const i64 within = row % values.rows() / (tensor.block == Fp8Block::k1x128 ? 1 : 128);
+    const i64 first_scale = (row / values.rows() * scales.rows() + within) * scales.cols();
     for (i64 col = 0; col < cols; ++col) visit(row * cols + col, first_scale + col / 128);
   }
 }
@@ -19,12 +21,13 @@ template <class F> void for_each_element(const HostFp8& tensor, F visit) {
 }  // namespace
 
 absl::StatusOr<HostFp8> reference_quantize_fp8(const HostTensor& x, Fp8Block block) {
-  if (x.shape().size() != 2)
-    return bad_argument("x has the shape %s; it must have 2 dimensions", to_string(x.shape()));
+  if (x.shape().size() != 2 && x.shape().size() != 3)
+    return bad_argument("x has the shape %s; it must have 2 dimensions, or 3",
+                        to_string(x.shape()));
   HostFp8 out{{}, {}, block};
   TILEPIPE_ASSIGN_OR_RETURN(out.values, HostTensor::zeros(DType::kE4m3, x.shape()));
-  TILEPIPE_ASSIGN_OR_RETURN(
-      out.scales, HostTensor::zeros(DType::kF32, scale_shape(x.shape()[0], x.shape()[1], block)));
+  TILEPIPE_ASSIGN_OR_RETURN(out.scales,
+                            HostTensor::zeros(DType::kF32, scale_shape(x.shape(), block)));
   for_each_element(out, [&](i64 element, i64 scale) {
     if (std::isfinite(x.get(element)))
       out.scales.set(scale, std::max(out.scales.get(scale), std::abs(x.get(element))));
