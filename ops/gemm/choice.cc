@@ -1,107 +1,135 @@
 #include <array>
 
-#include <range/v3/algorithm/min.hpp>
+#include <range/v3/algorithm/stable_sort.hpp>
 #include <range/v3/range/conversion.hpp>
-#include <range/v3/view/cartesian_product.hpp>
 #include <range/v3/view/filter.hpp>
 #include <range/v3/view/transform.hpp>
 
-#include <tilepipe/ops/arguments.h>
 #include <tilepipe/ops/gemm/choice.h>
-#include <tilepipe/pipeline/block_scales.h>
-#include <tilepipe/runtime/isa/backend.h>
+#include <tilepipe/ops/spelling.h>
 
-namespace tilepipe::detail {
+namespace tilepipe {
+
+std::string name_of(Schedule schedule) {
+  constexpr std::array kNames{"cooperative", "ping-pong", "swapped"};
+  return schedule <= Schedule::kSwapped ? kNames[static_cast<size_t>(schedule)] : "unknown";
+}
+
+std::string to_string(const GemmTiling& t) {
+  const auto number = [](int value) { return value == 0 ? "*" : std::to_string(value); };
+
+  return absl::StrFormat(
+      "%s %sx%sx%s, %s stages, cluster %sx%s%s%s", t.schedule ? name_of(*t.schedule) : "*",
+      number(t.tile_m), number(t.tile_n), number(t.tile_k), number(t.stages), number(t.cluster_m),
+      number(t.cluster_n), t.split_k == 0 || t.split_k == 1 ? "" : ", K in " + number(t.split_k),
+      t.zigzag.value_or(false) ? ", zigzag" : "");
+}
+
+namespace detail {
 namespace {
 
-constexpr std::array kTileWidths{256, 192, 128};
-constexpr std::array kClusterHeights{2, 1};
-constexpr int kMaxStages = 6;
-
-int stages_that_fit(const GemmConfig& config) {
-  constexpr int kSlotBytes = 8 * 16 * 128;  // A slab for each of eight warps.
-  const int scale_bytes = config.block_scaled() ? 4 * config.tile_m + 128 : 0;
-  const int stage_bytes = (config.tile_m + config.tile_n) * 128 + scale_bytes + 16;
-  // The direct epilogue's empty storage still pushes the ring to its next alignment.
-  const int output_bytes = config.tma_output ? config.output_slots * kSlotBytes : 1024;
-  return std::min((kMaxSmemBytes - output_bytes) / stage_bytes, kMaxStages);
+absl::Status nothing_fits(const GemmProblem& problem) {
+  if (problem.pinned == GemmTiling{}) {
+    return absl::UnimplementedError(
+        "no kernel gates into an 8-bit d with these operands: that needs FP8 operands that TMA can "
+        "address, with 128x128 blocks or none, and no groups along K");
+  }
+  return bad_argument(
+      "the tiling is '%s', which no kernel has here%s; explain_gemm lists those that there are",
+      to_string(problem.pinned),
+      problem.one_order
+          ? ", since batch invariance and gpu-to-gpu determinism rule out a split of K and a zigzag"
+          : ", given the types, the strides, the SMs and the workspace");
 }
 
-GemmConfig with_tiling(GemmConfig config, int tile_n, int cluster_m) {
-  config.tile_n = tile_n;
-  config.cluster_m = cluster_m;
-  // At this width a fifth stage is worth more than a second slab.
-  config.output_slots = tile_n == 192 ? 1 : 2;
-  config.stages = stages_that_fit(config);
-  return config;
-}
-
-// The threads' loads cannot multicast, and need registers that only the narrowest tile spares.
-bool is_possible(const GemmConfig& config) {
-  if (!config.tma_operands) return config.tile_n == 128 && config.cluster_m == 1;
-  // The widest block-scaled tile has no register to spare for anything but TMA.
-  return !config.block_scaled() || config.tile_n < 256 || (config.tma_scales && config.tma_output);
-}
-
-// Waves of tiles times a tile's time. The shares of the tensor cores' peak are rounded from raw
-// kernels of the same design, timed on an H100.
-double cost_of(const GemmConfig& config, i64 m, i64 n, int sms) {
-  const i64 tiles =
-      ceil_div<i64>(m, i64{config.tile_m} * config.cluster_m) * ceil_div<i64>(n, config.tile_n);
-  const i64 waves = ceil_div<i64>(tiles, sms / config.cluster_m);
-  const double of_width = config.tile_n == 256 ? 1 : config.tile_n == 192 ? 0.93 : 0.8;
-  // With one row of tiles, the second block of a cluster has nothing to do.
-  const double of_sharing = (config.cluster_m > 1) == (m > config.tile_m) ? 1 : 0.83;
-  return static_cast<double>(waves * config.tile_n) / (of_width * of_sharing);
-}
-
-auto candidates(const GemmConfig& given) {
-  return ranges::views::cartesian_product(kTileWidths, kClusterHeights) |
-         ranges::views::transform([given](const auto& tiling) {
-           return with_tiling(given, std::get<0>(tiling), std::get<1>(tiling));
-         }) |
-         ranges::views::filter(is_possible);
+// Those that the problem fixes.
+Members given_members(const GemmConfig& c) {
+  constexpr std::array kSummings{"kTensorCores", "kPromoted", "kBlockScales", "kLineScales"};
+  Members members;
+  members.add("input", spelling_of(c.input));
+  if (c.input_b != c.input) members.add("input_b", spelling_of(c.input_b));
+  members.add("output", spelling_of(c.output));
+  if (c.summing != GemmConfig{.input = c.input}.summing)
+    members.add_enum("summing", "Summing", kSummings, c.summing);
+  if (c.grouping != Grouping::kNone) members.add("grouping", spelling_of(c.grouping));
+  members.add_flag("a_transposed", c.a_transposed);
+  members.add_flag("b_transposed", c.b_transposed);
+  members.add_flag("tma_operands", c.tma_operands, true);
+  members.add_flag("tma_scales", c.tma_scales, true);
+  members.add_flag("tma_output", c.tma_output, true);
+  if (c.epilogue.has_steps()) members.add("epilogue", spelling_of(c.epilogue));
+  return members;
 }
 
 }  // namespace
 
-std::vector<GemmConfig> gemm_candidates(const GemmConfig& given) {
-  return candidates(given) | ranges::to_vector;
+bool allows(const GemmTiling& pinned, const GemmTiling& t) {
+  const auto agree = [](int wanted, int value) { return wanted == 0 || wanted == value; };
+  return (!pinned.schedule || pinned.schedule == t.schedule) && agree(pinned.tile_m, t.tile_m) &&
+         agree(pinned.tile_n, t.tile_n) && agree(pinned.tile_k, t.tile_k) &&
+         agree(pinned.stages, t.stages) && agree(pinned.cluster_m, t.cluster_m) &&
+         agree(pinned.cluster_n, t.cluster_n) && agree(pinned.split_k, t.split_k) &&
+         (!pinned.zigzag || pinned.zigzag == t.zigzag);
 }
 
-absl::StatusOr<GemmConfig> choose_gemm(const GemmConfig& given, i64 m, i64 n, int sms,
-                                       const GemmOptions& options) {
-  auto allowed = candidates(given) | ranges::views::filter([&](const GemmConfig& config) {
-                   return config.cluster_m <= sms &&
-                          (options.tile_n == 0 || options.tile_n == config.tile_n) &&
-                          (options.cluster_m == 0 || options.cluster_m == config.cluster_m);
-                 });
-  if (allowed.begin() == allowed.end()) {
-    return bad_argument(
-        "no kernel has tile_n = %d and cluster_m = %d here: tile_n is 128, 192 or 256 and "
-        "cluster_m is 1 or 2, "
-        "and tensors that TMA cannot address allow only the smaller ones",
-        options.tile_n, options.cluster_m);
+absl::StatusOr<std::vector<RankedPlan>> rank_plans(const GemmProblem& problem) {
+  const std::vector<GemmPlan> plans = gemm_candidates(problem);
+  auto ranked = plans | ranges::views::filter([&](const GemmPlan& plan) {
+                  return allows(problem.pinned, plan.tiling());
+                }) |
+                ranges::views::transform([&](const GemmPlan& plan) {
+                  return RankedPlan{plan, estimate(plan, problem)};
+                }) |
+                ranges::to_vector;
+  if (ranked.empty()) return nothing_fits(problem);
+  ranges::stable_sort(ranked, {}, [](const RankedPlan& each) { return each.estimate.cycles; });
+  if (problem.deterministic) {
+    // A table may then choose only among those that sum in the order of the first.
+    const GemmTiling first = ranked[0].plan.tiling();
+    std::erase_if(ranked, [&](const RankedPlan& each) {
+      const GemmTiling other = each.plan.tiling();
+      return other.split_k != first.split_k || (first.split_k > 1 && other.tile_k != first.tile_k);
+    });
   }
-  return ranges::min(allowed, {},
-                     [&](const GemmConfig& config) { return cost_of(config, m, n, sms); });
+  return ranked;
 }
 
-const char* gemm_source(const GemmConfig& config) {
-  return config.block_scaled()
-             ? "#include <tilepipe/ops/gemm/block_scaled_kernel.h>\nusing namespace tilepipe;"
-             : "#include <tilepipe/ops/gemm/dense_kernel.h>\nusing namespace tilepipe;";
+std::string text_of(const GemmProblem& p) {
+  const std::string groups = p.given.grouping == Grouping::kNone
+                                 ? ""
+                                 : absl::StrFormat(" groups=%d of %d", p.groups, p.expected_count);
+  return absl::StrFormat("m=%d n=%d k=%d%s sms=%d %s", p.m, p.n, p.k, groups, p.sms,
+                         given_members(p.given).text());
 }
 
-std::string gemm_kernel_type(const GemmConfig& c) {
-  return absl::StrFormat(
-      "%s<GemmConfig{.input = %s, .output = %s, .tile_m = %d, .tile_n = %d, .stages = %d, "
-      ".cluster_m = %d, "
-      ".cluster_n = %d, .output_slots = %d%s%s%s}>",
-      c.block_scaled() ? "BlockScaledGemm" : "DenseGemm", spelling_of(c.input),
-      spelling_of(c.output), c.tile_m, c.tile_n, c.stages, c.cluster_m, c.cluster_n, c.output_slots,
-      c.tma_operands ? "" : ", .tma_operands = false", c.tma_scales ? "" : ", .tma_scales = false",
-      c.tma_output ? "" : ", .tma_output = false");
+const char* gemm_header(const GemmConfig& config) {
+  if (config.swapped()) return "ops/gemm/swapped_kernel.h";
+  if (config.schedule == Schedule::kPingPong) return "ops/gemm/ping_pong_kernel.h";
+  return config.looks_ahead() ? "ops/gemm/block_scaled_kernel.h" : "ops/gemm/dense_kernel.h";
 }
 
-}  // namespace tilepipe::detail
+std::string spelling_of(const GemmConfig& c) {
+  constexpr std::array kSchedules{"", "kPingPong", "kSwapped"};
+  Members members = given_members(c);
+  members.add_enum("schedule", "Schedule", kSchedules, c.schedule);
+  members.add_number("tile_m", c.tile_m);
+  members.add_number("tile_n", c.tile_n);
+  members.add_number("depth", c.depth, 1);
+  members.add_number("stages", c.stages);
+  members.add_number("cluster_m", c.cluster_m);
+  members.add_number("cluster_n", c.cluster_n, 1);
+  members.add_number("cluster_k", c.cluster_k, 1);
+  members.add_number("output_slots", c.output_slots, 2);
+  members.add_number("blocks_per_sm", c.blocks_per_sm, 1);
+  return "GemmConfig" + members.text();
+}
+
+std::string gemm_kernel_type(const GemmConfig& c, const std::string& custom_type) {
+  constexpr std::array kKernels{"DenseGemm", "PingPongGemm", "SwappedGemm"};
+  return absl::StrCat(
+      c.looks_ahead() ? "BlockScaledGemm" : kKernels[static_cast<size_t>(c.schedule)], "<",
+      spelling_of(c), custom_type.empty() ? "" : ", ", custom_type, ">");
+}
+
+}  // namespace detail
+}  // namespace tilepipe

@@ -4,32 +4,82 @@
 //   using Kernel = DenseGemm<GemmConfig{.tile_n = 128, .stages = 6}>;
 #pragma once
 
-#include <tilepipe/layout/element_types.h>
 #include <tilepipe/layout/tile_layouts.h>
-#include <tilepipe/pipeline/cluster.h>
+#include <tilepipe/ops/gemm/epilogue_config.h>
+#include <tilepipe/pipeline/block_scales.h>
+#include <tilepipe/pipeline/work.h>
 
 namespace tilepipe {
 
+// How the MMA role's warpgroups share the work.
+enum class Schedule : u8 {
+  kCooperative,  // They split each tile's rows.
+  kPingPong,     // They take whole tiles in turn, so one's epilogue hides behind the other's MMAs.
+  kSwapped,      // They split its columns: B fills the MMA's 64 rows, and A may have as few as 8.
+};
+
+// How the products are summed.
+enum class Summing : u8 {
+  kTensorCores,
+  kPromoted,     // FP8: each 128 of K is added to the total in f32.
+  kBlockScales,  // The same, with scales for 1 x 128 of A and 128 x 128 of B.
+  kLineScales,   // The same, with scales for 1 x 128 of both.
+};
+
 struct GemmConfig {
-  DType input = DType::kBf16;  // kE4m3 is the block-scaled kernel.
+  DType input = DType::kBf16;
+  DType input_b = input;
   DType output = DType::kBf16;
-  int tile_m = 128;
-  int tile_n = 256;
-  int stages = 4;
-  int cluster_m = 2;
-  int cluster_n = 1;
-  int output_slots = 2;  // Slabs of shared memory for each warp's stores.
+  Summing summing = input == DType::kE4m3 ? Summing::kBlockScales : Summing::kTensorCores;
+  Grouping grouping = Grouping::kNone;
+  bool a_transposed = false;  // Stored as [K, M].
+  bool b_transposed = false;
   // What TMA cannot address goes through the threads' own loads and stores.
   bool tma_operands = true;
   bool tma_scales = true;
   bool tma_output = true;
+  EpilogueConfig epilogue = {};
 
-  constexpr bool block_scaled() const { return input == DType::kE4m3; }
-  // One swizzle span.
-  constexpr int tile_k() const { return 128 / size_of(input); }
-  constexpr ClusterShape cluster() const { return {cluster_m, cluster_n}; }
-  constexpr Layout a_layout() const { return k_major(size_of(input), tile_m, tile_k(), 128); }
-  constexpr Layout b_layout() const { return k_major(size_of(input), tile_n, tile_k(), 128); }
+  Schedule schedule = Schedule::kCooperative;
+  int tile_m = 128;
+  int tile_n = 256;
+  int depth = 1;  // Of a stage, in swizzle spans of 128 bytes.
+  int stages = 4;
+  int cluster_m = 2;
+  int cluster_n = 1;
+  int cluster_k = 1;
+  int output_slots = 2;  // Slabs of shared memory for each warp's stores.
+  int blocks_per_sm = 1;
+
+  constexpr bool swapped() const { return schedule == Schedule::kSwapped; }
+  constexpr bool promoted() const { return summing != Summing::kTensorCores; }
+  constexpr bool scaled() const { return summing >= Summing::kBlockScales; }
+  constexpr bool halves() const { return epilogue.gate == Gate::kHalves; }
+  // Whether `BlockScaledGemm` runs it.
+  constexpr bool looks_ahead() const {
+    return promoted() && summing != Summing::kLineScales && !swapped() &&
+           grouping != Grouping::kDepth;
+  }
+  constexpr int warpgroups() const {
+    return schedule != Schedule::kPingPong && (swapped() ? tile_n : tile_m) == 64 ? 1 : 2;
+  }
+
+  constexpr int tile_k() const { return depth * 128 / size_of(input); }
+  constexpr ClusterShape cluster() const { return {cluster_m, cluster_n, cluster_k}; }
+  constexpr WorkShape work() const {
+    return {tile_m, tile_n, tile_k(), cluster(), grouping, scaled() ? kScaleWindow : 1};
+  }
+
+  // As the operand is stored, so [K, rows] if it is transposed.
+  constexpr Layout stored_layout(int rows, bool transposed) const {
+    return transposed ? k_major(size_of(input), tile_k(), rows, 128)
+                      : k_major(size_of(input), rows, tile_k(), 128);
+  }
+  constexpr Layout sfa_layout() const { return a_scale_layout(tile_m, depth); }
+  constexpr Layout sfb_layout() const {
+    if (summing == Summing::kLineScales) return a_scale_layout(tile_n, depth);
+    return halves() ? halves_scale_layout() : b_scale_layout(tile_n);
+  }
 
   friend constexpr bool operator==(const GemmConfig&, const GemmConfig&) = default;
 };

@@ -1,68 +1,56 @@
-// D = A * B^T in bf16 or f16, summed in f32 in order along K.
+// D = A * B^T, one tile after another: plain, batched or grouped, with any epilogue.
 //
 // Persistent blocks: one warpgroup loads, and two multiply. A finished tile waits in registers and
 // leaves slab by slab while the next one's MMAs run, so the tensor cores never wait for a store.
 #pragma once
 
 #include <tilepipe/ops/gemm/parts.h>
-#include <tilepipe/pipeline/dense_mma.h>
 
 namespace tilepipe {
 
-template <GemmConfig C> struct DenseGemm {
-  using Parts = detail::GemmParts<C>;
-  using In = typename Parts::In;
-  using Tiles = typename Parts::Tiles;
+template <GemmConfig C, class Custom = NoStep> struct DenseGemm {
+  using Parts = detail::GemmParts<C, Custom>;
+  using Ring = typename Parts::Ring;
+  using Mma = typename Parts::Mma;
   using Output = typename Parts::Output;
-  using Ring = typename Parts::template Ring<
-      TilePipeline<In, In, Parts::kA, Parts::kB, C.stages, C.stages, 1>>;
-  using Mma = DenseMma<Ring>;
+  // Direct stores, sums in f32 and masks all need the registers that a held tile would take.
+  using Previous = DeferredTile<Output, typename Parts::template OutputTile<typename Mma::Result>,
+                                C.tma_output && size_of(C.output) == 2 && !C.promoted() &&
+                                    C.grouping != Grouping::kDepth>;
 
   using Params = typename Parts::Params;
   struct Smem {
     typename Output::Storage slabs;
     typename Ring::Storage ring;
   };
-  static constexpr BlockShape kShape = Parts::Team::kShape;
-
-  TILEPIPE_DEVICE static void load(typename Ring::Producer producer, const Params& p) {
-    constexpr int kTileK = C.tile_k();
-    for (const auto tile : Tiles(p.schedule)) {
-      const Coord origin = tile.origin();
-      for (int k = 0; k < p.k_tiles * kTileK; k += kTileK) {
-        producer.acquire().load(p.a.at(origin.row, k), p.b.at(origin.col, k));
-      }
-    }
-  }
+  static constexpr BlockShape kShape = Parts::kShape;
 
   TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, const Params& p,
                                        Smem& smem) {
     Mma mma(consumer);
     Output output(p.d, smem.slabs, consumer.warp());
-    // Direct stores need the registers that a held tile would take.
-    DeferredTile<Output, typename Mma::Result, C.tma_output && size_of(C.output) == 2> previous(
-        output);
-    constexpr int kSlabs = decltype(previous)::kSlabs;
+    Previous previous(output);
 
-    for (const auto tile : Tiles(p.schedule)) {
-      mma.start(consumer.acquire());
+    for (const auto work : typename Parts::Queue(p.schedule)) {
+      const int k_tiles = work.k_tiles();
+      const auto add = [&](int k) { mma.add(Parts::acquire(consumer, work, k), work.stage(k)); };
+      mma.start(Parts::acquire(consumer, work, 0), work.stage(0));
       TILEPIPE_UNROLL
-      for (int slab = 0; slab < kSlabs; ++slab) {
-        if (1 + slab < p.k_tiles) mma.add(consumer.acquire());
+      for (int slab = 0; slab < Previous::kSlabs; ++slab) {
+        if (1 + slab < k_tiles) add(1 + slab);
         previous.write_slab(slab);
       }
-      const Coord origin = tile.origin();
       TILEPIPE_NO_UNROLL
-      for (int k = 1 + kSlabs; k < p.k_tiles; ++k) mma.add(consumer.acquire());
-      previous.hold(mma.finish(), origin);
+      for (int k = 1 + Previous::kSlabs; k < k_tiles; ++k) add(k);
+      previous.hold(Parts::outputs(p, mma.finish(), work, consumer.warp()));
     }
     previous.finish();
   }
 
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
-    prefetch(p.a, p.b, p.d);
+    Parts::Operands::prefetch(p);
     Ring ring(smem.ring, "operands");
-    Parts::Team::wire(ring).run([&](typename Parts::Load) { load(ring.producer(), p); },
+    Parts::Team::wire(ring).run([&](typename Parts::Load) { Parts::load(ring.producer(), p); },
                                 [&](typename Parts::Math) { multiply(ring.consumer(), p, smem); });
   }
 };

@@ -1,62 +1,93 @@
-// What the GEMM kernels share: their roles, sources, epilogue and schedule, as a config picks them.
+// What the GEMM kernels share: their roles, load loop, epilogue and schedule, as a config picks
+// them.
 #pragma once
 
-#include <tilepipe/ops/gemm/config.h>
+#include <tilepipe/ops/gemm/device/operands.h>
 #include <tilepipe/pipeline/epilogue.h>
-#include <tilepipe/pipeline/matrix_io.h>
 #include <tilepipe/pipeline/roles.h>
-#include <tilepipe/pipeline/scheduler.h>
+#include <tilepipe/pipeline/stage_mask.h>
+#include <tilepipe/pipeline/transposing_epilogue.h>
 
 namespace tilepipe::detail {
 
-// The host fills these with plain handles, since it has the config only as a run-time value.
-template <class A = MatrixHandle, class B = MatrixHandle, class D = MatrixHandle>
-struct DenseParams {
-  A a;  // [M, K]
-  B b;  // [N, K]
-  D d;  // [M, N]
-  TileSchedule schedule;
-  int k_tiles;
-};
-
-template <class Dense = DenseParams<>, class SFA = MatrixHandle, class SFB = MatrixHandle>
-struct BlockScaledParams {
-  SFA sfa;  // [K / 128, M]
-  SFB sfb;  // [N / 128, K / 128]
-  Dense dense;
-};
-
-template <class Tile, bool ByTma, Multicast Shared = Multicast{}>
-using Source = Select<ByTma, TmaSource<Tile, Shared>, StridedSource<Tile>>;
-
-template <GemmConfig C> struct GemmParts {
-  static_assert(C.tma_operands || C.cluster().size() == 1,
-                "Only TMA can multicast: use a cluster of 1.");
-  static constexpr bool kOnlyTma = C.tma_operands && (C.tma_scales || !C.block_scaled());
-  // A lone TMA thread needs few registers, and the block-scaled sums need all they can get.
-  static constexpr int kMathRegisters = !C.tma_operands                ? 216
-                                        : kOnlyTma && C.block_scaled() ? 240
-                                                                       : 232;
-
-  // Named, since g++ 12 fails on a call as the argument of an alias template.
+// `Custom` is the user's own step of the epilogue.
+template <GemmConfig C, class Custom, class OperandsT = GemmOperands<C>> struct GemmParts {
+  using Operands = OperandsT;
   static constexpr ClusterShape kCluster = C.cluster();
-  static constexpr Multicast kShareA = kCluster.along_n();
-  static constexpr Multicast kShareB = kCluster.along_m();
-  static constexpr Layout kA = C.a_layout();
-  static constexpr Layout kB = C.b_layout();
+  static constexpr WorkShape kWork = C.work();
+  static constexpr EpilogueConfig kEpilogue = C.epilogue;
+  static constexpr bool kClips = kWork.clips_rows();
+  static constexpr bool kOnlyTma = Operands::kLoadThreads == 1;
+  // A lone TMA thread needs few registers, and sums in f32 need all that they can get.
+  static constexpr bool kMovesRegisters = C.warpgroups() == 2 && C.blocks_per_sm == 1;
+  static constexpr int kMathRegisters = !kMovesRegisters                                 ? 0
+                                        : !C.tma_operands                                ? 216
+                                        : kOnlyTma && C.looks_ahead() && C.tile_n == 256 ? 240
+                                                                                         : 232;
 
-  using In = FloatOf<C.input>;
-  using Out = FloatOf<C.output>;
-  using Math = Role<"math", RoleShape{2 * kWarpgroupThreads, kMathRegisters}>;
-  using Load = Role<"load", RoleShape{kOnlyTma ? 1 : kWarpgroupThreads, 504 - 2 * kMathRegisters}>;
+  using Math = Role<"math", RoleShape{C.warpgroups() * kWarpgroupThreads, kMathRegisters,
+                                      C.schedule == Schedule::kPingPong ? 2 : 1}>;
+  using Load = Role<"load", RoleShape{Operands::kLoadThreads,
+                                      kMovesRegisters ? 504 - 2 * kMathRegisters : 0}>;
   using Team = ClusterRoles<kCluster, Math, Load>;
-  using Tiles = PersistentTiles<C.tile_m, C.tile_n, kCluster>;
-  using Output = Select<C.tma_output, TmaEpilogue<Out, Math, C.output_slots>, DirectEpilogue<Out>>;
-  template <class Pipe> using Ring = Link<Team, Load, Pipe, Math, kCluster>;
+  static constexpr BlockShape kShape{Team::kShape.threads, kCluster.size(), C.blocks_per_sm, true};
 
-  using Params =
-      DenseParams<Source<SMemTile<In, kA>, C.tma_operands, kShareA>,
-                  Source<SMemTile<In, kB>, C.tma_operands, kShareB>, typename Output::Sink>;
+  using Queue = WorkQueue<kWork>;
+  using Work = typename Queue::Work;
+  using Ring =
+      Link<Team, Load, InputTilePipeline<typename Operands::Tiles, C.stages>, Math, kCluster>;
+  using Mma = typename Operands::template Mma<Ring>;
+
+  using Out = ElementOf<C.output>;
+  using Output = Select<
+      C.swapped(),
+      Select<C.tma_output, TransposingEpilogue<Out, Math, C.tile_m, C.output_slots, kClips>,
+             DirectTransposingEpilogue<Out>>,
+      Select<C.tma_output, TmaEpilogue<Out, Math, C.output_slots, kClips>, DirectEpilogue<Out>>>;
+  using Params = typename Operands::template Params<typename Output::Sink>;
+
+  // A group's tiles hang over into padding, which may never have been written.
+  TILEPIPE_DEVICE static void allow_padding() {
+    if constexpr (kWork.has_counts()) isa::allow_unwritten_loads();
+  }
+
+  TILEPIPE_DEVICE static void load(typename Ring::Producer producer, const Params& p) {
+    allow_padding();
+    for (const Work work : Queue(p.schedule)) {
+      const Coord origin = work.origin();
+      for (int step = 0; step < work.k_tiles(); ++step) {
+        const int k = work.k(C.promoted() ? step : work.zigzag(step));
+        producer.acquire().load(Operands::boxes(p, work, origin, k));
+      }
+    }
+  }
+
+  // The stage of this step, with only the work's own columns in it.
+  TILEPIPE_DEVICE static auto acquire(typename Ring::Consumer consumer,
+                                      [[maybe_unused]] const Work& work, [[maybe_unused]] int step,
+                                      Site site = Site::here()) {
+    auto stage = consumer.acquire(site);
+    if constexpr (C.grouping == Grouping::kDepth) {
+      const int k = work.k(step);
+      keep_columns(stage, consumer.warp(), work.k_begin() - k, work.k_end() - k, site);
+    }
+    return stage;
+  }
+
+  // The sums, after the epilogue's steps.
+  template <class Sums>
+  TILEPIPE_DEVICE static auto outputs(const Params& p, const Sums& sums, const Work& work,
+                                      int warp) {
+    constexpr OutputForm kForm = C.swapped()  ? OutputForm::kTransposed
+                                 : C.halves() ? OutputForm::kHalves
+                                              : OutputForm::kPlain;
+    return apply_epilogue<kEpilogue, Custom>(p.epilogue,
+                                             outputs_of<kForm>(sums, work.place(), warp));
+  }
+  template <class Sums>
+  using OutputTile = Select<kEpilogue.gate == Gate::kNone,
+                            Select<kEpilogue.has_steps(), typename Sums::template As<float>, Sums>,
+                            WarpgroupTile<float, Sums::kRows, Sums::kCols / 2>>;
 };
 
 }  // namespace tilepipe::detail

@@ -1,4 +1,5 @@
 tilepipe_add_test(ops_test SOURCES gemm_test.cc quantize_test.cc SUITES gpu)
+tilepipe_add_test(layers_test SOURCES epilogue_test.cc grouped_test.cc serving_test.cc SUITES gpu)
 
 if(TILEPIPE_HAS_CUDA)
   find_program(TILEPIPE_NVDISASM nvdisasm HINTS "${CUDAToolkit_BIN_DIR}" "${PROJECT_SOURCE_DIR}/build/tools/bin")

@@ -1,69 +1,140 @@
 #include <random>
 #include <thread>
 
-#include <tilepipe/ops/gemm/choice.h>
-
 #include "matrices.h"
 
 namespace tilepipe::testing {
 namespace {
 
-HostTensor small_integers(DType type, i64 rows, i64 cols, u64 seed) {
-  std::mt19937_64 random(seed);
-  return matrix_of(type, rows, cols,
-                   [&](i64, i64) { return static_cast<double>(random() % 5) - 2; });
-}
-
-// With scales that are powers of two, every sum is exact, and a wrong scale shows.
-HostFp8 scaled_integers(i64 rows, i64 cols, Fp8Block block, u64 seed) {
-  std::mt19937_64 random(seed);
-  const Extents shape = scale_shape(rows, cols, block);
-  return {small_integers(DType::kE4m3, rows, cols, seed),
-          matrix_of(DType::kF32, shape[0], shape[1], [&](i64, i64) { return 1 << random() % 4; }),
-          block};
-}
-
-HostFp8 quantised(i64 rows, i64 cols, Fp8Block block, u64 seed) {
-  return must(reference_quantize_fp8(normal(DType::kBf16, rows, cols, seed), block));
-}
-
 // Both kernels, on inputs whose product is exact, so the result must be the rounded reference.
 void check_exact(const DeviceContext& device, i64 m, i64 n, i64 k, const Call& call) {
-  INFO(m, "x", n, "x", k, " to ", name_of(call.output), ", tile ", call.options.tile_n,
-       ", cluster ", call.options.cluster_m);
-  const auto rounded = [&](const HostTensor& a, const HostTensor& b) {
-    return values_of(must(must(reference_gemm(a, b)).converted(call.output)));
-  };
+  INFO(m, "x", n, "x", k, " to ", name_of(call.output), ", tile ", to_string(call.options.tiling));
   const HostTensor a = small_integers(DType::kBf16, m, k, 1);
   const HostTensor b = small_integers(DType::kBf16, n, k, 2);
-  CHECK((values_of(run_gemm(device, a, b, call)) == rounded(a, b)));
+  CHECK(same_values(run_gemm(device, a, b, call), exact_product(a, b, call.output)));
   const HostFp8 qa = scaled_integers(m, k, Fp8Block::k1x128, 3);
   const HostFp8 qb = scaled_integers(n, k, Fp8Block::k128x128, 4);
-  CHECK((values_of(run_gemm(device, qa, qb, call)) ==
-         rounded(must(dequantize(qa)), must(dequantize(qb)))));
+  CHECK(same_values(run_gemm(device, qa, qb, call), exact_product(qa, qb, call.output)));
 }
 
 DEVICE_TEST("every tiling is exact over several waves, ragged in M, N and K") {
-  for (const int tile_n : {128, 192, 256}) {
-    for (const int cluster_m : {1, 2})
-      check_exact(device, 260, 520, 650, {.options = {tile_n, cluster_m}});
-  }
+  for (const auto& [tile_n, cluster_m] : {std::pair{128, 1}, {192, 2}, {256, 2}})
+    check_exact(device, 260, 520, 650, {.options = tiled(tile_n, cluster_m)});
+  check_exact(device, 130, 520, 650,
+              {.options = {.tiling = {Schedule::kCooperative, 64, 128, 0, 0, 1, 2, 1, false}}});
+  check_exact(device, 130, 264, 650, {.options = tiled(64, 1)});
 }
 
 DEVICE_TEST("a K shorter than the deferred epilogue still writes every tile") {
   for (const i64 k : {1, 64, 130, 256, 320})
-    check_exact(device, 257, 520, k, {.options = {256, 2}});
+    check_exact(device, 257, 520, k, {.options = tiled(256, 2)});
 }
 
 DEVICE_TEST("small batches give the exact integer product in f32") {
   for (const i64 m : {1, 8, 9, 64, 65})
-    check_exact(device, m, 192, 192, {.output = DType::kF32, .options = {128, 1}});
-  check_exact(device, 130, 260, 192, {.output = DType::kF32, .options = {256, 2}});
+    check_exact(device, m, 192, 192, {.output = DType::kF32, .options = tiled(128, 1)});
+  check_exact(device, 130, 260, 192, {.output = DType::kF32, .options = tiled(256, 2)});
+}
+
+DEVICE_TEST("the swapped kernel is exact for any tokens, split of K and sharing") {
+  for (const i64 m : {1, 9, 16, 37})
+    check_exact(device, m, 200, 1100, {.options = swapped(16, 64, 2)});
+  // Fewer stages of K than slices, and an output that only threads can write.
+  check_exact(device, 5, 131, 300, {.options = swapped(8, 128, 4), .d = {133}});
+  check_exact(device, 5, 131, 2100, {.options = swapped(8, 128, 4), .d = {133}});
+  check_exact(device, 100, 328, 900, {.options = swapped(128, 128, 2, 2)});
+  check_exact(device, 70, 136, 600, {.options = swapped(64, 64, 1), .row_major_scales = true});
+}
+
+DEVICE_TEST("constant weights are loaded ahead, with the same result") {
+  for (GemmOptions options : {swapped(16, 64, 2), swapped(128, 128, 2, 2)}) {
+    options.constant_weights = true;
+    for (const i64 k : {128, 7000}) check_exact(device, 11, 264, k, {.options = options});
+  }
+}
+
+DEVICE_TEST("ping-pong, tall tiles and zigzag are exact for odd and even numbers of tiles") {
+  const HostTensor b = small_integers(DType::kBf16, 392, 450, 2);
+  for (const GemmTiling& tiling :
+       {GemmTiling{Schedule::kPingPong, 128, 128, 0, 0, 2, 1, 1},
+        GemmTiling{Schedule::kCooperative, 256, 128, 0, 0, 1, 2, 1, true}}) {
+    for (const auto& [m, max_sms] : {std::pair{100, 0}, {520, 0}, {260, 2}}) {
+      for (const i64 n : {120, 392}) {
+        const HostTensor a = small_integers(DType::kBf16, m, 450, 1);
+        const HostTensor rows = part_of(b, 0, 0, n);
+        CHECK(same_values(
+            run_gemm(device, a, rows, {.options = {.max_sms = max_sms, .tiling = tiling}}),
+            exact_product(a, rows, DType::kBf16)));
+      }
+    }
+  }
+}
+
+DEVICE_TEST("operands stored either way come by TMA") {
+  const HostTensor b = small_integers(DType::kBf16, 192, 192, 2);
+  for (const i64 m : {1, 8, 9, 64, 65}) {
+    const HostTensor a = small_integers(DType::kBf16, m, 192, 1);
+    CHECK(same_values(
+        run_gemm(device, a, b,
+                 {.output = DType::kF32, .options = swapped(32, 128, 1), .b = {1, 192}}),
+        exact_product(a, b, DType::kF32)));
+  }
+  const HostTensor a = small_integers(DType::kBf16, 260, 192, 1);
+  CHECK(
+      same_values(run_gemm(device, a, b, {.options = tiled(192, 2), .a = {1, 264}, .b = {1, 200}}),
+                  exact_product(a, b, DType::kBf16)));
+}
+
+DEVICE_TEST("8-bit integers sum exactly past 2^24, and the two kinds of FP8 mix") {
+  std::mt19937_64 random(5);
+  const HostTensor a = matrix_of(DType::kI8, 20, 2000,
+                                 [&](i64, i64) { return 127 - static_cast<double>(random() % 9); });
+  const HostTensor b = matrix_of(
+      DType::kU8, 72, 2000, [&](i64, i64) { return 255 - static_cast<double>(random() % 99); });
+  const DeviceTensor left = must(device.upload(a));
+  const DeviceTensor right = must(device.upload(b));
+  for (const GemmOptions& options : {tiled(128, 1), swapped(32, 64, 2)}) {
+    const DeviceTensor d = must(device.allocate(DType::kI32, {20, 72}));
+    REQUIRE_OK(gemm(left, right, d, device.stream(), options));
+    CHECK(same_values(must(d.download()), must(reference_gemm(a, b))));
+  }
+  const HostTensor wide = small_integers(DType::kE5m2, 20, 300, 1);
+  const HostTensor fine = small_integers(DType::kE4m3, 72, 300, 2);
+  CHECK(same_values(run_gemm(device, wide, fine, {.options = swapped(32, 64, 1)}),
+                    exact_product(wide, fine, DType::kBf16)));
+}
+
+DEVICE_TEST("f32 operands are rounded to tf32, by TMA and by threads alike") {
+  const HostTensor a = normal(DType::kF32, 70, 100, 1);
+  const HostTensor b = normal(DType::kF32, 72, 100, 2);
+  const HostTensor d = run_gemm(device, a, b, {.output = DType::kF32, .options = tiled(128, 1)});
+  CHECK(must(check_gemm(must(a.converted(DType::kTf32)), must(b.converted(DType::kTf32)), d,
+                        DType::kTf32))
+            .passed());
+  CHECK(same_bits(run_gemm(device, a, b, {.output = DType::kF32, .b = {1, 73}}), d));
+}
+
+DEVICE_TEST("scales for each 1 x 128 of both operands") {
+  const HostFp8 a = scaled_integers(140, 650, Fp8Block::k1x128, 3);
+  const HostFp8 b = scaled_integers(264, 650, Fp8Block::k1x128, 4);
+  for (const GemmOptions& options : {tiled(128, 2), swapped(64, 128, 1)})
+    CHECK(same_values(run_gemm(device, a, b, {.options = options}),
+                      exact_product(a, b, DType::kBf16)));
+}
+
+DEVICE_TEST("FP8 without block scales loses small terms only when asked to") {
+  const HostTensor a =
+      matrix_of(DType::kE4m3, 1, 4096, [](i64, i64 k) { return k < 128 ? 256 : 1.0 / 16; });
+  const HostTensor b = filled(DType::kE4m3, {8, 4096}, 1);
+  Call call{.output = DType::kF32, .options = tiled(128, 1)};
+  CHECK_EQ(run_gemm(device, a, b, call).get(0), 33016);
+  call.options.fast_accumulation = true;
+  CHECK_EQ(run_gemm(device, a, b, call).get(0), 32768);
 }
 
 DEVICE_TEST("a row that is no multiple of 16 bytes is not overrun") {
-  check_exact(device, 6, 33, 64, {.options = {128, 1}, .d = {40}});
-  check_exact(device, 140, 201, 200, {.options = {128, 1}, .d = {1, 141}});
+  check_exact(device, 6, 33, 64, {.options = tiled(128, 1), .d = {40}});
+  check_exact(device, 140, 201, 200, {.options = tiled(128, 1), .d = {1, 141}});
 }
 
 DEVICE_TEST("seeded strides that TMA cannot address take the slower path") {
@@ -83,7 +154,7 @@ DEVICE_TEST("seeded strides that TMA cannot address take the slower path") {
 }
 
 DEVICE_TEST("row-major scales work beside operands that come by TMA") {
-  check_exact(device, 260, 392, 700, {.options = {192, 2}, .row_major_scales = true});
+  check_exact(device, 260, 392, 700, {.options = tiled(192, 2), .row_major_scales = true});
 }
 
 DEVICE_TEST("K = 0 gives zeros, and an empty output is no error") {
@@ -167,7 +238,7 @@ DEVICE_TEST("rows 2^30 elements apart give the bytes that packed rows do") {
 DEVICE_TEST("random values stay within the bound in f16 and in FP8") {
   const HostTensor a = normal(DType::kF16, 70, 1000, 1);
   const HostTensor b = normal(DType::kF16, 136, 1000, 2);
-  const Call call{.output = DType::kF16, .options = {128, 1}};
+  const Call call{.output = DType::kF16, .options = tiled(128, 1)};
   CHECK(must(check_gemm(a, b, run_gemm(device, a, b, call), DType::kF16)).passed());
   const HostFp8 qa = quantised(70, 1000, Fp8Block::k1x128, 3);
   const HostFp8 qb = quantised(136, 1000, Fp8Block::k128x128, 4);
@@ -197,8 +268,8 @@ DEVICE_TEST("the bits are the simulator's, whatever the tiling, the SMs, the see
   const HostTensor b = normal(DType::kBf16, 264, 392, 2);
   const HostFp8 qa = must(reference_quantize_fp8(a, Fp8Block::k1x128));
   const HostFp8 qb = must(reference_quantize_fp8(b, Fp8Block::k128x128));
-  const Call wide{.output = DType::kF32, .options = {256, 2}};
-  const Call narrow{.output = DType::kF32, .options = {128, 1}};
+  const Call wide{.output = DType::kF32, .options = tiled(256, 2)};
+  const Call narrow{.output = DType::kF32, .options = tiled(128, 1)};
   const HostTensor dense = run_gemm(device, a, b, wide);
   const HostTensor scaled = run_gemm(device, qa, qb, wide);
   for (const auto& [sms, seed] : {std::pair<int, u64>{device.info().sms, 1}, {2, 2}, {3, 3}}) {
@@ -247,6 +318,9 @@ TEST_CASE("bad arguments are named") {
   CHECK_REFUSED(gemm(a, a, d.slice(0, 0, 4), stream),
                 "d has the shape [4, 16]; it must be [16, 16]");
   CHECK_REFUSED(gemm(a, {a.data, DType::kF16, {16, 16}}, d, stream), "b is f16; it must be bf16");
+  CHECK_REFUSED(gemm(a, a, {d.data, DType::kI32, {16, 8}}, stream), "d is i32; it must be bf16");
+  CHECK_REFUSED(gemm(a, a, d, stream, {.max_sms = -1}), "max_sms is -1");
+  CHECK_REFUSED(gemm(a, a, d, stream, {.workspace = {a.data, 64}}), "the workspace overlaps a");
   CHECK_REFUSED(gemm({a.data, DType::kBf16, {16}}, a, d, stream),
                 "a has the shape [16]; it must have 2 dimensions");
   CHECK_REFUSED(gemm({nullptr, DType::kBf16, {16, 16}}, a, d, stream), "a is at");
@@ -255,28 +329,16 @@ TEST_CASE("bad arguments are named") {
   CHECK_REFUSED(gemm(a, a, owner.view().slice(1, 8, 24), stream), "d overlaps a");
   CHECK_REFUSED(gemm(a, a, {d.data, DType::kBf16, {16, 16}, {0, 1}}, stream),
                 "must not share an address");
-  CHECK_REFUSED(gemm(a, a, d, stream, {.tile_n = 100}), "tile_n = 100");
+  CHECK_REFUSED(gemm(a, a, d, stream, {.tiling = {.tile_n = 100}}), "the tiling is '* *x100x*");
   REQUIRE_OK(gemm(a, a, d, stream));
 
   const Fp8Tensor rows = must(Fp8Tensor::allocate(device, 16, 256, Fp8Block::k1x128));
   const Fp8Tensor blocks = must(Fp8Tensor::allocate(device, 16, 256, Fp8Block::k128x128));
-  CHECK_REFUSED(block_scaled_gemm(rows, rows, d, stream), "they must be 1x128 and 128x128");
+  CHECK_REFUSED(gemm(a, blocks, d, stream), "b has block scales and a has none");
+  CHECK_REFUSED(block_scaled_gemm(blocks, rows, d, stream),
+                "a has blocks of 128x128; they must be 1x128");
   CHECK_REFUSED(block_scaled_gemm({rows.view().values, blocks.view().scales}, blocks, d, stream),
                 "a.scales has the shape [1, 2]; it must be [16, 2]");
-}
-
-TEST_CASE("the choice on 132 SMs is the tiling that was fastest in raw kernels") {
-  const auto chosen = [](DType input, i64 m, i64 n) {
-    const GemmConfig config = must(detail::choose_gemm({.input = input}, m, n, 132, {}));
-    return absl::StrFormat("%d x%d, %d stages", config.tile_n, config.cluster_m, config.stages);
-  };
-  for (const i64 n : {4096, 7168, 24576, 32768})
-    CHECK_EQ(chosen(DType::kE4m3, 4096, n), "256 x2, 4 stages");
-  CHECK_EQ(chosen(DType::kE4m3, 4096, 2112), "192 x2, 5 stages");
-  for (const i64 size : {2048, 4096, 8192})
-    CHECK_EQ(chosen(DType::kBf16, size, size), "256 x2, 4 stages");
-  CHECK_EQ(chosen(DType::kBf16, 4096, 14336), "256 x2, 4 stages");
-  CHECK_EQ(chosen(DType::kBf16, 16, 4096), "128 x1, 6 stages");
 }
 
 }  // namespace

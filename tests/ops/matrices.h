@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <random>
 
 #include <tilepipe/ops/gemm/gemm.h>
 #include <tilepipe/ops/gemm/reference.h>
@@ -23,6 +24,29 @@ inline HostTensor matrix_of(DType type, i64 rows, i64 cols,
 
 inline HostTensor normal(DType type, i64 rows, i64 cols, u64 seed) {
   return must(HostTensor::normal(type, {rows, cols}, seed));
+}
+
+inline HostTensor small_integers(DType type, i64 rows, i64 cols, u64 seed) {
+  std::mt19937_64 random(seed);
+  return matrix_of(type, rows, cols,
+                   [&](i64, i64) { return static_cast<double>(random() % 5) - 2; });
+}
+
+// With scales that are powers of two, every sum is exact, and a wrong scale shows.
+inline HostFp8 scaled_integers(i64 rows, i64 cols, Fp8Block block, u64 seed) {
+  std::mt19937_64 random(seed);
+  const Extents shape = scale_shape(rows, cols, block);
+  return {small_integers(DType::kE4m3, rows, cols, seed),
+          matrix_of(DType::kF32, shape[0], shape[1], [&](i64, i64) { return 1 << random() % 4; }),
+          block};
+}
+
+inline HostFp8 quantised(i64 rows, i64 cols, Fp8Block block, u64 seed) {
+  return must(reference_quantize_fp8(normal(DType::kBf16, rows, cols, seed), block));
+}
+
+inline GemmOptions tiled(int tile_n, int cluster_m) {
+  return {.tiling = {Schedule::kCooperative, 128, tile_n, 0, 0, cluster_m, 1, 1, false}};
 }
 
 // Where a matrix lies in a larger buffer, in elements.
@@ -109,11 +133,44 @@ inline HostTensor run_gemm(const DeviceContext& device, const HostFp8& a, const 
   const Placed left_scales(
       device, a.scales,
       call.row_major_scales ? Placement{blocks} : Placement{1, round_up<i64>(m, 4)});
-  const Placed right_scales(device, b.scales, {call.row_major_scales ? blocks : 0});
+  const Placed right_scales(device, b.scales,
+                            call.row_major_scales ? Placement{blocks}
+                            : b.block == Fp8Block::k1x128
+                                ? Placement{1, round_up<i64>(b.values.shape()[0], 4)}
+                                : Placement{});
   REQUIRE_OK(block_scaled_gemm({left.view(), left_scales.view(), a.block},
                                {right.view(), right_scales.view(), b.block}, d.view(),
                                device.stream(), call.options));
   return d.read();
+}
+
+inline HostTensor part_of(const HostTensor& x, int dimension, i64 begin, i64 end) {
+  return must(HostTensor::copy_of(x.view().slice(dimension, begin, end)));
+}
+
+// The same elements under another shape.
+inline HostTensor reshaped(const HostTensor& x, const Extents& shape) {
+  return must(HostTensor::copy_of({x.view().data, x.dtype(), shape}));
+}
+
+inline HostTensor exact_product(const HostTensor& a, const HostTensor& b, DType output) {
+  return must(must(reference_gemm(a, b)).converted(output));
+}
+
+inline HostTensor exact_product(const HostFp8& a, const HostFp8& b, DType output) {
+  return exact_product(must(dequantize(a)), must(dequantize(b)), output);
+}
+
+// As numbers, so that the sign of a zero and the payload of a NaN do not count.
+inline bool same_values(const HostTensor& a, const HostTensor& b) {
+  return a.shape() == b.shape() &&
+         std::ranges::equal(values_of(a), values_of(b), [](double x, double y) {
+           return x == y || (std::isnan(x) && std::isnan(y));
+         });
+}
+
+inline GemmOptions swapped(int tile_m, int tile_n, int split_k, int cluster_n = 1) {
+  return {.tiling = {Schedule::kSwapped, tile_m, tile_n, 0, 0, 1, cluster_n, split_k}};
 }
 
 inline HostFp8 run_quantize(const DeviceContext& device, const TensorRef& x, Fp8Block block) {
