@@ -123,16 +123,13 @@ u32 widened_fp8_element(const MmaMatrices& in, int row, int col, u32 c) {
 }
 
 u32 packed_fp4_element(const MmaMatrices& in, int row, int col, u32 c) {
-  constexpr int kRun = 16;
-  static constexpr std::array<i8, 16> kHalves{0, 1,  2,  3,  4,  6,  8,  12,
-                                              0, -1, -2, -3, -4, -6, -8, -12};
   const u8* a = &in.a[static_cast<size_t>(row) * static_cast<size_t>(in.op.k)];
   const u8* b = &in.b[static_cast<size_t>(col) * static_cast<size_t>(in.op.k)];
   FusedSum sum(DType::kF32, 35);
   sum.add(decode(DType::kF32, c));
-  for (int first = 0; first < in.op.k; first += kRun) {
+  for (int first = 0; first < in.op.k; first += kFp4Run) {
     int quarters = 0;
-    for (int k = first; k < first + kRun; ++k) quarters += kHalves[a[k]] * kHalves[b[k]];
+    for (int k = first; k < first + kFp4Run; ++k) quarters += kFp4Halves[a[k]] * kFp4Halves[b[k]];
     const FloatParts scale = product(in.a_scale(row, first), in.b_scale(col, first));
     if (!scale.is_zero()) sum.align_to(scale.exponent);
     sum.add(product(scale, {.negative = (quarters < 0) != (in.op.negate_a != in.op.negate_b),

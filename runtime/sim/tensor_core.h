@@ -15,6 +15,11 @@
 
 namespace tilepipe::sim {
 
+// The products of packed fp4 that are summed exactly, and twice the value of each code.
+inline constexpr int kFp4Run = 16;
+inline constexpr std::array<short, 16> kFp4Halves{0, 1,  2,  3,  4,  6,  8,  12,
+                                                  0, -1, -2, -3, -4, -6, -8, -12};
+
 // One instruction's operands, out of their fragments and swizzles.
 struct MmaMatrices {
   isa::MmaOp op;

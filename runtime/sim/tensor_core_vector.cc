@@ -208,12 +208,72 @@ void sum_with_vectors(const MmaMatrices& in, u32* d) {
   sum_any(in, d);
 }
 
+// A row of packed fp4, with the value and the power of two of each run's scale.
+struct Fp4Row {
+  static constexpr size_t kRuns = kMaxDepth / kFp4Run;
+
+  std::array<short, kMaxDepth> halves{};
+  std::array<double, kRuns> scales{};
+  std::array<double, kRuns> units{};
+
+  Fp4Row(const MmaMatrices& in, int row, bool of_a) {
+    const u8* codes = &(of_a ? in.a : in.b)[static_cast<size_t>(row) * kMaxDepth];
+    for (size_t k = 0; k < kMaxDepth; ++k) halves[k] = kFp4Halves[codes[k]];
+    const double half = (of_a ? in.op.negate_a : in.op.negate_b) ? -0.5 : 0.5;
+    for (size_t run = 0; run < kRuns; ++run) {
+      const int k = static_cast<int>(run) * kFp4Run;
+      const FloatParts scale = of_a ? in.a_scale(row, k) : in.b_scale(row, k);
+      units[run] = scale.is_zero() ? 0 : std::ldexp(1.0, scale.exponent);
+      scales[run] = scale.is_nan() ? NAN
+                                   : half * std::ldexp(static_cast<double>(scale.significand),
+                                                       scale.exponent - scale.point);
+    }
+  }
+};
+
+// Every step is exact in a double. False, with `d` untouched, for a special or a tiny value.
+bool sum_fp4(const Fp4Row& a, const Fp4Row& b, u32& d) {
+  const double c = bit_cast<float>(d);
+  double largest = c == 0 ? 0x1p-133 : std::max(bit_cast<float>(d & kExponentField), 0x1p-126F);
+  double any = c;
+  std::array<double, Fp4Row::kRuns> terms{};
+  for (size_t run = 0; run < terms.size(); ++run) {
+    int quarters = 0;
+    for (size_t k = run * kFp4Run; k < (run + 1) * kFp4Run; ++k)
+      quarters += a.halves[k] * b.halves[k];
+    terms[run] = quarters * a.scales[run] * b.scales[run];
+    any += terms[run];
+    largest = std::max(largest, a.units[run] * b.units[run]);
+  }
+  if (!std::isfinite(any)) return false;
+  const double scale = 0x1p35 / largest;
+  auto total = static_cast<i64>(c * scale);
+  for (const double term : terms) total += static_cast<i64>(term * scale);
+  const double sum = static_cast<double>(total) * largest * 0x1p-35;
+  if (total != 0 && (std::abs(sum) < 0x1p-126 || std::abs(sum) >= 0x1p128)) return false;
+  d = bit_cast<u32>(static_cast<float>(bit_cast<double>(bit_cast<u64>(sum) >> 29 << 29)));
+  return true;
+}
+
+void sum_all_fp4(const MmaMatrices& in, u32* d) {
+  std::vector<Fp4Row> cols;
+  cols.reserve(static_cast<size_t>(in.op.n));
+  for (int col = 0; col < in.op.n; ++col) cols.emplace_back(in, col, false);
+  for (int row = 0; row < in.m; ++row) {
+    const Fp4Row a(in, row, true);
+    for (int col = 0; col < in.op.n; ++col, ++d) {
+      if (!sum_fp4(a, cols[static_cast<size_t>(col)], *d)) *d = multiply_element(in, row, col, *d);
+    }
+  }
+}
+
 }  // namespace
 
 void multiply(const MmaMatrices& in, std::span<u32> d) {
   if (!in.accumulate) std::ranges::fill(d, 0);
+  if (in.op.elements_per_byte() == 2) return sum_all_fp4(in, d.data());
   const bool widened_fp8 = in.m == 16 && size_of(in.op.a) == 1 && !in.blackwell;
-  if (in.op.d == DType::kF32 && !widened_fp8 && in.stored_k() >= 8 && in.stored_k() <= 32)
+  if (in.op.d == DType::kF32 && !widened_fp8 && in.stored_k() >= 8)
     return sum_with_vectors(in, d.data());
   for (int row = 0; row < in.m; ++row) {
     for (int col = 0; col < in.op.n; col += kLanes) {

@@ -220,5 +220,28 @@ TEST_CASE("Blackwell multiplies bf16 and f16") {
   check_dense(on, {3, 5, 0}, DType::kF16, {}, {DType::kF16, kShifted, DType::kF32});
 }
 
+TEST_CASE("a row's bits on Blackwell depend on neither the batch nor the schedule") {
+  const Target& on = each_target();
+  const HostTensor a = normal(DType::kBf16, 257, 328, 1);
+  const HostTensor b = normal(DType::kBf16, 256, 328, 2);
+  const auto last_row = [&](i64 rows, const DeviceOptions& options) {
+    const DeviceContext device = must(DeviceContext::open(on.device.info().name, options));
+    const Placed left(device, a);
+    const Placed right(device, b);
+    const DeviceTensor d = must(device.allocate(DType::kBf16, {rows, 256}));
+    REQUIRE_OK(on.dense(left.view().slice(0, 257 - rows, 257), right.view(), d, nullptr,
+                        device.stream(), 0));
+    for (const Timeline& timeline : device.take_timelines())
+      CHECK_GT(
+          std::ranges::count(timeline.spans, Timeline::Activity::kCopy, &Timeline::Span::activity),
+          0);
+    const std::vector<double> values = values_of(must(d.download()));
+    return std::vector(values.end() - 256, values.end());
+  };
+  const std::vector<double> alone = last_row(1, {.sms = 4});
+  CHECK(last_row(257, {.sms = 1, .seed = 1}) == alone);
+  CHECK(last_row(257, {.trace = true, .sms = 4, .seed = 2, .checks = false}) == alone);
+}
+
 }  // namespace
 }  // namespace tilepipe::testing

@@ -90,8 +90,8 @@ class Generator {
     sim::MmaMatrices in{op, m, m == 16 || below(4) != 0, {}, {}, {}};
     in.blackwell = op.kind != isa::MmaKind::kPlain;
     // The elements cannot leave their type's range, so the scales take them to the style's.
-    for (int i = 0; i < m * op.scales(); ++i) in.a_scales.push_back(scale(style_.a));
-    for (int i = 0; i < op.n * op.scales(); ++i) in.b_scales.push_back(scale(style_.b));
+    for (int i = 0; i < m * op.scales(); ++i) in.a_scales.push_back(scale(op.scale, style_.a));
+    for (int i = 0; i < op.n * op.scales(); ++i) in.b_scales.push_back(scale(op.scale, style_.b));
     in.a = operand(op.a, m * in.stored_k(), style_.a);
     in.b = operand(op.b, op.n * op.k, style_.b);
     for (int i = 0; op.sparse && i < m * in.stored_k(); ++i)
@@ -100,8 +100,10 @@ class Generator {
   }
 
  private:
-  u8 scale(int exponent) {
+  u8 scale(DType type, int exponent) {
     if (below(1000) < 10 * style_.special_per_thousand) return ue8m0::kNan;
+    if (type == DType::kUe4m3)
+      return below(100) < style_.zero_percent ? 0 : static_cast<u8>(below(0x7f));
     return ue8m0::from_exponent(exponent - 10 + below(12)).bits;
   }
 
@@ -153,6 +155,11 @@ TEST_CASE("multiply gives the bits of multiply_element with Blackwell's sums and
       for (const Style& style : kStyles)
         check_against_definition({.a = a, .b = b, .k = 32, .kind = kind}, 16, style, ++seed);
     }
+  }
+  for (const DType scale : {kUe8m0, kUe4m3}) {
+    const isa::MmaOp op{
+        .a = kE2m1, .b = kE2m1, .n = 16, .k = 64, .kind = isa::MmaKind::kMxf4nvf4, .scale = scale};
+    for (const Style& style : kStyles) check_against_definition(op, 64, style, ++seed);
   }
 }
 

@@ -27,9 +27,9 @@ struct TensorMemoryProduct : Defaults {
     const int columns = p.makes("48-columns")            ? 48
                         : p.makes("1024-columns-in-two") ? 512
                                                          : kColumns;
+    const bool allocates = !p.makes("one-lane-allocates") || isa::lane_index() == 0;
     // blame: 48-columns never-freed one-lane-allocates
-    if (!p.makes("one-lane-allocates") || isa::lane_index() == 0)
-      isa::tcgen05_alloc(address, columns);
+    if (allocates) isa::tcgen05_alloc(address, columns);
     // blame: allocations-grow
     if (p.makes("allocations-grow")) isa::tcgen05_alloc(address, 2 * columns);
     // blame: 1024-columns-in-two
@@ -44,7 +44,6 @@ struct TensorMemoryProduct : Defaults {
     const auto a = smem.a.view()[0];
     const auto b = smem.b.view()[0];
     smem.loaded.expect_bytes(ATiles::storage_size + BTiles::storage_size);
-    // blame: arrive-for-commit
     p.a.at(64 * step, 0).start_tma(a, {smem.loaded.address()});
     p.b.at(256 + 8 * step, 0).start_tma(b, {smem.loaded.address()});
     smem.loaded.wait(step % 2);
@@ -58,9 +57,9 @@ struct TensorMemoryProduct : Defaults {
       const u32 shape = isa::instruction_descriptor({.n = n}, p.makes("256-rows") ? 256 : 64);
       const bool adds = k > 0 || p.makes("adds-to-fresh-columns");
       // blame: sums-loaded-before-wait no-wait-for-tensor-loads mmas-of-two-shapes
-      // arrive-for-commit blame: no-fence-before-arrival no-fence-before-load
-      // no-tensor-fence-for-mma wgmma-descriptor blame: sums-past-allocation adds-to-fresh-columns
-      // 256-rows freed-before-last-load
+      // blame: no-fence-before-arrival no-fence-before-load no-tensor-fence-for-mma
+      // blame: sums-past-allocation adds-to-fresh-columns 256-rows freed-before-last-load
+      // blame: arrive-for-commit wgmma-descriptor
       isa::tcgen05_mma<isa::MmaKind::kPlain>(sums, left, right, shape, adds);
     }
     if (p.makes("arrive-for-commit")) return smem.full.arrive();

@@ -57,6 +57,11 @@ TEST_CASE("each format's kernel has its instruction") {
   }
 }
 
+TEST_CASE("the kernel compiles for debug mode") {
+  const KernelSpec kernel = detail::sm100_kernel(kFormats[0].types);
+  REQUIRE_OK(kernel.module.compile_for_gpu(kernel.type, {.arch = kArch, .probed = true}).status());
+}
+
 TEST_CASE("the other instructions compile for each architecture that has them") {
   const Module module =
       must(Module::from_file(TILEPIPE_SOURCE_DIR "/tests/sm100/other_instructions.h"));

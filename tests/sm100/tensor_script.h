@@ -7,6 +7,31 @@
 
 namespace tilepipe::testing {
 
+inline constexpr isa::MmaOp kMxFp8{
+    .a = DType::kE4m3, .b = DType::kE4m3, .k = 32, .kind = isa::MmaKind::kMxf8f6f4};
+inline constexpr isa::MmaOp kMxFp4{
+    .a = DType::kE2m1, .b = DType::kE2m1, .k = 64, .kind = isa::MmaKind::kMxf4};
+inline constexpr isa::MmaOp kNvFp4{.a = DType::kE2m1,
+                                   .b = DType::kE2m1,
+                                   .k = 64,
+                                   .kind = isa::MmaKind::kMxf4nvf4,
+                                   .scale = DType::kUe4m3};
+
+// Writes rows of 32 bytes with no swizzle, and describes them.
+inline isa::Tcgen05Descriptor write_rows(u32 address, int rows,
+                                         const std::function<Vector<u8, 32>(int)>& row) {
+  for (int index = isa::thread_index(); index < rows; index += Script::kShape.threads) {
+    const auto halves = bit_cast<Vector<Vector<u8, 16>, 2>>(row(index));
+    for (int half = 0; half < 2; ++half)
+      (SharedPtr<u8>{address} + 16 * (half * rows + index)).store(halves[half]);
+  }
+  Script::write(address, {});
+  return isa::Tcgen05Descriptor::of(isa::MatrixDescriptor::make(address, 16 * rows, 128, 16));
+}
+
+inline constexpr u32 kA = Script::kFirstByte;
+inline constexpr u32 kB = kA + 32 * 128;
+
 // Tensor memory's words, as [lane][column].
 using TensorWords = std::vector<std::vector<u32>>;
 

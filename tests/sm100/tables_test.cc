@@ -118,21 +118,6 @@ GOLDEN_TEST("shared-memory descriptors and addresses are as recorded") {
   });
 }
 
-// Writes rows of 32 bytes with no swizzle, and describes them.
-isa::Tcgen05Descriptor write_rows(u32 address, int rows,
-                                  const std::function<Vector<u8, 32>(int)>& row) {
-  for (int index = isa::thread_index(); index < rows; index += Script::kShape.threads) {
-    const auto halves = bit_cast<Vector<Vector<u8, 16>, 2>>(row(index));
-    for (int half = 0; half < 2; ++half)
-      (SharedPtr<u8>{address} + 16 * (half * rows + index)).store(halves[half]);
-  }
-  Script::write(address, {});
-  return isa::Tcgen05Descriptor::of(isa::MatrixDescriptor::make(address, 16 * rows, 128, 16));
-}
-
-constexpr u32 kA = Script::kFirstByte;
-constexpr u32 kB = kA + 32 * 128;
-
 // After an MMA whose element (row, col) is 256 * row + col.
 TensorWords numbered_product(int m, int n) {
   const auto pair = [](int x, int y) {
@@ -293,11 +278,6 @@ template <isa::MmaOp Op> void check_simulator(const RecordedScales& recorded, in
   CHECK_EQ(wrong, 0);
 }
 
-constexpr isa::MmaOp kMxFp8{.a = kE4m3, .b = kE4m3, .k = 32, .kind = MmaKind::kMxf8f6f4};
-constexpr isa::MmaOp kMxFp4{.a = kE2m1, .b = kE2m1, .k = 64, .kind = MmaKind::kMxf4};
-constexpr isa::MmaOp kNvFp4{
-    .a = kE2m1, .b = kE2m1, .k = 64, .kind = MmaKind::kMxf4nvf4, .scale = kUe4m3};
-
 GOLDEN_TEST("scales are copied, placed and stepped through as recorded") {
   std::map<std::tuple<std::string, int, int, std::string>, RecordedScales> all;
   const auto of = [&](Record& r) -> RecordedScales& {
@@ -341,79 +321,6 @@ GOLDEN_TEST("scales are copied, placed and stepped through as recorded") {
     layouts.at({recorded.rows.size(), recorded.rows.at(0).size()})(recorded, atoms.at(atom).first);
     atoms.at(atom).second(recorded, n, operand == "SFA");
   }
-}
-
-// `work` has operands and an atom of scales in shared memory, and may issue MMAs and copies.
-struct Scaled {
-  isa::Tcgen05Descriptor rows;
-  isa::Tcgen05Descriptor atom;
-
-  static absl::Status run(const std::function<void(TensorScript&, const Scaled&)>& work) {
-    return TensorScript::run([&](TensorScript& script) {
-      const auto rows = write_rows(kA, 128, [](int) { return Vector<u8, 32>{}; });
-      work(script, {rows, rows});
-    });
-  }
-  void copy(int column = 256) const { isa::tcgen05_cp_scales(isa::TmemAddress{} + column, atom); }
-  void multiply(u32 instruction = isa::instruction_descriptor(kMxFp4, 128)) const {
-    isa::tcgen05_mma_block_scaled<MmaKind::kMxf4, 32>({}, rows, rows, instruction, {256}, {256},
-                                                      false);
-  }
-};
-
-absl::Status issued(const std::function<void(const Scaled&)>& work) {
-  return Scaled::run(
-      [&](TensorScript& script, const Scaled& s) { script.issue([&] { work(s); }); });
-}
-
-TEST_CASE("an MMA follows a copy of scales, but a copy does not follow an MMA") {
-  const auto then_copy_to = [](int column) {
-    return issued([&](const Scaled& s) {
-      s.copy();
-      s.multiply();
-      s.copy(column);
-    });
-  };
-  REQUIRE_OK(then_copy_to(260));
-  CHECK_REFUSED(then_copy_to(256), "tensor-memory-race");
-  CHECK_REFUSED(issued([](const Scaled& s) { s.multiply(); }),
-                "a read of tensor memory that nothing has written");
-}
-
-TEST_CASE("an MMA follows another thread's copy across the two fences") {
-  const auto handed_over = [](void (*sync)()) {
-    return Scaled::run([&](TensorScript& script, const Scaled& s) {
-      const bool copies = isa::thread_index() == 40;
-      if (copies) s.copy();
-      sync();
-      script.issue([&] { s.multiply(); });
-      script.issue([] {}, 40);
-    });
-  };
-  REQUIRE_OK(handed_over(TensorScript::sync));
-  CHECK_REFUSED(handed_over([] { isa::sync_block(); }), "tensor-memory-race");
-}
-
-TEST_CASE("the simulator refuses the descriptors and scales that ptxas cannot see") {
-  const auto with = [](isa::MmaOp op, int m, int id, u32 more = 0) {
-    return issued([&](const Scaled& s) {
-      s.copy();
-      s.multiply(isa::instruction_descriptor(op, m, id) | more);
-    });
-  };
-  REQUIRE_OK(with(kMxFp4, 128, 2));
-  CHECK_REFUSED(with(kMxFp4, 128, 1), "must be multiples of 2");
-  CHECK_REFUSED(with(kMxFp4, 64, 0), "64 without scales");
-  CHECK_REFUSED(with(kMxFp8, 128, 0), "types that an MMA of kind mxf4 with blocks of 32 lacks");
-  CHECK_REFUSED(with(kNvFp4, 128, 0), "types that an MMA of kind mxf4 with blocks of 32 lacks");
-  CHECK_REFUSED(with(kMxFp4, 128, 0, 1U << 15), "must have K adjacent");
-  CHECK_REFUSED(with(kMxFp4, 128, 0, 1U << 6), "reserved bits 0x40");
-  CHECK_REFUSED(with(kMxFp4, 128, 0, 1U << 2), "unsupported: a sparse");
-  CHECK_REFUSED(Scaled::run([](TensorScript& script, const Scaled& s) {
-                  script.fill(256, 32, [](int lane, int) { return lane; });
-                  script.issue([&] { s.multiply(); });
-                }),
-                "the same in all four quarters");
 }
 
 }  // namespace
