@@ -12,8 +12,9 @@ target_link_libraries(tilepipe_testing PUBLIC tilepipe::ops doctest::doctest)
 set(TILEPIPE_TEST_ENVIRONMENT "TILEPIPE_CACHE_PATH=${PROJECT_BINARY_DIR}/kernel-cache"
     "ASAN_OPTIONS=intercept_tls_get_addr=0" CACHE INTERNAL "")
 
-# tilepipe_add_test(<name> SOURCES <file>... [SUITES gpu golden disassembly])
-# One program, and a CTest entry for its plain tests and for each of its suites.
+# tilepipe_add_test(<name> SOURCES <file>... [SUITES gpu golden disassembly exhaustive])
+# One program, and a CTest entry for its plain tests and for each of its suites. The exhaustive
+# ones take too long for every change, and run only with `ctest -C Exhaustive`.
 function(tilepipe_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;SUITES")
   add_executable(${name} ${arg_SOURCES})
@@ -22,10 +23,14 @@ function(tilepipe_add_test name)
   # Test bodies are long and run once, so optimising them costs more time than it saves.
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
-  add_test(NAME ${name} COMMAND ${name} --test-suite-exclude=gpu,golden,disassembly)
+  add_test(NAME ${name} COMMAND ${name} --test-suite-exclude=gpu,golden,disassembly,exhaustive)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
   foreach(suite IN LISTS arg_SUITES)
-    add_test(NAME ${name}.${suite} COMMAND ${name} --test-suite=${suite})
+    set(only "")
+    if(suite STREQUAL "exhaustive")
+      set(only CONFIGURATIONS Exhaustive)
+    endif()
+    add_test(NAME ${name}.${suite} COMMAND ${name} --test-suite=${suite} ${only})
     set_tests_properties(${name}.${suite} PROPERTIES
       LABELS ${suite} SKIP_RETURN_CODE 77 ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
   endforeach()
