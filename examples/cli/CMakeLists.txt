@@ -1,7 +1,7 @@
 add_subdirectory(../timing timing)
 
-add_executable(tilepipe
-  drawing.cc info.cc layout.cc main.cc matmul.cc operand.cc product.cc workbench.cc bench.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(tilepipe ${sources})
 tilepipe_own_target(tilepipe)
 target_link_libraries(tilepipe PRIVATE tilepipe_timing CLI11::CLI11)
 target_compile_definitions(tilepipe PRIVATE "TILEPIPE_VERSION=\"${PROJECT_VERSION}\"")
