@@ -49,6 +49,7 @@ template <class T> struct ColumnSum {
       for (int i = 0; i < kBatch; ++i)
         batch[i] = p.x(row + i * kWarps, col).template load<kWidth>();
       TILEPIPE_UNROLL
+      // NOLINTNEXTLINE(modernize-loop-convert): unrolled loops use indices.
       for (int i = 0; i < kBatch; ++i) add(sums, batch[i]);
     }
     TILEPIPE_NO_UNROLL

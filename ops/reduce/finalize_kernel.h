@@ -30,6 +30,7 @@ template <class In, class Out> struct SumTiles {
     GlobalPtr<const In> in{p.in};
     GlobalPtr<Out> out{p.out};
     TILEPIPE_UNROLL
+    // NOLINTNEXTLINE(modernize-loop-convert): unrolled loops use indices.
     for (int i = 0; i < Params::kMaxAxes; ++i) {
       const Params::Axis& axis = p.axes[i];
       // The last axis in use needs no division.

@@ -198,8 +198,11 @@ class Trials {
       if (!passed(trial)) continue;
       absl::StatusOr<Runner> runner = enter(trial, flush);
       trial.status = in_context("in a graph", runner.status());
-      if (runner.ok()) runners.push_back(*std::move(runner));
-      if (!runner.ok()) report(trials_.size(), "dropped " + account_of(trial));
+      if (runner.ok()) {
+        runners.push_back(*std::move(runner));
+      } else {
+        report(trials_.size(), "dropped " + account_of(trial));
+      }
     }
     report(trials_.size(), absl::StrFormat("timing %d configurations", runners.size()));
     // A card's clock drifts with its power, so they take turns, forwards and backwards. The first
@@ -248,7 +251,7 @@ absl::StatusOr<TuningChoice> run_trials(const Contest& contest, const Stream& st
   absl::Cleanup after_exception = [&] { put_back().IgnoreError(); };
   absl::StatusOr<TuningChoice> choice = Trials(contest, own, outputs).run();
   std::move(after_exception).Cancel();
-  const absl::Status restored = put_back();
+  absl::Status restored = put_back();
   if (choice.ok() && !restored.ok()) return restored;
   return choice;
 }

@@ -36,6 +36,7 @@ TILEPIPE_DEVICE Sum fold(Sum sum, i64 count, Load load) {
     TILEPIPE_UNROLL
     for (int i = 0; i < kBatch; ++i) batch[i] = load(next + i);
     TILEPIPE_UNROLL
+    // NOLINTNEXTLINE(modernize-loop-convert): unrolled loops use indices.
     for (int i = 0; i < kBatch; ++i) sum = isa::combine<Op>(sum, converted<Sum>(batch[i]));
   }
   TILEPIPE_NO_UNROLL
