@@ -43,7 +43,7 @@ float tensor_scale_of(const HostTensor& x) {
     if (std::isfinite(x.get(i)))
       largest = std::max(largest, std::abs(static_cast<float>(x.get(i))));
   }
-  return largest == 0 ? 1 : std::max(largest / (6 * 448), FLT_MIN);
+  return std::max(largest / (6 * 448), FLT_MIN);
 }
 
 template <class T> std::array<double, 256> values_of_codes() {

@@ -96,7 +96,7 @@ std::string name_of(MicroFormat format) {
 }
 
 absl::StatusOr<MicroFormat> micro_format_named(const std::string& name) {
-  for (const MicroFormat format : {MicroFormat::kMxFp8, MicroFormat::kMxFp4, MicroFormat::kNvFp4}) {
+  for (const MicroFormat format : kMicroFormats) {
     if (name == name_of(format)) return format;
   }
   return bad_argument("'%s' is no microscaled format; use mxfp8, mxfp4 or nvfp4",

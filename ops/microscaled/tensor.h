@@ -6,6 +6,7 @@
 //   TILEPIPE_ASSIGN_OR_RETURN(HostMicro stored, q.download());
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 
@@ -14,6 +15,8 @@
 
 namespace tilepipe {
 
+inline constexpr std::array kMicroFormats{MicroFormat::kMxFp8, MicroFormat::kMxFp4,
+                                          MicroFormat::kNvFp4};
 inline constexpr i64 kMaxMicroK = i64{1} << 27;
 
 // "mxfp8", "mxfp4" or "nvfp4", and back.

@@ -1,70 +1,251 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
 #include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
 
 #include <tilepipe/ops/quantize/checkpoint.h>
 
 namespace tilepipe {
 namespace {
 
-constexpr std::string_view kScaleSuffix = "_scale_inv";
+constexpr const char* kFp8Scales = "_scale_inv";
 constexpr const char* kFormatKey = "tilepipe_format";
 constexpr const char* kVersionKey = "tilepipe_format_version";
 constexpr const char* kBlockKey = "tilepipe_block";
-constexpr const char* kFormat = "fp8-block";
+// Packed values cannot tell an odd K from the even one after it.
+constexpr const char* kColumnsKey = "tilepipe_columns";
+constexpr const char* kFp8Format = "fp8-block";
 constexpr const char* kVersion = "1";
 
-std::string scales_of(const std::string& name) { return name + std::string(kScaleSuffix); }
-
-std::string metadata_or(const TensorFile& file, const char* key, const char* fallback) {
+std::string metadata_or(const TensorFile& file, const char* key, const std::string& fallback) {
   const auto found = file.metadata().find(key);
   return found == file.metadata().end() ? fallback : absl::CEscape(found->second);
 }
 
-// The names that other quantised formats give the tensors beside this one.
-std::vector<std::string> foreign_companions(const std::string& name) {
-  std::vector<std::string> names{name + "_scale", name + "_scales", name + "_meta"};
-  for (const auto& [own, companion] : {std::pair<std::string_view, const char*>{"blocks", "scales"},
-                                       {"packed", "scale"},
-                                       {"qweight", "scales"}}) {
-    if (name.ends_with(own)) names.push_back(name.substr(0, name.size() - own.size()) + companion);
+std::string without(const std::string& name, std::string_view suffix) {
+  return name.ends_with(suffix) ? name.substr(0, name.size() - suffix.size()) : name;
+}
+
+// What a checkpoint would call the tensors beside these values.
+struct Companions {
+  bool in_blocks;
+  std::string scales;
+  std::string tensor_scale;
+  std::string inverse_tensor_scale;
+  std::string input_scale;
+  std::string inverse_input_scale;
+
+  explicit Companions(const std::string& values) : in_blocks(values.ends_with("blocks")) {
+    const std::string stem = without(values, "_packed");
+    scales = in_blocks ? without(values, "blocks") + "scales" : stem + "_scale";
+    tensor_scale = stem + "_scale_2";
+    inverse_tensor_scale = stem + "_global_scale";
+    input_scale = without(stem, "weight") + "input_scale";
+    inverse_input_scale = without(stem, "weight") + "input_global_scale";
   }
-  return names;
+};
+
+std::string values_named(const TensorFile& file, const std::string& name) {
+  for (const char* suffix : {"", "_blocks", ".blocks", "_packed"}) {
+    if (file.contains(name + suffix)) return name + suffix;
+  }
+  return name;
+}
+
+absl::Status check_version(const TensorFile& file, const std::string& found) {
+  const std::string format = metadata_or(file, kFormatKey, found);
+  const std::string version = metadata_or(file, kVersionKey, kVersion);
+  if (format == found && version == kVersion) return absl::OkStatus();
+  return bad_argument(
+      "'%s' says that it is of the format %s, version %s; its tensors are %s, of which this "
+      "tilepipe reads version %s",
+      file.path(), format, version, found, kVersion);
+}
+
+absl::Status unknown_scales(const TensorFile& file, const std::string& name,
+                            const std::string& companion) {
+  return absl::UnimplementedError(absl::StrFormat(
+      "'%s' in '%s' is quantised with '%s', in a way that is not fp8-block, mxfp8, mxfp4 or nvfp4",
+      name, file.path(), companion));
+}
+
+// The same bytes as another type and shape.
+absl::StatusOr<HostTensor> relabelled(const HostTensor& tensor, DType type, Extents shape) {
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor result, HostTensor::zeros(type, std::move(shape)));
+  std::ranges::copy(tensor.bytes(), result.bytes().begin());
+  return result;
+}
+
+// As f32 of one dimension, from whichever of the two names the file has.
+absl::StatusOr<HostTensor> read_factors(const TensorFile& file, const std::string& plain,
+                                        const std::string& inverse) {
+  const bool inverted = !file.contains(plain) && file.contains(inverse);
+  const std::string& name = inverted ? inverse : plain;
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor stored, file.read(name));
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor factors, HostTensor::zeros(DType::kF32, {stored.size()}));
+  for (i64 i = 0; i < stored.size(); ++i) {
+    factors.set(i, inverted ? 1 / stored.get(i) : stored.get(i));
+    if (!is_float(stored.dtype()) || !std::isfinite(factors.get(i)) || factors.get(i) < 0) {
+      return bad_argument(
+          "'%s' in '%s' holds the %s %g; it must be a float that gives a finite "
+          "scale of 0 or more",
+          name, file.path(), name_of(stored.dtype()), stored.get(i));
+    }
+  }
+  return factors;
+}
+
+std::optional<MicroFormat> format_from(DType values, DType scales, bool two_levels) {
+  const bool powers_of_two = !two_levels && (scales == DType::kU8 || scales == DType::kUe8m0);
+  if (values == DType::kE4m3 && powers_of_two) return MicroFormat::kMxFp8;
+  if (values != DType::kU8) return std::nullopt;
+  if (powers_of_two) return MicroFormat::kMxFp4;
+  if (scales == DType::kE4m3 || scales == DType::kU8) return MicroFormat::kNvFp4;
+  return std::nullopt;
+}
+
+absl::StatusOr<HostMicro> read_micro(const TensorFile& file, const std::string& name) {
+  const Companions beside(name);
+  HostMicro tensor;
+  TILEPIPE_ASSIGN_OR_RETURN(tensor.values, file.read(name));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor scales, file.read(beside.scales));
+  const std::optional<MicroFormat> format =
+      format_from(tensor.values.dtype(), scales.dtype(),
+                  file.contains(beside.tensor_scale) || file.contains(beside.inverse_tensor_scale));
+  if (!format) return unknown_scales(file, name, beside.scales);
+  tensor.format = *format;
+  TILEPIPE_RETURN_IF_ERROR(check_version(file, name_of(*format)));
+  TILEPIPE_ASSIGN_OR_RETURN(tensor.scales,
+                            relabelled(scales, scale_type_of(*format), scales.shape()));
+  if (*format == MicroFormat::kNvFp4) {
+    TILEPIPE_ASSIGN_OR_RETURN(tensor.tensor_scale,
+                              read_factors(file, beside.tensor_scale, beside.inverse_tensor_scale));
+  }
+
+  if (Extents shape = tensor.values.shape(); beside.in_blocks) {
+    const i64 block_bytes = block_of(*format) / elements_per_byte(*format);
+    if (shape.size() < 3 || shape.back() != block_bytes) {
+      return bad_argument("'%s' in '%s' has the shape %s; it must be [.., N, K / %d, %d]", name,
+                          file.path(), to_string(shape), block_of(*format), block_bytes);
+    }
+    shape.pop_back();
+    shape.back() *= block_bytes;
+    TILEPIPE_ASSIGN_OR_RETURN(tensor.values,
+                              relabelled(tensor.values, tensor.values.dtype(), shape));
+  }
+  const i64 room =
+      std::min(tensor.values.view().cols(), kMaxMicroK + 1) * elements_per_byte(*format);
+  const std::string columns = metadata_or(file, kColumnsKey, std::to_string(room));
+  if (!absl::SimpleAtoi(columns, &tensor.k)) {
+    return bad_argument("'%s' gives %s as '%s'; it must be a whole number", file.path(),
+                        kColumnsKey, columns);
+  }
+  TILEPIPE_RETURN_IF_ERROR(
+      in_context("'" + file.path() + "'", detail::check_micro(name, tensor.view())));
+  return tensor;
+}
+
+absl::Status write_micro(const std::string& path, const HostMicro& tensor) {
+  TILEPIPE_RETURN_IF_ERROR(detail::check_micro("tensor", tensor.view()));
+  const bool two_levels = tensor.format == MicroFormat::kNvFp4;
+  const Companions beside("weight");
+  TILEPIPE_ASSIGN_OR_RETURN(
+      const HostTensor values,
+      relabelled(tensor.values, detail::stored_type_of(tensor.format), tensor.values.shape()));
+  TILEPIPE_ASSIGN_OR_RETURN(
+      const HostTensor scales,
+      relabelled(tensor.scales, two_levels ? DType::kE4m3 : DType::kU8, tensor.scales.shape()));
+  std::map<std::string, const HostTensor*> tensors{{"weight", &values}, {beside.scales, &scales}};
+  HostTensor whole;
+  if (two_levels) {
+    const HostTensor& given = tensor.tensor_scale;
+    TILEPIPE_ASSIGN_OR_RETURN(
+        whole, relabelled(given, DType::kF32, given.size() == 1 ? Extents{} : given.shape()));
+    tensors[beside.tensor_scale] = &whole;
+  }
+  return write_safetensors(path, tensors,
+                           {{kFormatKey, name_of(tensor.format)},
+                            {kVersionKey, kVersion},
+                            {kColumnsKey, std::to_string(tensor.k)}});
 }
 
 }  // namespace
 
-absl::StatusOr<bool> is_stored_as_fp8(const TensorFile& file, const std::string& name) {
-  if (!file.contains(name)) return false;
-  if (file.contains(scales_of(name))) return true;
-  for (const std::string& companion : foreign_companions(name)) {
-    if (!file.contains(companion)) continue;
-    return absl::UnimplementedError(absl::StrFormat(
-        "'%s' in '%s' is quantised with '%s'; only fp8-block, with '%s', can be read", name,
-        file.path(), companion, scales_of(name)));
+absl::StatusOr<std::optional<HostQuantized>> read_quantized(const TensorFile& file,
+                                                            const std::string& name) {
+  const std::string values = values_named(file, name);
+  const bool named_as_packed =
+      values.ends_with("_blocks") || values.ends_with(".blocks") || values.ends_with("_packed");
+  if (file.contains(values) && !file.contains(values + kFp8Scales) &&
+      (file.contains(Companions(values).scales) ||
+       (named_as_packed && file.dtype_of(values) == DType::kU8))) {
+    TILEPIPE_ASSIGN_OR_RETURN(HostMicro tensor, read_micro(file, values));
+    return std::optional<HostQuantized>(std::move(tensor));
   }
-  if (name == "weight" && metadata_or(file, kFormatKey, "") == kFormat) {
-    return bad_argument("'%s' says that it is fp8-block, but has no '%s'", file.path(),
-                        scales_of(name));
+  TILEPIPE_ASSIGN_OR_RETURN(const bool is_fp8, is_stored_as_fp8(file, values));
+  if (!is_fp8) return std::optional<HostQuantized>();
+  TILEPIPE_ASSIGN_OR_RETURN(HostFp8 tensor, read_fp8(file, values));
+  return std::optional<HostQuantized>(std::move(tensor));
+}
+
+absl::Status write_quantized(const std::string& path, const HostQuantized& tensor) {
+  if (const auto* fp8 = std::get_if<HostFp8>(&tensor)) return write_fp8(path, *fp8);
+  return write_micro(path, std::get<HostMicro>(tensor));
+}
+
+absl::StatusOr<std::optional<float>> read_input_scale(const TensorFile& file,
+                                                      const std::string& name) {
+  const Companions beside(name);
+  if (!file.contains(beside.input_scale) && !file.contains(beside.inverse_input_scale)) {
+    return std::optional<float>();
   }
-  return false;
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor scale,
+                            read_factors(file, beside.input_scale, beside.inverse_input_scale));
+  if (scale.size() == 1) return std::optional(static_cast<float>(scale.get(0)));
+  return bad_argument("the input scale of '%s' in '%s' has %d elements; it must have 1", name,
+                      file.path(), scale.size());
 }
 
 std::vector<std::string> names_without_scales(const TensorFile& file) {
   std::vector<std::string> names = file.names();
-  std::erase_if(names, [&](const std::string& name) {
-    return name.ends_with(kScaleSuffix) &&
-           file.contains(name.substr(0, name.size() - kScaleSuffix.size()));
-  });
+  std::set<std::string> scales;
+  for (const std::string& name : names) {
+    scales.insert(name + kFp8Scales);
+    const Companions beside(name);
+    if (!file.contains(beside.scales)) continue;
+    scales.insert({beside.scales, beside.tensor_scale, beside.inverse_tensor_scale,
+                   beside.input_scale, beside.inverse_input_scale});
+  }
+  std::erase_if(names, [&](const std::string& name) { return scales.contains(name); });
   return names;
 }
 
-absl::StatusOr<HostFp8> read_fp8(const TensorFile& file, const std::string& name) {
-  const std::string format = metadata_or(file, kFormatKey, kFormat);
-  const std::string version = metadata_or(file, kVersionKey, kVersion);
-  if (format != kFormat || version != kVersion) {
-    return bad_argument("'%s' is of the format %s, version %s; this tilepipe reads %s, version %s",
-                        file.path(), format, version, kFormat, kVersion);
+absl::StatusOr<bool> is_stored_as_fp8(const TensorFile& file, const std::string& name) {
+  if (!file.contains(name)) return false;
+  if (file.contains(name + kFp8Scales)) return true;
+  const Companions beside(name);
+  for (const std::string& companion :
+       {beside.scales, beside.tensor_scale, beside.inverse_tensor_scale, name + "_scales",
+        name + "_meta", name.ends_with("qweight") ? without(name, "qweight") + "scales" : ""}) {
+    if (companion.empty() || !file.contains(companion)) continue;
+    return absl::UnimplementedError(
+        absl::StrFormat("'%s' in '%s' is quantised with '%s', but lacks the scales of a format "
+                        "that can be read here",
+                        name, file.path(), companion));
   }
-  const std::string scale_name = scales_of(name);
+  const std::string format = metadata_or(file, kFormatKey, "");
+  if (name == "weight" && (format == kFp8Format || micro_format_named(format).ok())) {
+    return bad_argument("'%s' says that it is %s, but has no '%s'", file.path(), format,
+                        format == kFp8Format ? name + kFp8Scales : beside.scales);
+  }
+  return false;
+}
+
+absl::StatusOr<HostFp8> read_fp8(const TensorFile& file, const std::string& name) {
+  TILEPIPE_RETURN_IF_ERROR(check_version(file, kFp8Format));
+  const std::string scale_name = name + kFp8Scales;
   HostFp8 tensor;
   TILEPIPE_ASSIGN_OR_RETURN(tensor.values, file.read(name));
   TILEPIPE_ASSIGN_OR_RETURN(tensor.scales, file.read(scale_name));
@@ -87,8 +268,8 @@ absl::Status write_fp8(const std::string& path, const HostFp8& tensor) {
   TILEPIPE_RETURN_IF_ERROR(detail::check_fp8(
       "the values", "the scales", {tensor.values.view(), tensor.scales.view(), tensor.block}));
   return write_safetensors(
-      path, {{"weight", &tensor.values}, {scales_of("weight"), &tensor.scales}},
-      {{kFormatKey, kFormat}, {kVersionKey, kVersion}, {kBlockKey, name_of(tensor.block)}});
+      path, {{"weight", &tensor.values}, {std::string("weight") + kFp8Scales, &tensor.scales}},
+      {{kFormatKey, kFp8Format}, {kVersionKey, kVersion}, {kBlockKey, name_of(tensor.block)}});
 }
 
 }  // namespace tilepipe

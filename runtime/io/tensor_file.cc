@@ -84,6 +84,12 @@ std::vector<std::string> TensorFile::names() const {
   return result;
 }
 
+std::optional<DType> TensorFile::dtype_of(const std::string& name) const {
+  const auto found = index_.tensors.find(name);
+  if (found == index_.tensors.end() || !found->second.dtype.ok()) return std::nullopt;
+  return *found->second.dtype;
+}
+
 std::string TensorFile::list_names(const std::string& near) const {
   std::vector<std::string> all = names();
   if (all.empty()) return "no tensor";

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,8 @@ class TensorFile {
   // In order. The one tensor of an .npy file is named "".
   std::vector<std::string> names() const;
   bool contains(const std::string& name) const { return index_.tensors.contains(name); }
+  // From the header alone. Nothing for a name that is missing or a type that cannot be read.
+  std::optional<DType> dtype_of(const std::string& name) const;
   const Metadata& metadata() const { return index_.metadata; }
 
   // Row-major, in the host's byte order. For a name that is missing, the error lists those present.
