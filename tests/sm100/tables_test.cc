@@ -292,8 +292,8 @@ GOLDEN_TEST("scales are copied, placed and stepped through as recorded") {
   for_each_record("sm100_scale_steps", [&](Record& r) {
     auto& steps = of(r).steps;
     REQUIRE_EQ(r.number(), steps.size());
-    steps.push_back(
-        {r.number(), r.number()});  // NOLINT(modernize-use-emplace): braces fix the order.
+    const int column = r.number();
+    steps.emplace_back(column, r.number());
   });
   for_each_record("sm100_tmem_scales", [&](Record& r) {
     auto& rows = of(r).rows;
