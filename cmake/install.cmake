@@ -18,7 +18,7 @@ install(DIRECTORY runtime/isa DESTINATION "${header_folder}/runtime" FILES_MATCH
 foreach(header
     device/backend.h device/context.h device/kernel.h device/options.h device/status.h device/tensor.h
     device/tensor_map.h io/file.h io/tensor_file.h module/cache_config.h module/device_library.h
-    module/module.h module/options.h module/precompile.h sim/report.h sim/timeline.h)
+    module/mathdx.h module/module.h module/options.h module/precompile.h sim/report.h sim/timeline.h)
   get_filename_component(folder "${header}" DIRECTORY)
   install(FILES "runtime/${header}" DESTINATION "${header_folder}/runtime/${folder}")
 endforeach()

@@ -76,6 +76,12 @@ std::string digest_of(std::initializer_list<std::string_view> pieces) {
   return hex_digest(digests);
 }
 
+absl::StatusOr<std::string> digest_of_library(const std::string& path) {
+  TILEPIPE_ASSIGN_OR_RETURN(const InputFile file, InputFile::open(path));
+  TILEPIPE_ASSIGN_OR_RETURN(const std::string page, file.read(0, std::min<u64>(file.size(), 4096)));
+  return digest_of({page, std::to_string(file.size())});
+}
+
 std::optional<CacheEntry> read_entry(const fs::path& path, const std::string& key) {
   const absl::StatusOr<InputFile> file = InputFile::open(path);
   if (!file.ok() || file->size() < kFooterBytes || file->size() > kMaxEntryBytes)

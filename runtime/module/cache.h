@@ -22,6 +22,10 @@ namespace tilepipe::detail {
 // 32 hex digits that depend on each piece, and on where one ends.
 std::string digest_of(std::initializer_list<std::string_view> pieces);
 
+// Tells builds of a shared library apart without loading it, by its size and its first page, which
+// has the linker's build id.
+absl::StatusOr<std::string> digest_of_library(const std::string& path);
+
 struct CacheEntry {
   std::string binary;
   std::string log = {};

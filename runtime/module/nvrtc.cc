@@ -123,13 +123,11 @@ absl::StatusOr<const Nvrtc*> nvrtc() {
 }
 
 // Asking NVRTC would mean loading it, which takes far longer than a cache hit, and its version
-// does not tell patch releases apart. The first page has the linker's build id.
+// does not tell patch releases apart.
 absl::StatusOr<std::string> fingerprint() {
   const absl::StatusOr<std::string> path = SharedLibrary::locate_in_toolkit(kLibrary);
   TILEPIPE_RETURN_IF_ERROR(in_context(kMissing, path.status()));
-  TILEPIPE_ASSIGN_OR_RETURN(const InputFile file, InputFile::open(*path));
-  TILEPIPE_ASSIGN_OR_RETURN(const std::string page, file.read(0, std::min<u64>(file.size(), 4096)));
-  return digest_of({page, std::to_string(file.size())});
+  return digest_of_library(*path);
 }
 
 absl::StatusOr<CacheEntry> compile(const Nvrtc& api, const TranslationUnit& unit,

@@ -6,6 +6,7 @@
 #include <absl/strings/str_join.h>
 
 #include <tilepipe/runtime/device/shared_library.h>
+#include <tilepipe/runtime/module/mathdx.h>
 #include <tilepipe/runtime/module/recipe.h>
 #include <tilepipe/runtime/module/scratch.h>
 
@@ -58,7 +59,13 @@ std::string definition_of(const CompiledOptions& options) {
 }
 
 // The libraries that a kernel for a GPU may call.
-std::vector<DeviceLibrary> libraries_for(const ModuleContents& module) { return module.libraries; }
+std::vector<DeviceLibrary> libraries_for(const ModuleContents& module, const TranslationUnit& unit,
+                                         const ModuleOptions& options) {
+  std::vector<DeviceLibrary> libraries = module.libraries;
+  if (unit.headers.contains("tilepipe/runtime/isa/mathdx.h"))
+    libraries.push_back(mathdx_library(options));
+  return libraries;
+}
 
 // At most `length` characters that any file system takes.
 std::string as_file_name(std::string text, size_t length) {
@@ -104,7 +111,7 @@ absl::StatusOr<Recipe> Recipe::make(const ModuleContents& module, const ModuleOp
     unit.headers.emplace(name, text);
     add_embedded_headers(text, unit.headers);
   }
-  if (!target.simulated) recipe.libraries_ = libraries_for(module);
+  if (!target.simulated) recipe.libraries_ = libraries_for(module, unit, recipe.options_);
 
   std::string& key = recipe.key_;
   key = digest_of({TILEPIPE_VERSION, unit.text, options_digest(recipe.options_), target.arch,
