@@ -87,8 +87,9 @@ template <class K> struct ItemLoop {
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
     constexpr bool kLoops = grid_stride_of<K>();
     const GridPlace place = grid_place<kLoops>();
+    // Left to itself, nvcc calls a large lambda, and passes the params through local memory.
     if constexpr (HasBlockItems<K>) {
-      visit_items<kLoops>(place, 0, 1, p.count, [&](i64 i) {
+      visit_items<kLoops>(place, 0, 1, p.count, [&](i64 i) __attribute__((always_inline)) {
         // This item uses the shared memory that slower threads may still need for the last one.
         if (i != place.block) sync_block();
         K::block_item(p.own, i, smem);
@@ -96,7 +97,7 @@ template <class K> struct ItemLoop {
     } else {
       constexpr int kThreads = kModuleOptions.block_dim;
       visit_items<kLoops>(place, thread_index(), kThreads, p.count,
-                          [&](i64 i) { K::item(p.own, i); });
+                          [&](i64 i) __attribute__((always_inline)) { K::item(p.own, i); });
     }
   }
 };
