@@ -3,9 +3,8 @@
 #include <cmath>
 #include <optional>
 
-#include <tilepipe/ops/blackwell/sm100_gemm.h>
-#include <tilepipe/ops/blackwell/sm120_gemm.h>
-#include <tilepipe/ops/microscaled/product.h>
+#include <tilepipe/ops/gemm/gemm.h>
+#include <tilepipe/ops/microscaled/gemm.h>
 #include <tilepipe/ops/microscaled/reference.h>
 
 #include "tests/ops/matrices.h"
@@ -33,19 +32,11 @@ struct Output {
   int max_sms = 0;
 };
 
-struct Target {
-  DeviceContext device;
-  decltype(&detail::sm100_gemm) dense;
-  decltype(&detail::microscaled_gemm_sm100) microscaled;
-};
-
 // Makes the test case that calls it run once for each architecture.
-const Target& each_target() {
-  static const Target kSm100{must(DeviceContext::open("sim:sm100", {.sms = 2})), detail::sm100_gemm,
-                             detail::microscaled_gemm_sm100};
-  static const Target kSm120{must(DeviceContext::open("sim:sm120", {.sms = 2})), detail::sm120_gemm,
-                             detail::microscaled_gemm_sm120};
-  const Target* target = &kSm100;
+const DeviceContext& each_target() {
+  static const DeviceContext kSm100 = must(DeviceContext::open("sim:sm100", {.sms = 2}));
+  static const DeviceContext kSm120 = must(DeviceContext::open("sim:sm120", {.sms = 2}));
+  const DeviceContext* target = &kSm100;
   SUBCASE("SM100") {}
   SUBCASE("SM120") { target = &kSm120; }
   return *target;
@@ -56,18 +47,21 @@ HostTensor magnitudes(HostTensor matrix) {
   return matrix;
 }
 
-using Multiply = std::function<absl::Status(const TensorRef& d, const TensorRef* bias)>;
+using Multiply = std::function<absl::Status(const TensorRef& d, const GemmOptions& options)>;
 
 // Holds every element to the output's rounding, and to what the sums can lose: at most one unit of
 // f32 for each instruction, and half of one for each term that it aligns.
-void check_product(const Target& on, const HostTensor& a, const HostTensor& b, const Output& out,
-                   const Multiply& multiply) {
+void check_product(const DeviceContext& on, const HostTensor& a, const HostTensor& b,
+                   const Output& out, const Multiply& multiply) {
   const i64 n = b.shape()[0];
-  const Placed d(on.device, filled(out.type, {a.shape()[0], n}, NAN), out.at);
+  const Placed d(on, filled(out.type, {a.shape()[0], n}, NAN), out.at);
   const HostTensor terms = normal(out.bias.value_or(DType::kF32), 1, n, 7);
-  const Placed placed(on.device, terms, {.col_stride = 3});
+  const Placed placed(on, terms, {.col_stride = 3});
   const TensorRef bias{placed.view().data, terms.dtype(), {n}, {3}};
-  REQUIRE_OK(multiply(d.view(), out.bias ? &bias : nullptr));
+  GemmOptions options;
+  options.max_sms = out.max_sms;
+  if (out.bias) options.epilogue.bias = bias;
+  REQUIRE_OK(multiply(d.view(), options));
 
   const HostTensor got = d.read();
   const HostTensor exact = must(reference_gemm(a, b));
@@ -118,15 +112,15 @@ struct Input {
 // With NaN scales all around its own.
 class PlacedMicro {
  public:
-  PlacedMicro(const Target& on, const HostMicro& tensor, const Input& input)
-      : values_(on.device, tensor.values, input.values),
-        scales_(on.device, in_layout(tensor, input.layout), input.scales),
+  PlacedMicro(const DeviceContext& on, const HostMicro& tensor, const Input& input)
+      : values_(on, tensor.values, input.values),
+        scales_(on, in_layout(tensor, input.layout), input.scales),
         view_{tensor.format, values_.view(), scales_.view(), tensor.k, input.layout} {
     if (tensor.format != kNvFp4) return;
-    tensor_scale_ = must(on.device.upload(tensor.tensor_scale));
+    tensor_scale_ = must(on.upload(tensor.tensor_scale));
     view_.tensor_scale = tensor_scale_->view();
   }
-  MicroRef view() const { return detail::as_bytes(view_); }
+  const MicroRef& view() const { return view_; }
 
  private:
   Placed values_;
@@ -135,25 +129,24 @@ class PlacedMicro {
   MicroRef view_;
 };
 
-void check_scaled(const Target& on, const HostMicro& a, const HostMicro& b, const Input& as_a,
-                  const Input& as_b, const Output& out) {
+void check_scaled(const DeviceContext& on, const HostMicro& a, const HostMicro& b,
+                  const Input& as_a, const Input& as_b, const Output& out) {
   const PlacedMicro left(on, a, as_a);
   const PlacedMicro right(on, b, as_b);
   check_product(on, must(dequantize(a)), must(dequantize(b)), out,
-                [&](const TensorRef& d, const TensorRef* bias) {
-                  detail::MicroProduct product{left.view(), right.view(), d, {}, out.max_sms};
-                  if (bias != nullptr) product.bias = *bias;
-                  return on.microscaled(product, on.device.stream());
+                [&](const TensorRef& d, const GemmOptions& options) {
+                  return microscaled_gemm(left.view(), right.view(), d, on.stream(), options);
                 });
 }
 
-void check_scaled(const Target& on, Shape s, const Input& a, const Input& b, const Output& out) {
+void check_scaled(const DeviceContext& on, Shape s, const Input& a, const Input& b,
+                  const Output& out) {
   INFO(s.m, " x ", s.n, " x ", s.k);
   check_scaled(on, quantised(a.format, s.m, s.k, 1), quantised(b.format, s.n, s.k, 2), a, b, out);
 }
 
 TEST_CASE("Blackwell multiplies NVFP4, with its tensor scales") {
-  const Target& on = each_target();
+  const DeviceContext& on = each_target();
   const Input fast{kNvFp4, kInterleaved};
   check_scaled(on, {130, 260, 336}, fast, fast, {DType::kF32, {}, DType::kBf16});
   check_scaled(on, {3, 16, 64}, fast, fast, {DType::kF32});
@@ -165,7 +158,7 @@ TEST_CASE("Blackwell multiplies NVFP4, with its tensor scales") {
 }
 
 TEST_CASE("Blackwell multiplies MXFP4") {
-  const Target& on = each_target();
+  const DeviceContext& on = each_target();
   const Input fast{kMxFp4, kInterleaved};
   check_scaled(on, {140, 136, 672}, fast, fast, {DType::kBf16});
   const Input scattered{kMxFp4, kRowMajor, kColumnMajor, kColumnMajor};
@@ -174,7 +167,7 @@ TEST_CASE("Blackwell multiplies MXFP4") {
 }
 
 TEST_CASE("Blackwell multiplies MXFP8") {
-  const Target& on = each_target();
+  const DeviceContext& on = each_target();
   const Input fast{kMxFp8, kInterleaved};
   check_scaled(on, {131, 136, 416}, fast, fast, {DType::kF16});
   const Input stored{kMxFp8, kRowMajor, {}, {5}};
@@ -190,7 +183,7 @@ TEST_CASE("Blackwell multiplies MXFP8") {
 }
 
 TEST_CASE("Blackwell multiplies MXFP8 by MXFP4, either way round") {
-  const Target& on = each_target();
+  const DeviceContext& on = each_target();
   // The K of gpt-oss, whose rows of scales are 90 bytes.
   check_scaled(on, {4, 24, 2880}, {kMxFp8, kInterleaved}, {kMxFp4, kRowMajor, {}, {90}},
                {DType::kF32, {}, DType::kBf16});
@@ -201,19 +194,19 @@ TEST_CASE("Blackwell multiplies MXFP8 by MXFP4, either way round") {
                {DType::kF32, {}, DType::kBf16});
 }
 
-void check_dense(const Target& on, Shape s, DType type, Placement at, const Output& out) {
+void check_dense(const DeviceContext& on, Shape s, DType type, Placement at, const Output& out) {
   INFO(s.m, " x ", s.n, " x ", s.k);
   const HostTensor a = normal(type, s.m, s.k, 1);
   const HostTensor b = normal(type, s.n, s.k, 2);
-  const Placed left(on.device, a);
-  const Placed right(on.device, b, at);
-  check_product(on, a, b, out, [&](const TensorRef& d, const TensorRef* bias) {
-    return on.dense(left.view(), right.view(), d, bias, on.device.stream(), out.max_sms);
+  const Placed left(on, a);
+  const Placed right(on, b, at);
+  check_product(on, a, b, out, [&](const TensorRef& d, const GemmOptions& options) {
+    return gemm(left.view(), right.view(), d, on.stream(), options);
   });
 }
 
 TEST_CASE("Blackwell multiplies bf16 and f16") {
-  const Target& on = each_target();
+  const DeviceContext& on = each_target();
   check_dense(on, {130, 264, 200}, DType::kBf16, {}, {DType::kBf16, {}, DType::kBf16});
   check_dense(on, {1, 8, 3}, DType::kBf16, {}, {DType::kBf16});
   check_dense(on, {65, 133, 70}, DType::kF16, kColumnMajor, {DType::kF16, kColumnMajor});
@@ -221,16 +214,15 @@ TEST_CASE("Blackwell multiplies bf16 and f16") {
 }
 
 TEST_CASE("a row's bits on Blackwell depend on neither the batch nor the schedule") {
-  const Target& on = each_target();
+  const DeviceContext& on = each_target();
   const HostTensor a = normal(DType::kBf16, 257, 328, 1);
   const HostTensor b = normal(DType::kBf16, 256, 328, 2);
   const auto last_row = [&](i64 rows, const DeviceOptions& options) {
-    const DeviceContext device = must(DeviceContext::open(on.device.info().name, options));
+    const DeviceContext device = must(DeviceContext::open(on.info().name, options));
     const Placed left(device, a);
     const Placed right(device, b);
     const DeviceTensor d = must(device.allocate(DType::kBf16, {rows, 256}));
-    REQUIRE_OK(on.dense(left.view().slice(0, 257 - rows, 257), right.view(), d, nullptr,
-                        device.stream(), 0));
+    REQUIRE_OK(gemm(left.view().slice(0, 257 - rows, 257), right.view(), d, device.stream()));
     for (const Timeline& timeline : device.take_timelines())
       CHECK_GT(
           std::ranges::count(timeline.spans, Timeline::Activity::kCopy, &Timeline::Span::activity),
