@@ -64,23 +64,46 @@ template <class TileT, OutputForm Form = OutputForm::kPlain> struct Outputs {
     return Form != OutputForm::kTransposedGated || element / 2 % 2 == 0;
   }
 
+  // Elements come in runs, each along one row of the tile. A run's first element, and the distance
+  // from there, which is a constant: addresses and bounds made from the two cost least.
+  static constexpr int run_of(int element) {
+    constexpr int kRun =
+        Form == OutputForm::kHalves ? min_of(Tile::kCols / 4, Chunk::kElements) : Chunk::kElements;
+    return element / kRun * kRun + (element & 2);
+  }
+  static constexpr int distance_of(int element) {
+    return (element - run_of(element)) / 4 * 8 + element % 2;
+  }
+
   TILEPIPE_DEVICE OutputPoint point(int chunk, int element) const {
     const Coord corner = Tile::origin(warp, chunk);
-    Coord local = corner + Chunk::coord(element);
+    const int run = run_of(element);
+    const int distance = distance_of(element);
+    Coord local = corner + Chunk::coord(run);
     if constexpr (Form == OutputForm::kTransposedGated) {
       const int row = Chunk::coord(0).row;
       local.row = (corner.row >> 1) + (row & 1) * 4 + (row >> 1);
     }
-    const int row = place.origin.row + (kTransposed ? local.col : local.row);
-    if constexpr (Form == OutputForm::kHalves) {
-      constexpr int kHalf = Tile::kCols / 2;
-      const int side = (chunk % Tile::kChunksPerRow * Chunk::kCols + element / 4 * 8) / kHalf;
-      const int width = place.col_end >> 1;
-      const int col = (place.origin.col >> 1) + local.col - side * kHalf;
-      return {row, col + side * width, place.batch, place.group, place.has_row(row), col < width};
+    if constexpr (kTransposed) {
+      const auto [row, col] = place.origin + Coord{local.col, local.row};
+      return {row + distance,
+              col,
+              place.batch,
+              place.group,
+              distance >= place.row_begin - row && distance < place.row_end - row,
+              col < place.col_end};
     } else {
-      const int col = place.origin.col + (kTransposed ? local.row : local.col);
-      return {row, col, place.batch, place.group, place.has_row(row), col < place.col_end};
+      constexpr int kHalves = Form == OutputForm::kHalves ? 1 : 0;
+      const int side = kHalves * (corner.col + run / 4 * 8) / (Tile::kCols / 2);
+      const int width = place.col_end >> kHalves;
+      const int row = place.origin.row + local.row;
+      const int col = (place.origin.col >> kHalves) + local.col - side * (Tile::kCols / 2);
+      return {row,
+              col + side * width + distance,
+              place.batch,
+              place.group,
+              place.has_row(row),
+              distance < width - col};
     }
   }
 

@@ -15,6 +15,22 @@
 namespace tilepipe {
 namespace detail {
 
+// Zeros unless `inside`. The bits move as whole words, which a predicate then selects at no cost.
+template <int N, class T>
+TILEPIPE_DEVICE Vector<float, N> load_floats(GlobalPtr<const T> from, bool inside) {
+  using Word = Select<N * sizeof(T) == 2, u16, Select<N * sizeof(T) == 4, u32, Vector<u32, 2>>>;
+  Word word{};
+  if (inside) word = from.template as<Word>().load();
+  if constexpr (kSame<T, bf16> && N == 2) {
+    return {{bit_cast<float>(word << 16), bit_cast<float>(word & 0xffff0000U)}};
+  } else {
+    Vector<float, N> values;
+    TILEPIPE_UNROLL
+    for (int i = 0; i < N; ++i) values[i] = isa::cvt<float>(bit_cast<Vector<T, N>>(word)[i]);
+    return values;
+  }
+}
+
 // Replaces each value by `combine(value, its input)`, and loads no input twice. `Paired` promises
 // that columns 2i and 2i + 1 can be loaded together.
 template <class T, Per Which, bool Paired, class Out, class F>
@@ -24,21 +40,28 @@ TILEPIPE_DEVICE void combine_with(Out& out, const StepInput& input, F combine) {
   constexpr bool kDown = Out::kTransposed ? kByCol : kByRow;
   constexpr bool kAlong = Out::kTransposed ? kByRow : kByCol;
   constexpr bool kPairs = Paired && kByCol && !Out::kTransposed;
+  const i64 row_stride = kByRow ? input.row_stride : 0;
+  const i64 col_stride = !kByCol ? 0 : Paired ? 1 : input.col_stride;
+  GlobalPtr<const T> runs[2];
   float held[4] = {};
   Out::for_each([&](int chunk, int i) {
     const int slot = (kDown ? i & 2 : 0) + (kAlong ? i & 1 : 0);
     if (slot == (kAlong ? i % 4 : i) && !(kPairs && i % 2 == 1)) {
       const OutputPoint at = out.point(chunk, i);
-      const GlobalPtr<const T> from = GlobalPtr<const T>{input.address} +
-                                      ((kByRow ? at.batch : at.group) * input.batch_stride +
-                                       (kByRow ? at.row * input.row_stride : 0) +
-                                       (kByCol ? at.col * (Paired ? 1 : input.col_stride) : 0));
-      Vector<T, kPairs ? 2 : 1> raw{};
-      if ((!kByRow || at.row_inside) && (!kByCol || at.col_inside)) {
-        raw = from.template load<(kPairs ? 2 : 1)>();
+      GlobalPtr<const T>& run = runs[i / 2 % 2];
+      if (i == Out::run_of(i)) {
+        run = GlobalPtr<const T>{input.address} +
+              ((kByRow ? at.batch : at.group) * input.batch_stride + at.row * row_stride +
+               at.col * col_stride);
+        // Or the compiler folds each distance back in, and multiplies again for every load.
+        isa::pin(run.address);
       }
-      held[slot] = isa::cvt<float>(raw[0]);
-      if constexpr (kPairs) held[slot + 1] = isa::cvt<float>(raw[1]);
+      const GlobalPtr<const T> from =
+          run + Out::distance_of(i) * (Out::kTransposed ? row_stride : col_stride);
+      const auto values = load_floats<(kPairs ? 2 : 1)>(
+          from, (!kByRow || at.row_inside) && (!kByCol || at.col_inside));
+      held[slot] = values[0];
+      if constexpr (kPairs) held[slot + 1] = values[1];
     }
     float& x = out.values.chunks[chunk][i];
     x = combine(x, held[slot]);

@@ -34,9 +34,8 @@ int stages_that_fit(const GemmConfig& c) {
   const auto tile_bytes = [](const Layout& scales) { return round_up(4 * scales.cosize(), 128); };
   const int slab_bytes =
       c.swapped() ? 2 * transposed_slab_layout(c.tile_m).size() : kWarpRows * 128;
-  const int before_ring =
-      (c.tma_output ? 4 * c.warpgroups() * c.output_slots * slab_bytes : 1) +
-      (c.swapped() ? std::max(cluster_sum_bytes(c.cluster_k, c.tile_n, c.tile_m), 1) : 0);
+  const int before_ring = (c.tma_output ? 4 * c.warpgroups() * c.output_slots * slab_bytes : 1) +
+                          (c.swapped() ? cluster_sum_bytes(c.cluster_k, c.tile_n, c.tile_m) : 0);
   const int stage_bytes =
       (c.tile_m + c.tile_n) * 128 * c.depth + 16 +
       (c.scaled() ? tile_bytes(c.sfa_layout()) + tile_bytes(c.sfb_layout()) : 0);

@@ -60,6 +60,12 @@ struct GemmConfig {
     return promoted() && summing != Summing::kLineScales && !swapped() &&
            grouping != Grouping::kDepth;
   }
+  // Whether `DenseGemm` holds a finished tile in registers. Direct stores, sums in f32, masks and a
+  // matrix to add all need those registers themselves.
+  constexpr bool defers() const {
+    return tma_output && size_of(output) == 2 && !promoted() && grouping != Grouping::kDepth &&
+           !epilogue.c.present && !epilogue.residual.present;
+  }
   constexpr int warpgroups() const {
     return schedule != Schedule::kPingPong && (swapped() ? tile_n : tile_m) == 64 ? 1 : 2;
   }

@@ -55,7 +55,7 @@ double epilogue_cycles(const GemmConfig& c, double main_loop) {
   const double store = !c.tma_output ? 3 : size_of(c.output) == 4 ? 2 : 1;
   if (c.schedule == Schedule::kPingPong)
     return std::max(0.0, 2 * unit * (steps + store) - main_loop);
-  const bool deferred = !c.swapped() && store == 1;
+  const bool deferred = !c.swapped() && (c.defers() || (c.looks_ahead() && store == 1));
   return 100 + unit * (steps + (deferred ? 0.3 : store));
 }
 
@@ -96,6 +96,9 @@ GemmEstimate estimate(const GemmPlan& plan, const GemmProblem& problem) {
   // The first stage's way in and the last tile's way out.
   cycles += kLaunchCycles + (c.tile_m + c.tile_n) * c.depth +
             std::min<double>(c.tile_m, work.rows) * c.tile_n / 16;
+  if (c.schedule == Schedule::kPingPong) cycles += c.tile_m * c.tile_n / 16.0;
+  // MMAs on rows that are not there waste power, and only swapped kernels load weights ahead.
+  if (!c.swapped() && work.rows <= (problem.constant_weights ? 128 : 64)) cycles *= 1.04;
   if (cluster > 1) cycles += 150;
   if (c.cluster_k > 1) cycles += waves * (500 + 2 * c.tile_m * c.cluster_k);
   if (plan.slices > 1)

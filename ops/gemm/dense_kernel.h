@@ -13,10 +13,8 @@ template <GemmConfig C, class Custom = NoStep> struct DenseGemm {
   using Ring = typename Parts::Ring;
   using Mma = typename Parts::Mma;
   using Output = typename Parts::Output;
-  // Direct stores, sums in f32 and masks all need the registers that a held tile would take.
-  using Previous = DeferredTile<Output, typename Parts::template OutputTile<typename Mma::Result>,
-                                C.tma_output && size_of(C.output) == 2 && !C.promoted() &&
-                                    C.grouping != Grouping::kDepth>;
+  using Previous =
+      DeferredTile<Output, typename Parts::template OutputTile<typename Mma::Result>, C.defers()>;
 
   using Params = typename Parts::Params;
   struct Smem {

@@ -61,8 +61,7 @@ absl::Status BoundPlan::launch(const GemmCall& call, const CheckedGemm& checked,
   if (sliced) p.schedule.groups = plan.slices;
   p.schedule.zigzag = plan.zigzag;
   p.epilogue = checked.epilogue;
-  // The kernel before may be writing the counts.
-  p.constant_weights = call.options.constant_weights && call.groups == nullptr;
+  p.constant_weights = checked.problem.constant_weights;
 
   TILEPIPE_ASSIGN_OR_RETURN(const Kernel loaded, kernel.module.kernel(device, kernel.type));
   TILEPIPE_RETURN_IF_ERROR(loaded.launch(

@@ -76,13 +76,15 @@ template <GemmConfig C, class Custom, class OperandsT = GemmOperands<C>> struct 
 
   // The sums, after the epilogue's steps.
   template <class Sums>
-  TILEPIPE_DEVICE static auto outputs(const Params& p, const Sums& sums, const Work& work,
-                                      int warp) {
+  TILEPIPE_DEVICE static auto outputs(const Params& p, Sums& sums, const Work& work, int warp) {
     constexpr OutputForm kForm = C.swapped()  ? OutputForm::kTransposed
                                  : C.halves() ? OutputForm::kHalves
                                               : OutputForm::kPlain;
-    return apply_epilogue<kEpilogue, Custom>(p.epilogue,
-                                             outputs_of<kForm>(sums, work.place(), warp));
+    const auto out = outputs_of<kForm>(sums, work.place(), warp);
+    // The next MMA names these registers as inputs, so the compiler would keep their old values,
+    // and give the steps' results as many registers again.
+    if constexpr (kEpilogue.has_steps()) sums = Sums{};
+    return apply_epilogue<kEpilogue, Custom>(p.epilogue, out);
   }
   template <class Sums>
   using OutputTile = Select<kEpilogue.gate == Gate::kNone,

@@ -143,6 +143,7 @@ absl::StatusOr<CheckedGemm> check_call(const GemmCall& call, int device_sms) {
                       .expected_count = shape.expected_count,
                       .sms = sms,
                       .limited = options.max_sms > 0,
+                      .constant_weights = options.constant_weights && groups == nullptr,
                       .one_order = needs_one_order(options),
                       .deterministic = use_deterministic_mode(),
                       .workspace_bytes = std::min(options.workspace.bytes, kMaxWorkspaceBytes),

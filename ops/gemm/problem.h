@@ -23,7 +23,8 @@ struct GemmProblem {
   i64 groups = 1;
   i64 expected_count = 0;
   int sms = 0;
-  bool limited = false;  // To fewer SMs than the device has.
+  bool limited = false;           // To fewer SMs than the device has.
+  bool constant_weights = false;  // Never with groups: the kernel before may be writing the counts.
   bool one_order = false;
   bool deterministic = false;
   size_t workspace_bytes = 0;

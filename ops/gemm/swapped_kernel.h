@@ -22,7 +22,7 @@ struct SwappedGemm {
   using Params = typename Parts::Params;
   struct Smem {
     typename Output::Storage slabs;
-    typename Sum::Storage partials;
+    [[no_unique_address]] typename Sum::Storage partials;
     typename Ring::Storage ring;
   };
   static constexpr BlockShape kShape = Parts::kShape;

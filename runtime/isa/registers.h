@@ -96,6 +96,12 @@ template <class T, int N> TILEPIPE_DEVICE void pin([[maybe_unused]] T (&values)[
 #endif
 }
 
+TILEPIPE_DEVICE void pin([[maybe_unused]] u64& value) {
+#if TILEPIPE_GPU
+  asm volatile("" : "+l"(value));
+#endif
+}
+
 template <class T, int N> TILEPIPE_DEVICE void pin(Registers<T, N>& registers) {
   pin(detail::RegisterAccess::values(registers));
 }

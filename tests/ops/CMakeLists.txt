@@ -3,7 +3,7 @@ tilepipe_add_test(layers_test SOURCES epilogue_test.cc grouped_test.cc serving_t
 
 if(TILEPIPE_HAS_CUDA)
   find_program(TILEPIPE_NVDISASM nvdisasm HINTS "${CUDAToolkit_BIN_DIR}" "${PROJECT_SOURCE_DIR}/build/tools/bin")
-  tilepipe_add_test(machine_code_test SOURCES machine_code_test.cc SUITES disassembly)
+  tilepipe_add_test(machine_code_test SOURCES machine_code_test.cc SUITES disassembly exhaustive)
   target_compile_definitions(machine_code_test PRIVATE "TILEPIPE_NVCC=\"${TILEPIPE_NVCC}\""
     "TILEPIPE_NVDISASM=\"${TILEPIPE_NVDISASM}\"" "TILEPIPE_INCLUDE_DIR=\"${TILEPIPE_INCLUDE_DIR}\"")
   if(NOT TILEPIPE_NVDISASM)

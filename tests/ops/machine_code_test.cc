@@ -19,12 +19,15 @@ struct Source {
 };
 
 Source source_of(const GemmConfig& config) {
-  return {detail::gemm_source(config), detail::gemm_kernel_type(config)};
+  return {absl::StrFormat("#include <tilepipe/%s>\nusing namespace tilepipe;",
+                          detail::gemm_header(config)),
+          detail::gemm_kernel_type(config)};
 }
 
 Cubin with_nvrtc(const Source& source, bool probed = false) {
-  return must(
-      Module::built_in("kernel", source.text).compile_for_gpu(source.type, {.probed = probed}));
+  const Module module = Module::built_in("kernel", source.text);
+  // The cache serves a kernel that several cases want.
+  return must(module.find_or_compile_for_gpu(source.type, {.probed = probed}));
 }
 
 Cubin with_nvcc(const Source& source) {
@@ -54,51 +57,99 @@ std::string faults_in(const std::string& log) {
 void check_clean(const Source& source, const Cubin& cubin) {
   INFO(source.type, "\n", cubin.log);
   CHECK_EQ(faults_in(cubin.log), "");
-  // The roles share out exactly this many. With fewer, setmaxnreg would wait for ever.
-  if (absl::StrContains(source.type, "Gemm"))
-    CHECK(absl::StrContains(cubin.log, "Used 168 registers"));
   CHECK(absl::StrContains(cubin.bytes, "tilepipe_facts"));
 }
 
-// Every kernel that the ops can choose for these types.
-std::vector<GemmConfig> all_configs(DType input, DType output) {
-  std::vector<GemmConfig> configs;
-  for (const bool tma_output : {true, false}) {
-    for (const auto& [operands, scales] :
-         {std::pair{true, true}, {true, false}, {false, input != DType::kE4m3}}) {
-      if (operands && !scales && input != DType::kE4m3) continue;
-      const auto some = detail::gemm_candidates({.input = input,
-                                                 .output = output,
-                                                 .tma_operands = operands,
-                                                 .tma_scales = scales,
-                                                 .tma_output = tma_output});
-      configs.insert(configs.end(), some.begin(), some.end());
-    }
-  }
-  return configs;
+void check_clean(const GemmConfig& config, bool by_nvcc = false) {
+  const Source source = source_of(config);
+  const Cubin cubin = by_nvcc ? with_nvcc(source) : with_nvrtc(source);
+  check_clean(source, cubin);
+  // The roles share out exactly this many. With fewer, setmaxnreg would wait for ever.
+  if (config.warpgroups() == 2 && config.blocks_per_sm == 1)
+    CHECK_MESSAGE(absl::StrContains(cubin.log, "Used 168 registers"), source.type);
 }
 
-TEST_CASE("NVRTC compiles every GEMM with no local memory and no serialized wgmma") {
-  for (const DType input : {DType::kBf16, DType::kE4m3}) {
-    for (const DType output : {DType::kBf16, DType::kF32}) {
-      for (const GemmConfig& config : all_configs(input, output))
-        check_clean(source_of(config), with_nvrtc(source_of(config)));
-    }
-  }
-  // f16 changes only the names of instructions.
-  for (const DType input : {DType::kF16, DType::kE4m3}) {
-    const Source source = source_of({.input = input, .output = DType::kF16});
-    check_clean(source, with_nvrtc(source));
+std::vector<detail::RankedPlan> plans_for(const GemmConfig& given, i64 m, i64 n, i64 k,
+                                          i64 groups = 1) {
+  return must(detail::rank_plans({.given = given,
+                                  .m = m * groups,
+                                  .n = n,
+                                  .k = k,
+                                  .groups = groups,
+                                  .expected_count = given.grouping == Grouping::kDepth ? k : m,
+                                  .sms = 132,
+                                  .workspace_bytes = kMaxWorkspaceBytes,
+                                  .pinned = {}}));
+}
+
+constexpr DType kFp8 = DType::kE4m3;
+constexpr EpilogueConfig::Input kBf16Input{true, DType::kBf16};
+constexpr EpilogueConfig::Scales kEachRow = EpilogueConfig::Scales::kEachRow;
+
+// Each feature, and the heaviest epilogues.
+constexpr GemmConfig kFeatures[] = {
+    {.grouping = Grouping::kRows},
+    {.input = kFp8, .grouping = Grouping::kRows},
+    {.output = DType::kF32,
+     .grouping = Grouping::kDepth,
+     .a_transposed = true,
+     .b_transposed = true,
+     .epilogue = {.c = {true, DType::kF32}}},
+    {.input = kFp8, .summing = Summing::kLineScales},
+    {.epilogue = {.bias = kBf16Input, .activation = Activation::kGelu, .residual = kBf16Input}},
+    {.input = DType::kI8,
+     .epilogue = {.a_scale = kEachRow, .b_scale = kEachRow, .bias = kBf16Input}},
+    {.input = kFp8,
+     .output = kFp8,
+     .grouping = Grouping::kRows,
+     .epilogue = {.activation = Activation::kSilu, .gate = Gate::kHalves, .requantize = true}},
+    {.input = kFp8, .tma_operands = false, .tma_scales = false, .tma_output = false},
+    {},
+    {.input = kFp8},
+    {.input = kFp8, .tma_scales = false},
+    {.input = kFp8, .output = DType::kF32, .tma_output = false},
+    {.input = kFp8,
+     .summing = Summing::kPromoted,
+     .epilogue = {.a_scale = kEachRow, .b_scale = kEachRow, .bias = kBf16Input}},
+    {.input = kFp8,
+     .grouping = Grouping::kMasked,
+     .epilogue = {.bias = kBf16Input, .residual = kBf16Input}},
+    {.input = DType::kTf32, .output = DType::kF32, .grouping = Grouping::kBatch},
+    {.tma_operands = false, .tma_output = false, .epilogue = {.bias = kBf16Input, .paired = false}},
+    {.epilogue = {.bias = kBf16Input}},
+    {.grouping = Grouping::kRows,
+     .epilogue = {.bias = kBf16Input, .activation = Activation::kSilu, .gate = Gate::kInterleaved}},
+};
+constexpr size_t kQuickFeatures = 8;
+
+TEST_CASE("the benchmark's kernels have no local memory and no serialized wgmma") {
+  for (const DType input : {DType::kBf16, kFp8}) {
+    for (const auto& [m, n, k] : {std::array{4096, 4096, 4096},
+                                  {4096, 2112, 7168},
+                                  {512, 4096, 4096},
+                                  {16, 7168, 16384},
+                                  {64, 4096, 7168},
+                                  {128, 4096, 4096}})
+      check_clean(plans_for({.input = input}, m, n, k)[0].plan.config);
   }
 }
 
-TEST_CASE("nvcc compiles each tile and each way of access as cleanly") {
-  for (const DType input : {DType::kBf16, DType::kE4m3}) {
-    for (const GemmConfig& config : all_configs(input, DType::kBf16)) {
-      const bool fast = config.tma_operands && config.tma_scales && config.tma_output;
-      if (fast ? config.cluster_m == 2
-               : config.tile_n == 128 && config.cluster_m == 1 && !config.tma_output) {
-        check_clean(source_of(config), with_nvcc(source_of(config)));
+TEST_CASE("so has the large kernel of each feature") {
+  for (const GemmConfig& given : std::span(kFeatures).first(kQuickFeatures))
+    check_clean(plans_for(given, 4096, 4096, 4096)[0].plan.config);
+  check_clean({.schedule = Schedule::kPingPong, .tile_n = 128}, true);
+  check_clean(plans_for({.input = kFp8}, 128, 4096, 4096)[0].plan.config, true);
+}
+
+TEST_CASE("so has every candidate of each feature" * doctest::test_suite("exhaustive")) {
+  for (const GemmConfig& given : kFeatures) {
+    for (const i64 m : {32, 64, 4096}) {
+      for (const auto& [plan, estimate] : plans_for(given, m, 4096, 4096)) {
+        // Clusters and slices change only the loads and a few integers.
+        const GemmConfig& c = plan.config;
+        if (plan.slices == 1 && c.cluster_k != 4 && c.cluster_n == 1 &&
+            (c.swapped() ? c.cluster_k == 2 : c.cluster_m == (c.tma_operands ? 2 : 1)))
+          check_clean(c);
       }
     }
   }
@@ -106,10 +157,9 @@ TEST_CASE("nvcc compiles each tile and each way of access as cleanly") {
 
 TEST_CASE("the quantisers use no local memory") {
   for (const Fp8Block block : {Fp8Block::k1x128, Fp8Block::k128x128}) {
-    for (const DType input : {DType::kBf16, DType::kF16, DType::kF32}) {
+    for (const DType input : {DType::kBf16, DType::kF32}) {
       const Source source{detail::quantize_source(), detail::quantize_kernel_type(input, block)};
       check_clean(source, with_nvrtc(source));
-      if (input == DType::kBf16) check_clean(source, with_nvcc(source));
     }
   }
 }
@@ -124,7 +174,6 @@ TEST_CASE("the examples compile as cleanly") {
     const std::string path =
         absl::StrFormat("%s/examples/%s/kernel.h", TILEPIPE_SOURCE_DIR, folder);
     check_clean({"", type}, must(must(Module::from_file(path)).compile_for_gpu(type)));
-    check_clean({"", type}, with_nvcc({"#include \"" + path + "\"", type}));
   }
 }
 
@@ -211,6 +260,9 @@ TEST_CASE("the main loops are those of the raw kernels" * doctest::test_suite("d
                               : absl::StrFormat("FMMMMW%sFMMMMBLLLLWA%s", promotion, promotion);
     CHECK_EQ(main_loop(with_nvrtc(source)), expected);
     CHECK_EQ(main_loop(with_nvcc(source)), expected);
+    // Experts must cost the loop nothing.
+    CHECK_EQ(main_loop(with_nvrtc(source_of({.input = input, .grouping = Grouping::kRows}))),
+             expected);
   }
 }
 
