@@ -1,0 +1,161 @@
+// What NVRTC makes of the sparse kernels. None of it needs a GPU.
+#include "tests/blackwell/machine_code.h"
+
+#include <algorithm>
+#include <map>
+#include <regex>
+
+#include <absl/strings/str_split.h>
+
+#include <tilepipe/ops/sparse/choice.h>
+#include <tilepipe/ops/sparse/compress.h>
+#include <tilepipe/ops/sparse/gemm.h>
+
+namespace tilepipe::testing {
+namespace {
+
+using enum DType;
+using enum MetadataWay;
+
+constexpr const char* kArch = "sm_90a";
+constexpr EpilogueConfig kScalesAndBias{.a_scale = EpilogueConfig::Scales::kEachRow,
+                                        .b_scale = EpilogueConfig::Scales::kEachRow,
+                                        .bias = {true, kBf16}};
+
+GemmConfig given(DType input, Schedule schedule = Schedule::kSwapped, DType output = kBf16,
+                 const EpilogueConfig& epilogue = {}) {
+  return {.input = input,
+          .output = output,
+          .summing = input == kE4m3 ? Summing::kPromoted : Summing::kTensorCores,
+          .epilogue = epilogue,
+          .schedule = schedule};
+}
+
+KernelSpec kernel_for(const GemmConfig& config, MetadataWay way, GemmTiling pinned, i64 m = 4096) {
+  const detail::GemmProblem problem{
+      .given = config, .m = m, .n = 4096, .k = 4096, .sms = 132, .pinned = pinned};
+  return detail::sparse_kernel(must(detail::choose_sparse(problem, way)), way);
+}
+
+TEST_CASE("each kind of sparse product has no local memory and no serialized wgmma") {
+  GemmConfig strided = given(kE4m3);
+  strided.tma_operands = strided.tma_output = false;
+  for (const KernelSpec& kernel :
+       {kernel_for(given(kBf16), kPacked, {.tile_m = 256}),
+        kernel_for(given(kF16), kNatural, {.tile_m = 192}),
+        kernel_for(given(kE4m3, Schedule::kSwapped, kBf16, kScalesAndBias), kNatural,
+                   {.tile_m = 256}),
+        kernel_for(given(kE4m3, Schedule::kCooperative, kBf16, kScalesAndBias), kPacked,
+                   {.tile_n = 256}),
+        kernel_for(given(kI8, Schedule::kCooperative, kI32), kNatural, {.tile_n = 256}),
+        kernel_for(given(kTf32, Schedule::kSwapped, kF32), kPacked, {.tile_m = 256}),
+        kernel_for(given(kBf16), kNatural, {.tile_n = 64, .split_k = 2}, 16),
+        kernel_for(given(kE4m3), kPacked, {.tile_n = 128, .split_k = 4}, 128),
+        kernel_for(given(kBf16), kThreads, {}), kernel_for(strided, kThreads, {})}) {
+    check_clean(kArch, kernel);
+  }
+}
+
+TEST_CASE("the conversions have no local memory, and are among the default kernels") {
+  const std::vector<KernelSpec> defaults = detail::default_sparse_kernels(132);
+  const auto is_default = [&](const KernelSpec& kernel) {
+    return std::ranges::count(defaults, kernel.type, &KernelSpec::type) == 1;
+  };
+  for (const KernelSpec& kernel : detail::sparse_conversion_kernels()) {
+    check_clean(kArch, kernel);
+    CHECK(is_default(kernel));
+  }
+  CHECK(is_default(kernel_for(given(kBf16), kPacked, {})));
+  CHECK(is_default(kernel_for(given(kE4m3), kNatural, {}, 1)));
+}
+
+TEST_CASE("every tile is as clean, for each type and way" * doctest::test_suite("exhaustive")) {
+  for (const Schedule form : {Schedule::kSwapped, Schedule::kCooperative}) {
+    for (const GemmConfig& config : {given(kBf16, form), given(kE4m3, form, kBf16, kScalesAndBias),
+                                     given(kI8, form, kI32), given(kTf32, form, kF32)}) {
+      for (const MetadataWay way : {kPacked, kNatural, kThreads}) {
+        for (const GemmConfig& c :
+             detail::sparse_candidates({.given = config, .sms = 132, .pinned = {}}, way))
+          check_clean(kArch, detail::sparse_kernel(c, way));
+      }
+    }
+  }
+}
+
+using Lines = std::vector<std::string>;
+
+// The shortest loop that both multiplies and releases a stage.
+Lines main_loop(const KernelSpec& kernel) {
+  const Lines lines = absl::StrSplit(listing_of(kArch, kernel), '\n');
+  const std::regex branch(R"(BRA.*`\((\S+)\))");
+  Lines shortest;
+  for (auto end = lines.begin(); end != lines.end(); ++end) {
+    std::smatch target;
+    if (!absl::StrContains(*end, "BRA") || !std::regex_search(*end, target, branch)) continue;
+    const Lines loop(std::find(lines.begin(), end, target.str(1) + ":"), end);
+    const auto has = [&](const char* text) {
+      return std::ranges::any_of(loop, [&](auto& line) { return absl::StrContains(line, text); });
+    };
+    if (has("GMMA.SP") && has("SYNCS.ARRIVE") && !has("EXIT") &&
+        (shortest.empty() || loop.size() < shortest.size()))
+      shortest = loop;
+  }
+  return shortest;
+}
+
+// Barrier wait, Load, Fence, Mma, Wait and Arrive, and what must not be there: a Division and a
+// move to a uniform Register.
+std::string letters_of(const Lines& loop) {
+  const std::map<std::string, char> letters{{"SYNCS.PHASECHK", 'B'},
+                                            {"LDS", 'L'},
+                                            {"WARPGROUP.ARRIVE", 'F'},
+                                            {"GMMA.SP", 'M'},
+                                            {"WARPGROUP.DEPBAR", 'W'},
+                                            {"SYNCS.ARRIVE", 'A'},
+                                            {"MUFU", 'D'},
+                                            {"R2UR", 'R'}};
+  std::string text;
+  for (const std::string& line : loop) {
+    for (const auto& [name, letter] : letters) {
+      if (absl::StrContains(line, name)) text += letter;
+    }
+  }
+  return text;
+}
+
+// ptxas does not see to it that a metadata register keeps its value until its MMA has ended.
+void check_metadata_is_left_alone(const Lines& loop) {
+  const std::regex mma(R"(GMMA\.SP.*, (R\d+)(, 0x\d)?(, gsb0)? ;)");
+  Lines in_use;
+  for (const std::string& line : loop) {
+    std::smatch match;
+    if (absl::StrContains(line, "GMMA.SP")) {
+      REQUIRE_MESSAGE(std::regex_search(line, match, mma), line);
+      in_use.push_back(match.str(1));
+    } else if (absl::StrContains(line, "WARPGROUP.DEPBAR.LE gsb0, 0x0")) {
+      in_use.clear();
+    } else {
+      for (const std::string& name : in_use)
+        CHECK_MESSAGE(!absl::StrContains(line, " " + name + ","), line);
+    }
+  }
+  CHECK(in_use.empty());
+}
+
+TEST_CASE("the main loops hold nothing but their work" * doctest::test_suite("disassembly")) {
+  for (const auto& [kernel, expected] :
+       {std::pair{kernel_for(given(kBf16), kPacked, {.tile_m = 256}), "BLFMMWA"},
+        {kernel_for(given(kBf16), kNatural, {.tile_m = 256}), "BLLFMMWA"},
+        {kernel_for(given(kBf16), kPacked, {.tile_m = 192}), "BLLFMMMMWA"},
+        {kernel_for(given(kE4m3), kPacked, {.tile_m = 256}), "BLLFMMWFMMWA"},
+        {kernel_for(given(kBf16), kPacked, {.tile_n = 64}, 16), "BLLLLFMMMMMMMMWA"}}) {
+    const std::string type = kernel.type;
+    INFO(type);
+    const Lines loop = main_loop(kernel);
+    CHECK_EQ(letters_of(loop), std::string(expected));
+    check_metadata_is_left_alone(loop);
+  }
+}
+
+}  // namespace
+}  // namespace tilepipe::testing
