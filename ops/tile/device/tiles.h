@@ -114,7 +114,7 @@ template <class Tile> struct CheckedTile {
 template <class Tile> using ValueOf = typename CheckedTile<Tile>::Element;
 
 template <class... Tiles> struct AllTiles {
-  static constexpr bool kChecked = ((sizeof(ValueOf<Tiles>) > 0) && ...);
+  static constexpr bool kChecked = (!kSame<ValueOf<Tiles>, void> && ...);
 };
 template <class... Tiles> struct AllShared : AllTiles<Tiles...> {
   static_assert((!kInRegisters<Tiles> && ...),
