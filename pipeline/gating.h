@@ -48,8 +48,11 @@ template <class Function> struct Gated {
   // second the lower ones.
   template <class Chunk> TILEPIPE_DEVICE float join_rows(const Chunk& chunk, int i) const {
     const bool second = (isa::lane_index() & 4) != 0;
-    const float other = isa::shfl_xor(second ? chunk[i] : chunk[i + 2], 4);
-    return function(second ? other : chunk[i], second ? chunk[i + 2] : other);
+    // Read before the choice: a choice between their addresses would put the tile in local memory.
+    const float upper = chunk[i];
+    const float lower = chunk[i + 2];
+    const float other = isa::shfl_xor(second ? upper : lower, 4);
+    return function(second ? other : upper, second ? lower : other);
   }
 
   // Of 16 columns, lane t of a quad joins numbers t and 4 + t of the 8 results, but a register tile

@@ -80,11 +80,28 @@ template <class Out> class DirectTransposingEpilogue {
 
   template <class Tile, OutputForm Form>
   TILEPIPE_DEVICE void write(const Outputs<Tile, Form>& out, Site site = Site::here()) const {
+    // For each of a thread's columns: its first element, and the distances from there to write.
+    struct Run {
+      GlobalPtr<Out> first;
+      u32 begin;
+      u32 count;
+    } runs[2] = {};
     out.for_each([&](int chunk, int i) {
-      const OutputPoint at = out.point(chunk, i);
+      Run& run = runs[i / 2 % 2];
+      if (i == out.run_of(i)) {
+        const OutputPoint at = out.point(chunk, i);
+        const int begin = max_of(out.place.row_begin, 0);
+        const int end =
+            at.col_inside && sink_.contains(0, at.col) ? min_of(out.place.row_end, sink_.rows) : 0;
+        run = {sink_(at.row, at.col, at.batch), static_cast<u32>(begin - at.row),
+               static_cast<u32>(max_of(end - begin, 0))};
+        // Or the compiler multiplies again for every store.
+        isa::pin(run.first.address);
+      }
+      const int distance = out.distance_of(i);
       const Out value = out.values.chunks[chunk].template pair<Out>(i / 2, site)[i % 2];
-      if (at.inside() && sink_.contains(at.row, at.col))
-        sink_(at.row, at.col, at.batch).store(value, site);
+      const GlobalPtr<Out> to = run.first + distance * sink_.row_stride;
+      if (static_cast<u32>(distance) - run.begin < run.count) to.store(value, site);
     });
   }
   constexpr void finish() const {}

@@ -9,9 +9,9 @@ namespace {
 using detail::UnpackingCall;
 
 // NVFP4's scales as an epilogue takes them: one, or a column with one for each matrix.
-std::optional<TensorRef> factors_of(const TensorRef& scales) {
+TensorRef factors_of(const TensorRef& scales) {
   if (scales.cols() == 1) return scales;
-  return TensorRef{scales.data, scales.dtype, {scales.cols(), 1}, {scales.strides[0], 1}};
+  return {scales.data, scales.dtype, {scales.cols(), 1}, {scales.strides[0], 1}};
 }
 
 absl::Status check_side(const char* name, const MicroRef& operand, const TensorRef& d) {
@@ -97,31 +97,34 @@ const char* missing_on_blackwell(const UnpackingCall& call, const GemmOptions& o
   return options.tiling != GemmTiling{} ? "a choice of tiling" : nullptr;
 }
 
+absl::Status check_device(const UnpackingCall& call, const DeviceInfo& info,
+                          const GemmOptions& options) {
+  TILEPIPE_RETURN_IF_ERROR(detail::usable_sms(info.sms, options).status());
+  const char* missing = info.arch == "sm_90a" ? nullptr : missing_on_blackwell(call, options);
+  if (missing == nullptr) return absl::OkStatus();
+  return absl::UnimplementedError(absl::StrFormat(
+      "microscaled_gemm with %s needs sm_90a, and %s is %s", missing, info.name, info.arch));
+}
+
 absl::Status multiply_on_blackwell(const UnpackingCall& call, const TensorRef& d,
                                    const Stream& stream, const GemmOptions& options) {
-  const DeviceInfo& info = stream.device().info();
-  if (const char* missing = missing_on_blackwell(call, options)) {
-    return absl::UnimplementedError(absl::StrFormat(
-        "microscaled_gemm with %s needs sm_90a, and %s is %s", missing, info.name, info.arch));
-  }
-  if (call.shape.empty()) return absl::OkStatus();
   detail::MicroProduct product{detail::as_bytes(*call.micro_tokens), detail::as_bytes(*call.stored),
                                d, std::nullopt, options.max_sms};
   if (const std::optional<TensorRef>& bias = options.epilogue.bias) {
     product.bias = {bias->data, bias->dtype, {call.shape.n}, {call.fusion.params.bias.col_stride}};
   }
-  return info.arch == "sm_100a" ? detail::microscaled_gemm_sm100(product, stream)
-                                : detail::microscaled_gemm_sm120(product, stream);
+  return stream.device().info().arch == "sm_100a" ? detail::microscaled_gemm_sm100(product, stream)
+                                                  : detail::microscaled_gemm_sm120(product, stream);
 }
 
 absl::Status multiply(const MicroActivations& a, const MicroWeights& b, const TensorRef& d,
                       const Groups* groups, const Stream& stream, const GemmOptions& options) {
   const DeviceInfo& info = stream.device().info();
-  TILEPIPE_RETURN_IF_ERROR(detail::usable_sms(info.sms, options).status());
   TILEPIPE_ASSIGN_OR_RETURN(const UnpackingCall call, check_call(a, b, d, groups, options));
-  if (info.arch != "sm_90a") return multiply_on_blackwell(call, d, stream, options);
+  TILEPIPE_RETURN_IF_ERROR(check_device(call, info, options));
   TILEPIPE_RETURN_IF_ERROR(detail::check_counts_if_simulated(groups, call.shape, stream));
   if (call.shape.empty()) return absl::OkStatus();
+  if (info.arch != "sm_90a") return multiply_on_blackwell(call, d, stream, options);
   return detail::microscaled_gemm_sm90(call, d, groups, stream, options);
 }
 
@@ -136,6 +139,21 @@ absl::Status microscaled_grouped_gemm(const MicroActivations& a, const MicroWeig
                                       const TensorRef& d, const Groups& groups,
                                       const Stream& stream, const GemmOptions& options) {
   return multiply(a, b, d, &groups, stream, options);
+}
+
+absl::StatusOr<std::string> explain_microscaled_gemm(const MicroActivations& a,
+                                                     const MicroWeights& b, const TensorRef& d,
+                                                     const DeviceContext& device,
+                                                     const GemmOptions& options,
+                                                     const std::optional<Groups>& groups) {
+  TILEPIPE_ASSIGN_OR_RETURN(const UnpackingCall call,
+                            check_call(a, b, d, groups ? &*groups : nullptr, options));
+  TILEPIPE_RETURN_IF_ERROR(check_device(call, device.info(), options));
+  if (call.shape.empty()) return "d is empty, so nothing runs\n";
+  if (device.info().arch == "sm_90a") return detail::explain_sm90(call, d, device, options);
+  return absl::StrFormat("the block-scaled kernel of %s, which has one tiling for %s times %s\n",
+                         device.info().arch, name_of(call.micro_tokens->format),
+                         name_of(call.format));
 }
 
 }  // namespace tilepipe

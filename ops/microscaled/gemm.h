@@ -48,4 +48,10 @@ absl::Status microscaled_grouped_gemm(const MicroActivations& a, const MicroWeig
                                       const TensorRef& d, const Groups& groups,
                                       const Stream& stream, const GemmOptions& options = {});
 
+// Lines of text on the kernel that such a call gets, and why. It launches nothing.
+absl::StatusOr<std::string> explain_microscaled_gemm(
+    const MicroActivations& a, const MicroWeights& b, const TensorRef& d,
+    const DeviceContext& device, const GemmOptions& options = {},
+    const std::optional<Groups>& groups = std::nullopt);
+
 }  // namespace tilepipe

@@ -4,7 +4,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include <tilepipe/ops/gemm/problem.h>
+#include <tilepipe/ops/gemm/choice.h>
 #include <tilepipe/ops/microscaled/binding.h>
 #include <tilepipe/ops/microscaled/hopper.h>
 #include <tilepipe/ops/microscaled/hopper_kernel.h>
@@ -54,9 +54,9 @@ struct Key {
 };
 
 // Choosing and laying out take microseconds, which a product of a few tokens would notice.
-absl::StatusOr<std::shared_ptr<const Bound>> bound_for(const UnpackingPlan& given,
-                                                       const GroupedShape& shape, int sms,
-                                                       const GemmOptions& options) {
+absl::StatusOr<std::shared_ptr<const Bound>> remembered(const UnpackingPlan& given,
+                                                        const GroupedShape& shape, int sms,
+                                                        const GemmOptions& options) {
   constexpr size_t kMostKnown = 4096;
   static std::mutex mutex;
   static absl::flat_hash_map<Key, std::shared_ptr<const Bound>> known;
@@ -97,7 +97,44 @@ MicroRef repeated(const MicroRef& tensor, const GroupedShape& shape) {
   return bytes;
 }
 
+absl::StatusOr<std::shared_ptr<const Bound>> bound_for(const UnpackingCall& call,
+                                                       const TensorRef& d,
+                                                       const DeviceContext& device,
+                                                       const GemmOptions& options) {
+  const bool widens = call.micro_tokens != nullptr;
+  const bool packed = call.packed != nullptr;
+  UnpackingPlan given{{.output = d.dtype,
+                       .grouping = call.shape.grouping,
+                       .tma_output = fits_tma(d, Way::kTmaStore),
+                       .epilogue = call.fusion.config},
+                      {.weights = call.format,
+                       .packed = packed,
+                       .tma_values = packed || fits_tma(call.stored->values, Way::kTmaLoad),
+                       .tma_scales = packed || atoms_of(*call.stored).has_value(),
+                       .tma_tokens = !widens && fits_tma(*call.plain_tokens, Way::kTmaLoad),
+                       .widens_tokens = widens,
+                       .tokens = widens ? call.micro_tokens->format : call.format}};
+  // A transposed tile loads no pairs, so this must not tell kernels apart.
+  given.gemm.epilogue.paired = true;
+  TILEPIPE_ASSIGN_OR_RETURN(const int sms, usable_sms(device.info().sms, options));
+  return remembered(given, call.shape, sms, options);
+}
+
 }  // namespace
+
+absl::StatusOr<std::string> explain_sm90(const UnpackingCall& call, const TensorRef& d,
+                                         const DeviceContext& device, const GemmOptions& options) {
+  TILEPIPE_ASSIGN_OR_RETURN(const auto bound, bound_for(call, d, device, options));
+  const UnpackingConfig& u = bound->plan.unpacking;
+  const auto by_threads = [](bool by_tma, const char* what) {
+    return by_tma ? "" : absl::StrFormat("threads, not TMA, load %s\n", what);
+  };
+  return absl::StrCat(to_string(GemmPlan{bound->plan.gemm}.tiling()),
+                      "\nbecause a model of an H100 ranks it first for ",
+                      u.packed ? "packed " : "stored ", name_of(u.weights), " weights\n",
+                      by_threads(u.tma_tokens, "a"), by_threads(u.tma_values, "b's values"),
+                      by_threads(u.tma_scales, "b's scales"), bound->kernel.type, "\n");
+}
 
 absl::Status microscaled_gemm_sm90(const UnpackingCall& call, const TensorRef& d,
                                    const Groups* groups, const Stream& stream,
@@ -110,21 +147,7 @@ absl::Status microscaled_gemm_sm90(const UnpackingCall& call, const TensorRef& d
   const TensorRef& values = packed ? call.packed->blocks.view() : stored.values;
   const std::optional<TensorRef> atoms = packed ? std::nullopt : atoms_of(*call.stored);
 
-  UnpackingPlan given{{.output = d.dtype,
-                       .grouping = shape.grouping,
-                       .tma_output = fits_tma(d, Way::kTmaStore),
-                       .epilogue = call.fusion.config},
-                      {.weights = call.format,
-                       .packed = packed,
-                       .tma_values = fits_tma(values, Way::kTmaLoad),
-                       .tma_scales = packed || atoms.has_value(),
-                       .tma_tokens = !widens && fits_tma(*call.plain_tokens, Way::kTmaLoad),
-                       .widens_tokens = widens,
-                       .tokens = widens ? call.micro_tokens->format : call.format}};
-  // A transposed tile loads no pairs, so this must not tell kernels apart.
-  given.gemm.epilogue.paired = true;
-  TILEPIPE_ASSIGN_OR_RETURN(const int sms, usable_sms(device.info().sms, options));
-  TILEPIPE_ASSIGN_OR_RETURN(const auto bound, bound_for(given, shape, sms, options));
+  TILEPIPE_ASSIGN_OR_RETURN(const auto bound, bound_for(call, d, device, options));
   const UnpackingPlan& plan = bound->plan;
 
   UnpackingParams<> p{};

@@ -24,6 +24,8 @@ struct UnpackingCall {
 absl::Status microscaled_gemm_sm90(const UnpackingCall& call, const TensorRef& d,
                                    const Groups* groups, const Stream& stream,
                                    const GemmOptions& options);
+absl::StatusOr<std::string> explain_sm90(const UnpackingCall& call, const TensorRef& d,
+                                         const DeviceContext& device, const GemmOptions& options);
 
 struct UnpackingPlan {
   GemmConfig gemm;

@@ -138,7 +138,9 @@ template <MicroFormat Format, DType Output> struct DequantizeMicro {
     TILEPIPE_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       if (out.has(pass))
-        pieces[pass] = {values[pass].template load<Piece::kBytes>(), scales[pass].load()};
+        pieces[pass] = {
+            values[pass].template as<typename Piece::Word>().template load<Piece::kWords>(),
+            scales[pass].load()};
     }
     TILEPIPE_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {

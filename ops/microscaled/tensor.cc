@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <absl/strings/escaping.h>
 
 #include <tilepipe/ops/microscaled/tensor.h>
@@ -34,19 +36,22 @@ TensorRef matrix_of(const TensorRef& tensor, i64 index) {
           {tensor.strides[1], tensor.strides[2]}};
 }
 
-// Calls `visit(index in a row-major tensor of the shape `plain`, index in one that is `stored`)`.
+// Calls `visit(index in a row-major tensor of the shape `plain`, index in one that is `stored`,
+// length)` for each run of bytes that are neighbours in both.
 template <class F>
-void for_each_byte(const Extents& plain, const Extents& stored, ScaleLayout layout, F visit) {
-  if (rows_of(plain) == 0 || cols_of(plain) == 0) return;
-  i64 index = 0;
-  for (i64 batch = 0; batch < (plain.size() == 3 ? plain[0] : 1); ++batch) {
-    for (int row = 0; row < rows_of(plain); ++row) {
-      for (int col = 0; col < cols_of(plain); ++col) {
-        const Coord at =
-            layout == ScaleLayout::kRowMajor ? Coord{row, col} : interleaved_position(row, col);
-        visit(static_cast<size_t>(index++),
-              static_cast<size_t>((batch * rows_of(stored) + at.row) * cols_of(stored) + at.col));
-      }
+void for_each_run(const Extents& plain, const Extents& stored, ScaleLayout layout, F visit) {
+  const i64 rows = rows_of(plain);
+  const auto cols = static_cast<int>(cols_of(plain));
+  const int run = layout == ScaleLayout::kRowMajor ? cols : kScaleAtomCols;
+  const i64 all_rows = cols == 0 ? 0 : rows * (plain.size() == 3 ? plain[0] : 1);
+  for (i64 line = 0; line < all_rows; ++line) {
+    const auto row = static_cast<int>(line % rows);
+    const i64 top = line / rows * rows_of(stored);
+    for (int col = 0; col < cols; col += run) {
+      const Coord at =
+          layout == ScaleLayout::kRowMajor ? Coord{row, col} : interleaved_position(row, col);
+      visit(line * cols + col, (top + at.row) * cols_of(stored) + at.col,
+            std::min(run, cols - col));
     }
   }
 }
@@ -54,9 +59,9 @@ void for_each_byte(const Extents& plain, const Extents& stored, ScaleLayout layo
 absl::StatusOr<DeviceTensor> upload_part(const DeviceContext& device, const HostTensor& plain,
                                          DType type, const Extents& shape, ScaleLayout layout) {
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor stored, HostTensor::zeros(type, padded(shape)));
-  for_each_byte(
-      plain.shape(), stored.shape(), layout,
-      [from = plain.bytes(), to = stored.bytes()](size_t i, size_t j) { to[j] = from[i]; });
+  for_each_run(plain.shape(), stored.shape(), layout, [&](i64 from, i64 to, int length) {
+    std::copy_n(plain.bytes().data() + from, length, stored.bytes().data() + to);
+  });
   return device.upload(stored);
 }
 
@@ -64,9 +69,9 @@ absl::StatusOr<HostTensor> download_part(const DeviceTensor& part, const Extents
                                          ScaleLayout layout) {
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor stored, part.download());
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor plain, HostTensor::zeros(stored.dtype(), shape));
-  for_each_byte(
-      shape, stored.shape(), layout,
-      [from = stored.bytes(), to = plain.bytes()](size_t i, size_t j) { to[i] = from[j]; });
+  for_each_run(shape, stored.shape(), layout, [&](i64 to, i64 from, int length) {
+    std::copy_n(stored.bytes().data() + from, length, plain.bytes().data() + to);
+  });
   return plain;
 }
 

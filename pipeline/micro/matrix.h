@@ -46,7 +46,11 @@ template <MicroFormat Format> TILEPIPE_DEVICE float widen_scale(u8 code) {
 template <MicroFormat Format, int Width> struct MicroPiece {
   static constexpr int kBytes = Width / elements_per_byte(Format);
 
-  Vector<u8, kBytes> codes;
+  // Held as bytes, each would take a register of its own.
+  using Word = detail::Select<kBytes == 2, u16, u32>;
+  static constexpr int kWords = kBytes / sizeof(Word);
+
+  Vector<Word, kWords> codes;
   u8 scale;
 
   // The elements times the block's scale, which is exact in f32 unless it overflows; then times
@@ -63,6 +67,14 @@ template <MicroFormat Format, int Width> struct MicroPiece {
     return bit_cast<Vector<To, Width>>(pairs);
   }
 
+  // Moves the codes up by a byte.
+  TILEPIPE_DEVICE void push_front(u8 byte) {
+    TILEPIPE_UNROLL
+    for (int i = kWords - 1; i > 0; --i)
+      codes[i] = static_cast<Word>(codes[i] << 8 | codes[i - 1] >> 24);
+    codes[0] = static_cast<Word>(codes[0] << 8 | byte);
+  }
+
  private:
   TILEPIPE_DEVICE float element(int i) const {
     if constexpr (Format == MicroFormat::kMxFp8) {
@@ -70,7 +82,7 @@ template <MicroFormat Format, int Width> struct MicroPiece {
       return isa::cvt<float>(isa::cvt<f16>(pairs[i / 2])[i % 2]);
     } else {
       // With its exponent at the bottom of f32's, the code is its value times 2^-126.
-      const auto top = static_cast<i32>(u32{codes[i / 2]} << (28 - i % 2 * 4));
+      const auto top = static_cast<i32>(u32{codes[i / 8]} << (28 - i % 8 * 4));
       return isa::mul_rn(bit_cast<float>(static_cast<u32>(top >> 6) & 0x81c00000), 0x1p126F);
     }
   }
@@ -98,8 +110,17 @@ template <class Byte> struct MicroMatrix {
     using Piece = MicroPiece<Format, Width>;
     const int byte = col / elements_per_byte(Format);
     if (!values.contains(row, byte)) return {};
-    return {values.template load<Piece::kBytes>(row, byte, batch),
-            scales(row, col / block_of(Format), batch).load()};
+    Piece piece{{}, scales(row, col / block_of(Format), batch).load()};
+    const GlobalPtr<Byte> first = values(row, byte, batch);
+    if (values.template has_vectors<Piece::kBytes>() && byte + Piece::kBytes <= values.cols) {
+      piece.codes = first.template as<typename Piece::Word>().template load<Piece::kWords>();
+      return piece;
+    }
+    // From the last byte to the first, so that the loop can stay rolled.
+    TILEPIPE_NO_UNROLL
+    for (int i = min_of(values.cols - byte, Piece::kBytes) - 1; i >= 0; --i)
+      piece.push_front((first + i * values.col_stride).load());
+    return piece;
   }
 };
 

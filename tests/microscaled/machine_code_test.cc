@@ -52,5 +52,10 @@ TEST_CASE("Hopper's products use no local memory, and keep wgmma asynchronous") 
              128, false);
 }
 
+TEST_CASE("every listed kernel compiles as cleanly" * doctest::test_suite("exhaustive")) {
+  for (const KernelSpec& kernel : detail::micro_quantize_kernels()) check_clean("sm_90a", kernel);
+  for (const KernelSpec& kernel : detail::micro_hopper_kernels()) check_clean("sm_90a", kernel);
+}
+
 }  // namespace
 }  // namespace tilepipe::testing

@@ -3,6 +3,7 @@
 
 #include <tilepipe/ops/microscaled/gemm.h>
 #include <tilepipe/ops/microscaled/hopper.h>
+#include <tilepipe/ops/microscaled/quantize.h>
 #include <tilepipe/ops/microscaled/reference.h>
 
 #include "tests/ops/matrices.h"
@@ -124,6 +125,9 @@ DEVICE_TEST("what TMA cannot address is copied by threads, and K may be odd or 0
     const Placed values(device, weights.values, {.offset = 3});
     const Placed scales(device, weights.scales, {7});
     const MicroRef b{kMxFp4, values.view(), scales.view(), k};
+    const DeviceTensor d = must(device.allocate(DType::kF16, {5, 33}));
+    CHECK_NE(must(explain_microscaled_gemm(a.view(), b, d, device)).find("load b's scales"),
+             std::string::npos);
     check_product(
         x, must(dequantize(weights)),
         product(device, a.view(), b, DType::kF16, 5, 33, {.tiling = {.tile_m = 16, .split_k = 1}}));
@@ -218,6 +222,38 @@ DEVICE_TEST("masked experts and batches each use their own scales") {
   got = must(y.download());
   for (const i64 i : {0, 1})
     check_product(must(dequantize(shared)), matrix_at(exact, i), matrix_at(got, i));
+}
+
+TEST_CASE("quantising and multiplying reach rows that are 2^31 bytes apart") {
+  constexpr i64 kStride = (i64{1} << 30) + 128;
+  const DeviceContext device = simulator();
+  const HostTensor x = normal(DType::kBf16, 3, 256, 16);
+  const DeviceBuffer memory = must(device.allocate(2 * (2 * kStride + 256)));
+  const TensorRef far{memory.data(), DType::kBf16, {3, 256}, {kStride, 1}};
+  for (i64 row = 0; row < 3; ++row)
+    REQUIRE_OK(device.write(far.slice(0, row, row + 1).data, x.bytes().subspan(512 * row, 512)));
+  const MicroTensor q = must(MicroTensor::allocate(device, kMxFp8, {3, 256}));
+  REQUIRE_OK(quantize_microscaled(far, q, device.stream()));
+  const HostMicro expected = must(reference_quantize_microscaled(x, kMxFp8));
+  CHECK(same_bits(must(q.download()).values, expected.values));
+  check_product(
+      x, must(dequantize(expected)),
+      product(device, far, q, DType::kF32, 3, 3, {.tiling = {.tile_m = 16, .split_k = 2}}));
+}
+
+DEVICE_TEST("zeros multiply to zero, whatever the scales' padding held before quantising") {
+  const MicroTensor weights = must(MicroTensor::upload(device, random_micro(kNvFp4, {16, 48}, 17)));
+  const DeviceTensor bias = must(device.upload(filled(DType::kBf16, {16}, 0)));
+  const auto result = [&](const HostTensor& x, u8 before) {
+    const MicroTensor q = must(MicroTensor::allocate(device, kNvFp4, x.shape()));
+    REQUIRE_OK(device.stream().fill(q.view().scales.data, before, kScaleAtomBytes));
+    const DeviceTensor floats = must(device.upload(x));
+    REQUIRE_OK(quantize_microscaled(floats, q, device.stream()));
+    return product(device, q, weights, DType::kF32, 3, 16, {.epilogue = {.bias = bias.view()}});
+  };
+  const HostTensor x = normal(DType::kF32, 3, 48, 18);
+  CHECK(same_bits(result(x, 0x7f), result(x, 0)));
+  CHECK((values_of(result(filled(DType::kF32, {3, 48}, 0), 0x7f)) == std::vector<double>(48, 0)));
 }
 
 TEST_CASE("a full H100 splits K for a few tokens, and takes the largest tile for many") {
