@@ -54,7 +54,9 @@ double cost_of(const UnpackingPlan& plan, const GroupedShape& shape, int sms) {
                          : shape.groups;
   const i64 blocks =
       groups * ceil_div<i64>(tokens, c.tile_m) * ceil_div<i64>(shape.n, c.tile_n) * c.cluster_k;
-  const i64 turns = ceil_div<i64>(blocks, sms / c.cluster_k * c.cluster_k);
+  // Clusters of four whole SMs leave some of a card over.
+  const int usable = c.cluster_k > 2 && c.blocks_per_sm == 1 ? sms - sms / 11 : sms;
+  const i64 turns = ceil_div<i64>(blocks, i64{usable} / c.cluster_k * c.cluster_k);
 
   const int mmas = c.tile_n / kWarpgroupRows * (kWeightStageCols / 16);
   // Instructions for each MMA. A lone block has too few warps to issue one in every cycle.

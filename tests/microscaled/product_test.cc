@@ -46,7 +46,7 @@ HostTensor product(const DeviceContext& device, const MicroActivations& a, const
 HostTensor times_identity(const DeviceContext& device, const MicroWeights& b, i64 n, i64 k) {
   const Placed a(device, matrix_of(DType::kBf16, k, k, [](i64 i, i64 j) { return i == j; }));
   const HostTensor d =
-      product(device, a.view(), b, DType::kF32, k, n, {.tiling = {.tile_m = 16, .split_k = 2}});
+      product(device, a.view(), b, DType::kF32, k, n, {.tiling = {.tile_m = 16, .split_k = 4}});
   return must(HostTensor::copy_of(d.view().transposed()));
 }
 
@@ -97,6 +97,33 @@ DEVICE_TEST("large MX scales are lowered for packing, and very distant ones are 
     CHECK_EQ(prepared.is_packed(), packs);
     CHECK((values_of(times_identity(device, prepared, 2, 64)) ==
            values_of(must(dequantize(weights)))));
+  }
+}
+
+DEVICE_TEST("a few tokens agree with float64 when each slice of K goes round the ring") {
+  if (device.info().arch != "sm_90a") return;
+  const HostTensor x = normal(DType::kBf16, 7, 4800, 19);
+  const HostMicro weights = random_micro(kMxFp4, {130, 4800}, 20);
+  check_product(
+      x, must(dequantize(weights)),
+      product(device, must(device.upload(x)), must(PreparedWeights::upload(device, weights)),
+              DType::kF32, 7, 130, {.tiling = {.tile_m = 16, .split_k = 4}}));
+}
+
+TEST_CASE("every tiling agrees with float64" * doctest::test_suite("exhaustive")) {
+  const DeviceContext device = simulator();
+  const HostTensor x = normal(DType::kBf16, 133, 648, 21);
+  const DeviceTensor a = must(device.upload(x));
+  size_t turn = 0;
+  for (const detail::UnpackingPlan& plan : detail::unpacking_candidates({})) {
+    const GemmTiling tiling{
+        .tile_m = plan.gemm.tile_m, .tile_n = plan.gemm.tile_n, .split_k = plan.gemm.cluster_k};
+    INFO(to_string(tiling));
+    const HostMicro weights =
+        random_micro(kMicroFormats[turn++ % kMicroFormats.size()], {264, 648}, 22);
+    check_product(x, must(dequantize(weights)),
+                  product(device, a, must(PreparedWeights::upload(device, weights)), DType::kBf16,
+                          133, 264, {.tiling = tiling}));
   }
 }
 
@@ -238,7 +265,7 @@ TEST_CASE("quantising and multiplying reach rows that are 2^31 bytes apart") {
   CHECK(same_bits(must(q.download()).values, expected.values));
   check_product(
       x, must(dequantize(expected)),
-      product(device, far, q, DType::kF32, 3, 3, {.tiling = {.tile_m = 16, .split_k = 2}}));
+      product(device, far, q, DType::kF32, 3, 3, {.tiling = {.tile_m = 16, .split_k = 4}}));
 }
 
 DEVICE_TEST("zeros multiply to zero, whatever the scales' padding held before quantising") {
