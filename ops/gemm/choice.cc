@@ -94,6 +94,19 @@ absl::StatusOr<std::vector<RankedPlan>> rank_plans(const GemmProblem& problem) {
   return ranked;
 }
 
+std::string what_narrows(const GemmProblem& problem) {
+  std::string reason;
+  const GemmConfig& given = problem.given;
+  if (!given.tma_operands)
+    reason += "; TMA cannot address a or b, so threads load them, which is much slower";
+  if (given.tma_operands && !given.tma_scales) reason += "; TMA cannot address the scales";
+  if (!given.tma_output) reason += "; TMA cannot address d";
+  if (problem.one_order) reason += "; the sums must run straight along K";
+  if (problem.deterministic) reason += "; deterministic mode allows one order of summation";
+  if (problem.pinned != GemmTiling{}) reason += "; the options narrow the tiling";
+  return reason;
+}
+
 std::string text_of(const GemmProblem& p) {
   const std::string groups = p.given.grouping == Grouping::kNone
                                  ? ""

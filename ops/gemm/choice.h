@@ -43,6 +43,9 @@ bool allows(const GemmTiling& pinned, const GemmTiling& t);
 // The candidates that the options allow, the cheapest first. There is at least one.
 absl::StatusOr<std::vector<RankedPlan>> rank_plans(const GemmProblem& problem);
 
+// Clauses for an explanation, each after a semicolon.
+std::string what_narrows(const GemmProblem& problem);
+
 // What a tuning table calls the problem.
 std::string text_of(const GemmProblem& problem);
 

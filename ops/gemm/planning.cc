@@ -24,20 +24,12 @@ absl::StatusOr<CheckedGemm> check_for_hopper(const GemmCall& call, const DeviceC
 
 std::string reason_for(const TuningChoice& choice, const GemmProblem& problem) {
   using Reason = TuningChoice::Reason;
-  std::string reason =
+  const std::string reason =
       choice.reason == Reason::kFilter ? "TILEPIPE_AUTOTUNE_BLOCK_* asks for it"
       : choice.reason == Reason::kCost || !choice.microseconds
           ? "it has the lowest estimate"
           : absl::StrFormat("it was the fastest when tuned, at %.2f us", *choice.microseconds);
-  const GemmConfig& given = problem.given;
-  if (!given.tma_operands)
-    reason += "; TMA cannot address a or b, so threads load them, which is much slower";
-  if (given.tma_operands && !given.tma_scales) reason += "; TMA cannot address the scales";
-  if (!given.tma_output) reason += "; TMA cannot address d";
-  if (problem.one_order) reason += "; the sums must run straight along K";
-  if (problem.deterministic) reason += "; deterministic mode allows one order of summation";
-  if (problem.pinned != GemmTiling{}) reason += "; the options narrow the tiling";
-  return reason;
+  return reason + detail::what_narrows(problem);
 }
 
 GemmChoice describe(const Selection& selection, const TuningChoice& tuned,

@@ -8,9 +8,6 @@ namespace {
 
 using Way = MatrixAccess::Way;
 
-bool is_fp8(DType type) { return type == DType::kE4m3 || type == DType::kE5m2; }
-DType as_multiplied(DType type) { return type == DType::kF32 ? DType::kTf32 : type; }
-
 absl::Status check_scaled(const char* values, const char* scales, const GemmOperand& operand) {
   return check_fp8(values, scales, {operand.values, *operand.scales, operand.block});
 }

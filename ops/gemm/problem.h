@@ -6,6 +6,9 @@
 
 namespace tilepipe::detail {
 
+constexpr bool is_fp8(DType type) { return type == DType::kE4m3 || type == DType::kE5m2; }
+constexpr DType as_multiplied(DType type) { return type == DType::kF32 ? DType::kTf32 : type; }
+
 struct GemmCall {
   const GemmOperand& a;
   const GemmOperand& b;

@@ -2,10 +2,8 @@
 #include <array>
 #include <cmath>
 
-#include <absl/strings/str_join.h>
 #include <range/v3/view/cartesian_product.hpp>
 
-#include <tilepipe/ops/gemm/choice.h>
 #include <tilepipe/ops/sparse/choice.h>
 #include <tilepipe/pipeline/cluster_sum.h>
 #include <tilepipe/pipeline/transposing_epilogue.h>
@@ -21,9 +19,10 @@ struct Tile {
 };
 
 // Small tiles stream the sparse operand from memory, and are deep so as to read long runs of it.
-constexpr std::array kTiles{
-    Tile{128, 256, 1}, Tile{256, 192, 1}, Tile{128, 128, 2}, Tile{64, 128, 2}, Tile{128, 64, 2},
-    Tile{64, 64, 2},   Tile{128, 32, 2},  Tile{64, 32, 4},   Tile{128, 16, 2}, Tile{64, 16, 4}};
+constexpr std::array kTiles{Tile{128, 256, 1}, Tile{256, 192, 1}, Tile{128, 192, 1},
+                            Tile{128, 128, 2}, Tile{64, 128, 2},  Tile{128, 64, 2},
+                            Tile{64, 64, 2},   Tile{128, 32, 2},  Tile{64, 32, 4},
+                            Tile{128, 16, 2},  Tile{64, 16, 4}};
 constexpr std::array kSharers{2, 1};
 constexpr std::array kSplits{1, 2, 4};
 constexpr int kMaxStages = 12;
@@ -39,7 +38,7 @@ int stages_that_fit(const GemmConfig& c, MetadataWay way) {
   const int slab_bytes =
       c.swapped() ? 2 * transposed_slab_layout(c.tile_m).size() : kWarpRows * 128;
   const int before_ring = (c.tma_output ? 4 * c.warpgroups() * c.output_slots * slab_bytes : 1) +
-                          std::max(cluster_sum_bytes(c.cluster_k, sparse_rows, dense_rows), 1);
+                          cluster_sum_bytes(c.cluster_k, sparse_rows, dense_rows);
   const int stage_bytes =
       (sparse_rows * 64 + dense_rows * 128) * c.depth + metadata_bytes(c, way) + 16;
   return std::min((kMaxSmemBytes - round_up(before_ring, 1024)) / stage_bytes, kMaxStages);
@@ -70,7 +69,10 @@ bool is_possible(const GemmConfig& c, MetadataWay way) {
   if (!c.tma_operands) return sparse.rows == 128 && dense.rows == 128 && c.cluster().size() == 1;
   if (dense.rows > 128 && (c.cluster_k > 1 || way == MetadataWay::kThreads)) return false;
   if (sparse.rows == 256 && (c.promoted() || !c.tma_output || c.epilogue.has_steps())) return false;
-  if (dense.rows == 256 && c.promoted() && !c.tma_output) return false;
+  // So do an epilogue's matrices, and its steps or FP8's partial sums beside direct stores.
+  const bool reads_matrices = c.epilogue.c.present || c.epilogue.residual.present;
+  const bool crowded = c.promoted() || (c.epilogue.has_steps() && !c.swapped());
+  if (dense.rows == 256 && (reads_matrices || (crowded && !c.tma_output))) return false;
   if (dense.rows < 64 && (dense.transposed || dense.shared.blocks > 1)) return false;
   // Without the transposing epilogue, a tile's output must be whole slabs.
   const int output_cols = c.epilogue.gate == Gate::kNone ? c.tile_n : c.tile_n / 2;
@@ -78,14 +80,15 @@ bool is_possible(const GemmConfig& c, MetadataWay way) {
   return c.cluster().size() <= 4 && c.stages >= 3;
 }
 
-// In cycles, by a model of an H100 whose constants are rounded from timings of raw kernels. It only
+// By a model of an H100 whose constants are rounded from timings of raw kernels. It only
 // has to rank the candidates.
-double estimate_cycles(const GemmConfig& c, const GemmProblem& problem) {
+GemmEstimate estimate_sparse(const GemmConfig& c, const GemmProblem& problem) {
   // Bytes in a cycle, for each SM: its share of the whole, and the most that it can take.
   constexpr double kMemoryShare = 15;
   constexpr double kMostFromMemory = 27;
   constexpr double kL2Share = 37;
   constexpr double kMostFromL2 = 50;
+  constexpr double kLaunchCycles = 3000;
   const OperandTiling sparse = sparse_side(c);
   const OperandTiling dense = dense_side(c);
   const auto sparse_rows = static_cast<double>(c.swapped() ? problem.n : problem.m);
@@ -119,7 +122,11 @@ double estimate_cycles(const GemmConfig& c, const GemmProblem& problem) {
   const double overlapped =
       std::pow(std::pow(tensor, 8) + std::pow(l2, 8) + std::pow(memory, 8), 1.0 / 8);
   const double reduction = c.cluster_k > 1 ? waves * (500 + 2 * dense.rows * c.cluster_k) : 0;
-  return overlapped + reduction + (cluster > 1 ? 150 : 0) + dense.rows * c.depth;
+  const char* limit = tensor >= std::max(l2, memory) ? "tensor cores"
+                      : l2 > memory                  ? "L2"
+                                                     : "memory";
+  return {kLaunchCycles + overlapped + reduction + (cluster > 1 ? 150 : 0) + dense.rows * c.depth,
+          static_cast<i64>(std::min(tiles, places)), static_cast<i64>(waves), limit};
 }
 
 }  // namespace
@@ -135,20 +142,28 @@ std::vector<GemmConfig> sparse_candidates(const GemmProblem& problem, MetadataWa
   return configs;
 }
 
-absl::StatusOr<GemmConfig> choose_sparse(const GemmProblem& problem, MetadataWay way) {
-  const std::vector<GemmConfig> all = sparse_candidates(problem, way);
-  std::vector<GemmConfig> allowed = all;
-  std::erase_if(allowed,
-                [&](const GemmConfig& c) { return !allows(problem.pinned, GemmPlan{c}.tiling()); });
-  if (allowed.empty()) {
-    const auto append = [](std::string* out, const GemmConfig& c) {
-      *out += to_string(GemmPlan{c}.tiling());
-    };
-    return bad_argument("the tiling is '%s'; with these tensors and options there are only:\n  %s",
-                        to_string(problem.pinned), absl::StrJoin(all, "\n  ", append));
+absl::StatusOr<std::vector<RankedPlan>> rank_sparse(const GemmProblem& problem, MetadataWay way) {
+  std::vector<RankedPlan> ranked;
+  std::string others;
+  for (const GemmConfig& config : sparse_candidates(problem, way)) {
+    const GemmPlan plan{config};
+    if (allows(problem.pinned, plan.tiling())) {
+      ranked.push_back({plan, estimate_sparse(config, problem)});
+    } else {
+      others += "\n  " + to_string(plan.tiling());
+    }
   }
-  return std::ranges::min(allowed, {},
-                          [&](const GemmConfig& c) { return estimate_cycles(c, problem); });
+  if (ranked.empty()) {
+    return bad_argument("the tiling is '%s'; with these tensors and options there are only:%s",
+                        to_string(problem.pinned), others);
+  }
+  std::ranges::stable_sort(ranked, {}, [](const RankedPlan& each) { return each.estimate.cycles; });
+  return ranked;
+}
+
+absl::StatusOr<GemmConfig> choose_sparse(const GemmProblem& problem, MetadataWay way) {
+  TILEPIPE_ASSIGN_OR_RETURN(const auto ranked, rank_sparse(problem, way));
+  return ranked[0].plan.config;
 }
 
 KernelSpec sparse_kernel(const GemmConfig& config, MetadataWay way,

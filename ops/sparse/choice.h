@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include <tilepipe/ops/gemm/problem.h>
+#include <tilepipe/ops/gemm/choice.h>
 #include <tilepipe/ops/sparse/gemm_config.h>
 #include <tilepipe/runtime/module/precompile.h>
 
@@ -12,7 +12,8 @@ namespace tilepipe::detail {
 // `problem.given.schedule` says which operand is sparse.
 std::vector<GemmConfig> sparse_candidates(const GemmProblem& problem, MetadataWay way);
 
-// The candidate with the lowest estimate among those that the options allow.
+// Those that the options allow, the cheapest first. There is at least one.
+absl::StatusOr<std::vector<RankedPlan>> rank_sparse(const GemmProblem& problem, MetadataWay way);
 absl::StatusOr<GemmConfig> choose_sparse(const GemmProblem& problem, MetadataWay way);
 
 KernelSpec sparse_kernel(const GemmConfig& config, MetadataWay way,

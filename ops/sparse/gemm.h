@@ -14,9 +14,8 @@
 
 #include <vector>
 
-#include <tilepipe/ops/gemm/options.h>
+#include <tilepipe/ops/gemm/planning.h>
 #include <tilepipe/ops/sparse/format.h>
-#include <tilepipe/runtime/module/precompile.h>
 
 namespace tilepipe {
 
@@ -27,6 +26,14 @@ absl::Status sparse_gemm(const SparseRef& a, const TensorRef& b, const TensorRef
 // B is sparse, as a linear layer's weights are.
 absl::Status sparse_linear(const TensorRef& a, const SparseRef& b, const TensorRef& d,
                            const Stream& stream, const GemmOptions& options = {});
+
+// Which kernel those calls would run and why, and the others that `options.tiling` could ask for.
+absl::StatusOr<GemmChoice> explain_sparse_gemm(const SparseRef& a, const TensorRef& b,
+                                               const TensorRef& d, const DeviceContext& device,
+                                               const GemmOptions& options = {});
+absl::StatusOr<GemmChoice> explain_sparse_linear(const TensorRef& a, const SparseRef& b,
+                                                 const TensorRef& d, const DeviceContext& device,
+                                                 const GemmOptions& options = {});
 
 namespace detail {
 

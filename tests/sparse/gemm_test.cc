@@ -209,6 +209,21 @@ DEVICE_TEST("a batch-invariant token has the same bits in any batch, place, grid
   }
 }
 
+TEST_CASE("every tiling multiplies" * doctest::test_suite("exhaustive")) {
+  const DeviceContext device = simulator();
+  for (const bool linear : {true, false}) {
+    const DType type = linear ? kE4m3 : kF16;
+    const GemmConfig given{.input = type,
+                           .summing = linear ? Summing::kPromoted : Summing::kTensorCores,
+                           .schedule = linear ? Schedule::kSwapped : Schedule::kCooperative};
+    for (const GemmConfig& config : detail::sparse_candidates(
+             {.given = given, .sms = device.info().sms, .pinned = {}}, MetadataWay::kNatural)) {
+      check_exact(device, type, type, {270, 280, 644},
+                  {.linear = linear, .options = {.tiling = detail::GemmPlan{config}.tiling()}});
+    }
+  }
+}
+
 TEST_CASE("the usual shapes get the configurations that were made for them") {
   const auto chosen = [](i64 m, i64 n, i64 k, bool one_order = false) {
     return must(detail::choose_sparse({.given = {.schedule = Schedule::kSwapped},
@@ -222,14 +237,29 @@ TEST_CASE("the usual shapes get the configurations that were made for them") {
   };
   for (const GemmConfig& c : {chosen(4096, 4096, 4096), chosen(8192, 8192, 8192)}) {
     CHECK(c.cluster() == ClusterShape{1, 2, 1});
+    CHECK_EQ(c.stages, 5);
   }
   CHECK_EQ(chosen(4096, 4096, 4096).tile_m, 256);
-  CHECK_EQ(chosen(4096, 4096, 4096).stages, 5);
   CHECK_EQ(chosen(8192, 8192, 8192).tile_m, 192);
   CHECK_EQ(chosen(16, 14336, 4096).tile_m, 16);
   CHECK_EQ(chosen(128, 14336, 4096).cluster_n, 2);
   CHECK_GT(chosen(16, 4096, 14336).cluster_k, 1);
   CHECK_EQ(chosen(16, 4096, 14336, true).cluster_k, 1);
+}
+
+TEST_CASE("an explanation names the kernel, and what slows it") {
+  const DeviceContext device = simulator();
+  const SparseTensor w = must(SparseTensor::allocate(device, kBf16, 64, 256));
+  const DeviceTensor x = must(device.allocate(kBf16, {64, 256}));
+  const DeviceTensor d = must(device.allocate(kBf16, {64, 64}));
+  const GemmChoice linear = must(explain_sparse_linear(x, w, d, device));
+  CHECK(linear.candidates.at(linear.chosen).tiling.schedule == Schedule::kSwapped);
+  CHECK(linear.kernel.ends_with("MetadataWay::kNatural>"));
+  SparseRef skewed = w;
+  skewed.meta.strides[0] -= 1;
+  const GemmChoice plain = must(explain_sparse_gemm(skewed, x, d, device));
+  CHECK(plain.kernel.ends_with("MetadataWay::kThreads>"));
+  CHECK_NE(plain.reason.find("pack_metadata"), std::string::npos);
 }
 
 TEST_CASE("a kernel of one's own takes the sparse pipeline, with groups of stages") {

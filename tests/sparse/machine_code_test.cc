@@ -40,9 +40,13 @@ KernelSpec kernel_for(const GemmConfig& config, MetadataWay way, GemmTiling pinn
 TEST_CASE("each kind of sparse product has no local memory and no serialized wgmma") {
   GemmConfig strided = given(kE4m3);
   strided.tma_operands = strided.tma_output = false;
+  EpilogueConfig residual = kScalesAndBias;
+  residual.activation = Activation::kGelu;
+  residual.residual = {true, kBf16};
   for (const KernelSpec& kernel :
        {kernel_for(given(kBf16), kPacked, {.tile_m = 256}),
-        kernel_for(given(kF16), kNatural, {.tile_m = 192}),
+        kernel_for(given(kBf16, Schedule::kSwapped, kBf16, residual), kNatural, {}),
+        kernel_for(given(kF16), kNatural, {.tile_m = 192, .tile_n = 256}),
         kernel_for(given(kE4m3, Schedule::kSwapped, kBf16, kScalesAndBias), kNatural,
                    {.tile_m = 256}),
         kernel_for(given(kE4m3, Schedule::kCooperative, kBf16, kScalesAndBias), kPacked,
@@ -146,7 +150,7 @@ TEST_CASE("the main loops hold nothing but their work" * doctest::test_suite("di
   for (const auto& [kernel, expected] :
        {std::pair{kernel_for(given(kBf16), kPacked, {.tile_m = 256}), "BLFMMWA"},
         {kernel_for(given(kBf16), kNatural, {.tile_m = 256}), "BLLFMMWA"},
-        {kernel_for(given(kBf16), kPacked, {.tile_m = 192}), "BLLFMMMMWA"},
+        {kernel_for(given(kBf16), kPacked, {.tile_m = 192, .tile_n = 256}), "BLLFMMMMWA"},
         {kernel_for(given(kE4m3), kPacked, {.tile_m = 256}), "BLLFMMWFMMWA"},
         {kernel_for(given(kBf16), kPacked, {.tile_n = 64}, 16), "BLLLLFMMMMMMMMWA"}}) {
     const std::string type = kernel.type;
