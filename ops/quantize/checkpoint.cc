@@ -2,27 +2,21 @@
 #include <cmath>
 #include <set>
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 
 #include <tilepipe/ops/quantize/checkpoint.h>
+#include <tilepipe/ops/stored_format.h>
 
 namespace tilepipe {
 namespace {
 
+using namespace detail::stored;
+
 constexpr const char* kFp8Scales = "_scale_inv";
-constexpr const char* kFormatKey = "tilepipe_format";
-constexpr const char* kVersionKey = "tilepipe_format_version";
 constexpr const char* kBlockKey = "tilepipe_block";
 // Packed values cannot tell an odd K from the even one after it.
 constexpr const char* kColumnsKey = "tilepipe_columns";
 constexpr const char* kFp8Format = "fp8-block";
-constexpr const char* kVersion = "1";
-
-std::string metadata_or(const TensorFile& file, const char* key, const std::string& fallback) {
-  const auto found = file.metadata().find(key);
-  return found == file.metadata().end() ? fallback : absl::CEscape(found->second);
-}
 
 std::string without(const std::string& name, std::string_view suffix) {
   return name.ends_with(suffix) ? name.substr(0, name.size() - suffix.size()) : name;
@@ -52,16 +46,6 @@ std::string values_named(const TensorFile& file, const std::string& name) {
     if (file.contains(name + suffix)) return name + suffix;
   }
   return name;
-}
-
-absl::Status check_version(const TensorFile& file, const std::string& found) {
-  const std::string format = metadata_or(file, kFormatKey, found);
-  const std::string version = metadata_or(file, kVersionKey, kVersion);
-  if (format == found && version == kVersion) return absl::OkStatus();
-  return bad_argument(
-      "'%s' says that it is of the format %s, version %s; its tensors are %s, of which this "
-      "tilepipe reads version %s",
-      file.path(), format, version, found, kVersion);
 }
 
 absl::Status unknown_scales(const TensorFile& file, const std::string& name,

@@ -1,22 +1,15 @@
-#include <absl/strings/escaping.h>
-
 #include <tilepipe/ops/sparse/checkpoint.h>
+#include <tilepipe/ops/stored_format.h>
 
 namespace tilepipe {
 namespace {
 
+using namespace detail::stored;
+
 constexpr std::string_view kMetaSuffix = "_meta";
-constexpr const char* kFormatKey = "tilepipe_format";
-constexpr const char* kVersionKey = "tilepipe_format_version";
 constexpr const char* kFormat = "sparse";
-constexpr const char* kVersion = "1";
 
 std::string meta_of(const std::string& name) { return name + std::string(kMetaSuffix); }
-
-std::string metadata_or(const TensorFile& file, const char* key, const char* fallback) {
-  const auto found = file.metadata().find(key);
-  return found == file.metadata().end() ? fallback : absl::CEscape(found->second);
-}
 
 }  // namespace
 
@@ -34,12 +27,7 @@ bool is_sparse_metadata(const TensorFile& file, const std::string& name) {
 }
 
 absl::StatusOr<HostSparse> read_sparse(const TensorFile& file, const std::string& name) {
-  const std::string format = metadata_or(file, kFormatKey, kFormat);
-  const std::string version = metadata_or(file, kVersionKey, kVersion);
-  if (format != kFormat || version != kVersion) {
-    return bad_argument("'%s' is of the format %s, version %s; this tilepipe reads %s, version %s",
-                        file.path(), format, version, kFormat, kVersion);
-  }
+  TILEPIPE_RETURN_IF_ERROR(check_version(file, kFormat));
   HostSparse matrix;
   TILEPIPE_ASSIGN_OR_RETURN(matrix.values, file.read(name));
   TILEPIPE_ASSIGN_OR_RETURN(matrix.meta, file.read(meta_of(name)));

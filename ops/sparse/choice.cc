@@ -62,17 +62,26 @@ GemmConfig with_tiling(GemmConfig c, MetadataWay way, Tile tile, int sharers, in
   return c;
 }
 
+// The large tiles leave few registers for FP8's partial sums and for what an epilogue loads.
+bool fits_registers(const GemmConfig& c) {
+  const EpilogueConfig& steps = c.epilogue;
+  if (sparse_side(c).rows == 256) return !c.promoted() && c.tma_output && !steps.has_steps();
+  if (dense_side(c).rows <= 128) return true;
+  const int matrices = (steps.c.present ? 1 : 0) + (steps.residual.present ? 1 : 0);
+  const bool scales_tokens = c.swapped() && steps.a_scale == EpilogueConfig::Scales::kEachRow;
+  if (matrices + (scales_tokens ? 1 : 0) > 1) return false;
+  if (dense_side(c).rows < 256) return true;
+  if (c.promoted()) return c.tma_output && matrices == 0;
+  return c.tma_output || c.swapped() || !steps.has_steps();
+}
+
 bool is_possible(const GemmConfig& c, MetadataWay way) {
   const OperandTiling sparse = sparse_side(c);
   const OperandTiling dense = dense_side(c);
   // The threads' loads cannot multicast, and need registers that large tiles do not spare.
   if (!c.tma_operands) return sparse.rows == 128 && dense.rows == 128 && c.cluster().size() == 1;
   if (dense.rows > 128 && (c.cluster_k > 1 || way == MetadataWay::kThreads)) return false;
-  if (sparse.rows == 256 && (c.promoted() || !c.tma_output || c.epilogue.has_steps())) return false;
-  // So do an epilogue's matrices, and its steps or FP8's partial sums beside direct stores.
-  const bool reads_matrices = c.epilogue.c.present || c.epilogue.residual.present;
-  const bool crowded = c.promoted() || (c.epilogue.has_steps() && !c.swapped());
-  if (dense.rows == 256 && (reads_matrices || (crowded && !c.tma_output))) return false;
+  if (!fits_registers(c)) return false;
   if (dense.rows < 64 && (dense.transposed || dense.shared.blocks > 1)) return false;
   // Without the transposing epilogue, a tile's output must be whole slabs.
   const int output_cols = c.epilogue.gate == Gate::kNone ? c.tile_n : c.tile_n / 2;

@@ -40,12 +40,14 @@ KernelSpec kernel_for(const GemmConfig& config, MetadataWay way, GemmTiling pinn
 TEST_CASE("each kind of sparse product has no local memory and no serialized wgmma") {
   GemmConfig strided = given(kE4m3);
   strided.tma_operands = strided.tma_output = false;
-  EpilogueConfig residual = kScalesAndBias;
-  residual.activation = Activation::kGelu;
-  residual.residual = {true, kBf16};
+  const EpilogueConfig residual{
+      .bias = {true, kBf16}, .activation = Activation::kGelu, .residual = {true, kBf16}};
+  EpilogueConfig scaled_residual = kScalesAndBias;
+  scaled_residual.residual = {true, kBf16};
   for (const KernelSpec& kernel :
        {kernel_for(given(kBf16), kPacked, {.tile_m = 256}),
         kernel_for(given(kBf16, Schedule::kSwapped, kBf16, residual), kNatural, {}),
+        kernel_for(given(kE4m3, Schedule::kSwapped, kBf16, scaled_residual), kPacked, {}),
         kernel_for(given(kF16), kNatural, {.tile_m = 192, .tile_n = 256}),
         kernel_for(given(kE4m3, Schedule::kSwapped, kBf16, kScalesAndBias), kNatural,
                    {.tile_m = 256}),
