@@ -239,6 +239,12 @@ DEVICE_TEST("every illegal code is refused, wherever metadata enters") {
   }
 }
 
+TEST_CASE("compressing needs no Hopper") {
+  for (const char* name : {"sim:sm100", "sim:sm120"})
+    REQUIRE_OK(
+        compressed(must(DeviceContext::open(name)), must(randn_semi_sparse(3, 72, 8))).status());
+}
+
 TEST_CASE("bad arguments to the conversions are refused by name") {
   const DeviceContext device = simulator();
   const Stream stream = device.stream();
