@@ -2,24 +2,40 @@
 // exit status: kAborted for a failed check or a report, and other codes for bad input.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <absl/status/status.h>
 
-#include <tilepipe/layout/base.h>
+#include <tilepipe/layout/microscaled.h>
+#include <tilepipe/ops/default_kernels.h>
+#include <tilepipe/ops/gemm/epilogue_config.h>
+#include <tilepipe/ops/quantize/quantize.h>
 
 namespace tilepipe::cli {
 
 // What every command that runs a kernel takes.
 struct DeviceFlags {
   std::string device;  // Empty is the GPU if there is one, else the simulator.
+  std::optional<DeterministicMode> deterministic;  // None leaves it to the environment.
+  bool batch_invariant = false;
+  std::string table;
   int sms = 132;
   u64 seed = 0;
   bool no_checks = false;
   bool debug = false;
   std::string trace;
   std::string report_json;
+};
+
+// What becomes of a product's sums.
+struct EpilogueFlags {
+  Activation activation = Activation::kNone;
+  Gate gate = Gate::kNone;
+  DType out_dtype = DType::kBf16;
+
+  friend bool operator==(EpilogueFlags, EpilogueFlags) = default;
 };
 
 struct MatmulFlags {
@@ -29,19 +45,63 @@ struct MatmulFlags {
   std::string out;
   std::string format;
   std::string a_format;
-  std::string out_dtype = "bf16";
+  std::string bias;
+  std::string groups;
+  bool padded = false;
+  EpilogueFlags epilogue;
+  ScaleRule scale_rule = ScaleRule::kFloor;
+  std::optional<float> a_tensor_scale;
   bool transpose_a = false;
   bool transpose_b = false;
   bool check = false;
+  bool explain = false;
 };
 
-struct QuantizeFlags {
+struct WeightFlags {
   DeviceFlags device;
   std::string in;
   std::string out;
-  std::string format;
-  std::string block = "128x128";
   bool transpose = false;
+};
+
+struct QuantizeFlags : WeightFlags {
+  std::string format;
+  std::optional<Fp8Block> block;
+  std::optional<ScaleRule> scale_rule;
+  std::optional<float> tensor_scale;
+};
+
+struct CompressFlags : WeightFlags {
+  std::optional<DType> dtype;
+  bool prune = false;
+};
+
+// Products that are known by their sizes alone.
+struct ShapeFlags {
+  std::vector<std::string> shapes;
+  std::string file;
+  std::string format = "bf16";  // Of a shape that names none.
+  std::optional<DType> bias_dtype;
+  EpilogueFlags epilogue;
+};
+
+struct TuneFlags {
+  DeviceFlags device;
+  ShapeFlags products;
+  bool retune = false;
+  bool list = false;
+};
+
+struct PrecompileFlags {
+  std::string arch;
+  std::string out;
+  ShapeFlags products;
+  std::vector<KernelFamily> only;
+  int sms = 132;
+  int jobs = 0;
+  bool batch_invariant = false;
+  bool candidates = false;
+  bool list = false;
 };
 
 struct BenchFlags {
@@ -55,6 +115,9 @@ absl::Status run_demo(const DeviceFlags& flags);
 absl::Status run_matmul(const MatmulFlags& flags);
 absl::Status run_quantize(const QuantizeFlags& flags);
 absl::Status run_bench(const BenchFlags& flags);
+absl::Status run_compress(const CompressFlags& flags);
+absl::Status run_tune(const TuneFlags& flags);
+absl::Status run_precompile(const PrecompileFlags& flags);
 absl::Status run_layout(std::vector<std::string> words);
 
 // The operations of `tilepipe layout`, a line each.

@@ -1,15 +1,19 @@
 // The `tilepipe` command. Results go to standard output and messages to standard error. The exit
 // status is 0 when done, 1 for a failed check or a report, and 2 for bad input.
+#include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <new>
 
 #include <CLI/CLI.hpp>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 
 #include <tilepipe/runtime/sim/report.h>
 
 #include "commands.h"
+#include "format.h"
 
 namespace tilepipe::cli {
 namespace {
@@ -17,67 +21,203 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 
-void add_device_flags(CLI::App& command, DeviceFlags& flags) {
-  constexpr const char* kGroup = "Device";
-  command
-      .add_option("--device", flags.device, "gpu or sim:sm90 (default: the GPU if there is one)")
-      ->group(kGroup);
-  // Every kernel keeps the strongest of these promises, so no level has to change what runs.
-  command.add_option("--deterministic", "The least guarantee; every op meets gpu-to-gpu")
-      ->check(CLI::IsMember({"off", "run-to-run", "gpu-to-gpu"}))
-      ->group(kGroup);
-  command.add_flag("--batch-invariant")
-      ->description("A row's bits must not depend on the batch; true of every op")
-      ->group(kGroup);
-  command.add_option("--sms", flags.sms, "SMs of the simulated GPU")
-      ->capture_default_str()
-      ->group(kGroup);
-  command.add_option("--seed", flags.seed, "Picks the simulator's schedule")
-      ->check(CLI::NonNegativeNumber)
-      ->group(kGroup);
-  command.add_flag("--no-checks", flags.no_checks, "Simulate without the race checks")
-      ->group(kGroup);
-  command.add_flag("--debug", flags.debug, "On a GPU, end a hang with a report")->group(kGroup);
-  command.add_option("--trace", flags.trace, "Write a Perfetto timeline to this file")
-      ->group(kGroup);
-  command
-      .add_option("--report-json", flags.report_json,
-                  "Write a report, if there is one, to this file")
-      ->group(kGroup);
+constexpr const char* kTensorHelp = "FILE.npy, FILE.safetensors or FILE.safetensors:NAME";
+
+template <class T> using Choices = std::vector<std::pair<std::string, T>>;
+
+Choices<DType> types(std::initializer_list<DType> list) {
+  Choices<DType> choices;
+  for (const DType type : list) choices.emplace_back(name_of(type), type);
+  return choices;
 }
 
-CLI::App* add_matmul(CLI::App& app, MatmulFlags& flags) {
-  CLI::App* command = app.add_subcommand("matmul", "D[M,N] = A[M,K] * B[N,K]^T");
-  command->add_option("--a", flags.a, "FILE.npy, FILE.safetensors or FILE.safetensors:NAME")
-      ->required();
-  command->add_option("--b", flags.b, "The same for B")->required();
-  command->add_option("--out", flags.out, "A .safetensors file, with the tensor d, or a .npy file")
-      ->required();
-  command->add_option("--format", flags.format, "Convert both operands to bf16, f16 or fp8-block");
-  command->add_option("--a-format", flags.a_format, "The same for A alone");
-  command->add_option("--out-dtype", flags.out_dtype, "D's type")
-      ->check(CLI::IsMember({"bf16", "f16", "f32"}))
-      ->capture_default_str();
-  command->add_flag("--transpose-a", flags.transpose_a, "A is stored as [K,M]");
-  command->add_flag("--transpose-b", flags.transpose_b, "B is stored as [K,N]");
-  command->add_flag("--check", flags.check, "Compare with float64, and fail above the bound");
-  add_device_flags(*command, flags.device);
-  return command;
+Choices<DType> floats() { return types({DType::kBf16, DType::kF16, DType::kF32}); }
+Choices<ScaleRule> rules() {
+  return {{"floor", ScaleRule::kFloor}, {"round-up", ScaleRule::kRoundUp}};
 }
 
-CLI::App* add_quantize(CLI::App& app, QuantizeFlags& flags) {
-  CLI::App* command = app.add_subcommand("quantize", "Write a matrix as block-scaled FP8");
-  command->add_option("--in", flags.in, "FILE.npy, FILE.safetensors or FILE.safetensors:NAME")
+template <class T> std::vector<std::string> names_of(const Choices<T>& choices) {
+  std::vector<std::string> names;
+  for (const auto& choice : choices) names.push_back(choice.first);
+  return names;
+}
+
+template <class T> T value_named(const Choices<T>& choices, const std::string& name) {
+  return std::ranges::find(choices, name, &Choices<T>::value_type::first)->second;
+}
+
+template <class Target, class T>
+CLI::Option* add_choice(CLI::App& command, const char* flag, Target& target,
+                        const Choices<T>& choices, const char* help) {
+  const auto set = [&target, choices](const std::string& name) {
+    target = value_named(choices, name);
+  };
+  return command.add_option_function<std::string>(flag, set, help)
+      ->check(CLI::IsMember(names_of(choices)));
+}
+
+void add_scale(CLI::App& command, const char* flag, std::optional<float>& target,
+               const char* help) {
+  const auto set = [&target, flag](const std::string& text) {
+    float scale = 0;
+    if (!absl::SimpleAtof(text, &scale) || !std::isnormal(scale) || scale < 0)
+      throw CLI::ValidationError(flag, "'" + text + "' is not a positive, normal f32");
+    target = scale;
+  };
+  command.add_option_function<std::string>(flag, set, help)->type_name("FLOAT");
+}
+
+// Elsewhere an empty value means that the flag was not given.
+CLI::Validator not_empty() {
+  return {[](const std::string& text) { return text.empty() ? "it is empty" : ""; }, ""};
+}
+
+void add_device_flags(CLI::App& app, DeviceFlags& flags) {
+  app.option_defaults()->group("Device");
+  app.add_option("--device", flags.device,
+                 "gpu, sim:sm90, sim:sm100 or sim:sm120 (default: the GPU if there is one)");
+  add_choice(app, "--deterministic", flags.deterministic,
+             Choices<DeterministicMode>{{"off", DeterministicMode::kNotGuaranteed},
+                                        {"run-to-run", DeterministicMode::kRunToRun},
+                                        {"gpu-to-gpu", DeterministicMode::kGpuToGpu}},
+             "The least guarantee (default: by TILEPIPE_DETERMINISTIC)");
+  app.add_flag("--batch-invariant", flags.batch_invariant,
+               "A row's bits depend on no other row, and not on the SMs or the tuner");
+  app.add_option("--table", flags.table, "The tuning table, in place of the default one")
+      ->check(not_empty());
+  app.add_option("--sms", flags.sms, "SMs of the simulated GPU")->capture_default_str();
+  app.add_option("--seed", flags.seed, "Picks the simulator's schedule")
+      ->check(CLI::NonNegativeNumber);
+  app.add_flag("--no-checks", flags.no_checks, "Simulate without the race checks");
+  app.add_flag("--debug", flags.debug, "On a GPU, end a hang with a report");
+  app.add_option("--trace", flags.trace, "Write a Perfetto timeline to this file");
+  app.add_option("--report-json", flags.report_json,
+                 "Write a report, if there is one, to this file");
+  app.option_defaults()->group(app.get_help_ptr()->get_group());
+}
+
+void add_epilogue_flags(CLI::App& app, EpilogueFlags& flags) {
+  add_choice(app, "--activation", flags.activation,
+             Choices<Activation>{{"none", Activation::kNone},
+                                 {"relu", Activation::kRelu},
+                                 {"gelu", Activation::kGelu},
+                                 {"gelu-tanh", Activation::kGeluTanh},
+                                 {"silu", Activation::kSilu},
+                                 {"clamped-swiglu", Activation::kClampedSwiglu}},
+             "Applied after the bias, in the same kernel");
+  add_choice(app, "--gate", flags.gate,
+             Choices<Gate>{{"interleaved", Gate::kInterleaved}, {"halves", Gate::kHalves}},
+             "D is activation(gate) * value; B's even rows, or its first half, are gates");
+  add_choice(app, "--out-dtype", flags.out_dtype, floats(), "D's type (default: bf16)");
+}
+
+CLI::App* add_matmul(CLI::App& parent, MatmulFlags& flags) {
+  CLI::App& app = *parent.add_subcommand("matmul", "D[M,N] = A[M,K] * B[N,K]^T");
+  app.add_option("--a", flags.a, kTensorHelp)->required();
+  app.add_option("--b", flags.b, "The same for B; with --groups it is [E,N,K]")->required();
+  app.add_option("--out", flags.out, "A .safetensors file, with the tensor d, or a .npy file")
       ->required();
-  command->add_option("--format", flags.format, "fp8-block")->required();
-  command->add_option("--out", flags.out, "A .safetensors file")->required();
-  command->add_option("--block", flags.block, "128x128 for weights, 1x128 for activations")
-      ->check(CLI::IsMember({"1x128", "128x128"}))
-      ->capture_default_str();
-  command->add_flag("--transpose", flags.transpose,
-                    "The matrix is stored as [K,N], as GPT-2's are");
-  add_device_flags(*command, flags.device);
-  return command;
+  app.add_option("--format", flags.format, std::string("Convert both operands to ") + kFormatNames)
+      ->check(not_empty());
+  app.add_option("--a-format", flags.a_format, "The same for A alone")->check(not_empty());
+  app.add_option("--bias", flags.bias, "A tensor [N], or with --groups also [E,N]")
+      ->check(not_empty());
+  CLI::Option* groups = app.add_option("--groups", flags.groups,
+                                       "A tensor [E] of integers: the rows of A for each expert")
+                            ->check(not_empty());
+  app.add_flag("--padded", flags.padded, "The last rows of A may have no expert; D's are zero")
+      ->needs(groups);
+  add_epilogue_flags(app, flags.epilogue);
+  add_choice(app, "--scale-rule", flags.scale_rule, rules(),
+             "In converting to mxfp8 or mxfp4 (default: floor)");
+  add_scale(app, "--a-tensor-scale", flags.a_tensor_scale,
+            "In converting A to nvfp4 (default: computed)");
+  app.add_flag("--transpose-a", flags.transpose_a, "A is stored as [K,M]");
+  app.add_flag("--transpose-b", flags.transpose_b, "B is stored as [K,N]");
+  app.add_flag("--check", flags.check, "Compare with float64, and fail above the bound");
+  app.add_flag("--explain", flags.explain, "Show the kernel that was chosen, and why");
+  add_device_flags(app, flags.device);
+  return &app;
+}
+
+void add_weight_flags(CLI::App& app, WeightFlags& flags) {
+  app.add_option("--in", flags.in, kTensorHelp)->required();
+  app.add_option("--out", flags.out, "A .safetensors file")->required();
+  app.add_flag("--transpose", flags.transpose, "The matrix is stored as [K,N], as GPT-2's are");
+  add_device_flags(app, flags.device);
+}
+
+CLI::App* add_quantize(CLI::App& parent, QuantizeFlags& flags) {
+  CLI::App& app =
+      *parent.add_subcommand("quantize", "Write [N,K] or [E,N,K] in a block-scaled format");
+  add_weight_flags(app, flags);
+  app.add_option("--format", flags.format, "fp8-block, mxfp8, mxfp4 or nvfp4")->required();
+  add_choice(app, "--block", flags.block,
+             Choices<Fp8Block>{{"1x128", Fp8Block::k1x128}, {"128x128", Fp8Block::k128x128}},
+             "For fp8-block: 128x128 for weights (the default), 1x128 for activations");
+  add_choice(app, "--scale-rule", flags.scale_rule, rules(),
+             "For mxfp8 and mxfp4 (default: floor)");
+  add_scale(app, "--tensor-scale", flags.tensor_scale, "For nvfp4 (default: computed)");
+  return &app;
+}
+
+CLI::App* add_compress(CLI::App& parent, CompressFlags& flags) {
+  CLI::App& app =
+      *parent.add_subcommand("compress", "Write a 2:4 matrix as its values and metadata");
+  add_weight_flags(app, flags);
+  app.add_flag("--prune", flags.prune, "First drop the smaller half of each group");
+  add_choice(app, "--dtype", flags.dtype, floats(), "First round to this type; f32 keeps 1 in 2");
+  return &app;
+}
+
+void add_shape_flags(CLI::App& app, ShapeFlags& flags) {
+  app.add_option(
+      "shapes", flags.shapes,
+      "[FORMAT:]MxNxK, or [FORMAT:]ExMxNxK for E experts of M rows; M may be FIRST..LAST");
+  app.add_option("--shapes", flags.file, "A text or CSV file with a shape on each line")
+      ->check(not_empty());
+  app.add_option("--format", flags.format, "Of a shape that names none")->capture_default_str();
+  add_choice(app, "--bias-dtype", flags.bias_dtype, floats(),
+             "The products have a bias of this type");
+  add_epilogue_flags(app, flags.epilogue);
+}
+
+CLI::App* add_tune(CLI::App& parent, TuneFlags& flags) {
+  CLI::App& app = *parent.add_subcommand(
+      "tune", "Fill the tuning table for some shapes, or for the benchmark's");
+  add_shape_flags(app, flags.products);
+  app.add_flag("--retune", flags.retune, "Replace the entries that the table has");
+  app.add_flag("--list", flags.list, "Print the table, and tune nothing");
+  add_device_flags(app, flags.device);
+  return &app;
+}
+
+CLI::App* add_precompile(CLI::App& parent, PrecompileFlags& flags) {
+  CLI::App& app = *parent.add_subcommand(
+      "precompile", "Build the default kernels, or those for some shapes, with no GPU");
+  app.add_option("--arch", flags.arch, "sm_90a, sm_100a, sm_120a, or a simulator such as sim:sm90")
+      ->required();
+  app.add_option("--out", flags.out, "The folder to give a process as TILEPIPE_PRECOMPILED")
+      ->required();
+  add_shape_flags(app, flags.products);
+  Choices<KernelFamily> families;
+  for (const KernelFamily family : kKernelFamilies) families.emplace_back(name_of(family), family);
+  const auto add_families = [&flags, families](const std::vector<std::string>& names) {
+    for (const std::string& name : names) flags.only.push_back(value_named(families, name));
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--only", add_families, "These families of default kernels, with commas between")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember(names_of(families)));
+  app.add_option("--sms", flags.sms, "Of the card that will run them")->capture_default_str();
+  app.add_flag("--batch-invariant", flags.batch_invariant,
+               "The kernels that this option, and gpu-to-gpu, choose");
+  app.add_flag("--candidates", flags.candidates,
+               "For the shapes, every kernel that a tuning table could name");
+  app.add_option("--jobs", flags.jobs, "Kernels to build at once (default: one for each core)");
+  app.add_flag("--list", flags.list, "Print the kernels, and build nothing");
+  return &app;
 }
 
 int exit_status(absl::Status status) {
@@ -90,19 +230,25 @@ int exit_status(absl::Status status) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Warp-specialized GPU kernels, on Hopper or on a CPU simulator.", "tilepipe");
+  CLI::App app("Warp-specialized GPU kernels, on a GPU or on a CPU simulator.", "tilepipe");
   app.set_version_flag("--version", "tilepipe " TILEPIPE_VERSION);
   app.require_subcommand(0, 1);
   DeviceFlags demo_flags;
   MatmulFlags matmul_flags;
   QuantizeFlags quantize_flags;
+  CompressFlags compress_flags;
+  TuneFlags tune_flags;
+  PrecompileFlags precompile_flags;
   BenchFlags bench_flags;
 
-  const CLI::App* info = app.add_subcommand("info", "Show the devices and the compilers");
+  const CLI::App* info = app.add_subcommand("info", "Show the devices, compilers, caches and mode");
   CLI::App* demo = app.add_subcommand("demo", "Quantise, multiply and check random matrices");
   add_device_flags(*demo, demo_flags);
   const CLI::App* matmul = add_matmul(app, matmul_flags);
   const CLI::App* quantize = add_quantize(app, quantize_flags);
+  const CLI::App* compress = add_compress(app, compress_flags);
+  const CLI::App* tune = add_tune(app, tune_flags);
+  const CLI::App* precompile = add_precompile(app, precompile_flags);
   CLI::App* bench =
       app.add_subcommand("bench", "Time the kernels beside cuBLASLt, or time the simulator");
   bench->add_option("--suite", bench_flags.suite, "all, dense, fp8, middle and decode need a GPU")
@@ -124,6 +270,9 @@ int run(int argc, char** argv) {
   if (demo->parsed()) return exit_status(run_demo(demo_flags));
   if (matmul->parsed()) return exit_status(run_matmul(matmul_flags));
   if (quantize->parsed()) return exit_status(run_quantize(quantize_flags));
+  if (compress->parsed()) return exit_status(run_compress(compress_flags));
+  if (tune->parsed()) return exit_status(run_tune(tune_flags));
+  if (precompile->parsed()) return exit_status(run_precompile(precompile_flags));
   if (bench->parsed()) return exit_status(run_bench(bench_flags));
   if (layout->parsed()) return exit_status(run_layout(layout->remaining()));
   absl::FPrintF(stderr, "%s", app.help());

@@ -1,31 +1,112 @@
-// `tilepipe matmul`, `quantize` and `demo`.
-#include <tilepipe/ops/quantize/checkpoint.h>
+// `tilepipe matmul` and `demo`.
+#include <cmath>
+
 #include <tilepipe/runtime/io/tensor_file.h>
 
+#include "check.h"
 #include "commands.h"
-#include "product.h"
+#include "conversion.h"
+#include "inputs.h"
 
 namespace tilepipe::cli {
 namespace {
 
-// B as it is stored, where the tensor cores can take that.
-Format stored_format(const Operand& b) {
-  if (b.scaled) return Format::kFp8Block;
-  return b.plain.dtype() == DType::kF16 ? Format::kF16 : Format::kBf16;
-}
+using Kind = Format::Kind;
 
-absl::StatusOr<std::optional<Format>> optional_format(const char* flag, const std::string& text) {
-  if (text.empty()) return std::optional<Format>();
-  TILEPIPE_ASSIGN_OR_RETURN(const Format format, parse_format(flag, text));
-  return std::optional(format);
-}
-
-absl::Status check_shapes(const Operand& a, const Operand& b) {
+absl::Status check_shapes(const MatmulFlags& flags, const Operand& a, const Operand& b) {
+  if (const bool experts = b.shape().size() == 3; experts == flags.groups.empty()) {
+    return bad_argument("--b is %s; %s", b.describe(),
+                        experts
+                            ? "as [E, N, K] it needs --groups, with the rows of A for each expert"
+                            : "with --groups it must be [E, N, K]");
+  }
+  if (flags.epilogue.gate != Gate::kNone && b.rows() % 2 != 0)
+    return bad_argument("--b is %s; --gate needs an even number of rows", b.describe());
   if (a.cols() == b.cols()) return absl::OkStatus();
   return bad_argument(
       "--a is %s and --b is %s; as [M, K] and [N, K] they must have the same K, not %d and %d%s",
       a.describe(), b.describe(), a.cols(), b.cols(),
       a.cols() == b.rows() ? " (for a B stored as [K, N], add --transpose-b)" : "");
+}
+
+absl::StatusOr<Product> read_product(const MatmulFlags& flags) {
+  TILEPIPE_ASSIGN_OR_RETURN(const Operand a,
+                            read_operand("--a", flags.a, flags.transpose_a, false));
+  TILEPIPE_ASSIGN_OR_RETURN(const Operand b, read_operand("--b", flags.b, flags.transpose_b, true));
+  TILEPIPE_RETURN_IF_ERROR(check_shapes(flags, a, b));
+  Product product{
+      a, b, {}, {}, flags.epilogue.activation, flags.epilogue.gate, flags.epilogue.out_dtype};
+  if (!flags.bias.empty()) {
+    TILEPIPE_ASSIGN_OR_RETURN(product.bias, read_bias(flags.bias, b.shape()));
+  }
+  if (!flags.groups.empty()) {
+    TILEPIPE_ASSIGN_OR_RETURN(product.counts,
+                              read_counts(flags.groups, b.shape()[0], a.rows(), flags.padded));
+  }
+  return product;
+}
+
+// A tensor scale that is computed from A would make each row's bits depend on the other rows.
+absl::StatusOr<float> batch_invariant_scale(const MatmulFlags& flags, const Operand& a) {
+  TILEPIPE_ASSIGN_OR_RETURN(const std::optional<float> calibrated, read_calibration(flags.b));
+  if (calibrated && std::isnormal(*calibrated)) return *calibrated;
+  // The blocks' scales are then normal e4m3 numbers, times e2m1's largest value.
+  constexpr double kLeast = 6 * 0x1p-6;
+  constexpr double kMost = 6 * 448;
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor values, a.values());
+  double largest = 0;
+  for (i64 i = 0; i < values.size(); ++i) {
+    if (std::isfinite(values.get(i))) largest = std::max(largest, std::abs(values.get(i)));
+  }
+  if (largest == 0 || (largest >= kLeast && largest <= kMost)) return 1;
+  return bad_argument(
+      "--batch-invariant needs a fixed NVFP4 scale for A, and 1 does not suit its largest "
+      "magnitude, %g; give every batch the same --a-tensor-scale, such as %g",
+      largest, largest / kMost);
+}
+
+absl::StatusOr<ConversionOptions> conversion_of_a(const MatmulFlags& flags, const Operand& a,
+                                                  Format format) {
+  ConversionOptions options{Fp8Block::k1x128, flags.scale_rule, flags.a_tensor_scale};
+  if (format != Format::microscaled(MicroFormat::kNvFp4) || format == a.format()) {
+    if (!options.tensor_scale) return options;
+    return bad_argument(
+        "--a-tensor-scale is for an A that is converted to nvfp4; A is %s, and is multiplied as %s",
+        a.describe(), name_of(format));
+  }
+  if (!options.tensor_scale && flags.device.batch_invariant) {
+    TILEPIPE_ASSIGN_OR_RETURN(options.tensor_scale, batch_invariant_scale(flags, a));
+  }
+  return options;
+}
+
+absl::StatusOr<Product> converted(const Workbench& bench, Product product, FormatPair formats,
+                                  const ConversionOptions& of_a) {
+  absl::PrintF(
+      "a: %s, multiplied as %s%s\n", product.a.describe(), name_of(formats.a),
+      of_a.tensor_scale ? absl::StrFormat(" with the tensor scale %g", *of_a.tensor_scale) : "");
+  absl::PrintF("b: %s, multiplied as %s\n", product.b.describe(), name_of(formats.b));
+  absl::PrintF("d: %s %s\n", to_string(product.output_shape()), name_of(product.output));
+  std::fflush(stdout);
+  const auto* stored = product.b.as<HostFp8>();
+  const absl::StatusOr<Operand> b =
+      convert(bench, product.b, formats.b,
+              {stored != nullptr ? stored->block : Fp8Block::k128x128, of_a.rule});
+  TILEPIPE_RETURN_IF_ERROR(in_context("--b", b.status()));
+  const absl::StatusOr<Operand> a = convert(bench, product.a, formats.a, of_a);
+  TILEPIPE_RETURN_IF_ERROR(in_context("--a", a.status()));
+  product.a = *a;
+  product.b = *b;
+  return product;
+}
+
+// Puts the command's own words around an op's refusal of what the device lacks.
+absl::Status with_formats(const absl::Status& status, FormatPair formats) {
+  if (!absl::IsUnimplemented(status)) return status;
+  const bool weights_alone = formats.b.kind == Kind::kMicro && formats.a.kind != Kind::kMicro;
+  return absl::UnimplementedError(absl::StrFormat(
+      "%s times %s: %s%s", name_of(formats.a), name_of(formats.b), status.message(),
+      weights_alone ? "; --a-format " + name_of(formats.b) + " quantises A too" : ""));
 }
 
 absl::Status write_result(const std::string& path, const HostTensor& d) {
@@ -36,83 +117,51 @@ absl::Status write_result(const std::string& path, const HostTensor& d) {
   return write_npy(path, wide);
 }
 
-void print_formats(const Operand& a, const Operand& b, const Product& product) {
-  absl::PrintF("a: %s, multiplied as %s\n", a.describe(), name_of(product.format));
-  absl::PrintF("b: %s, multiplied as %s\n", b.describe(), name_of(product.format));
-  absl::PrintF("d: %s %s\n", to_string(product.d.shape()), name_of(product.d.dtype()));
-}
-
 }  // namespace
 
 absl::Status run_matmul(const MatmulFlags& flags) {
-  TILEPIPE_ASSIGN_OR_RETURN(const std::optional<Format> both,
-                            optional_format("--format", flags.format));
-  TILEPIPE_ASSIGN_OR_RETURN(const std::optional<Format> of_a,
-                            optional_format("--a-format", flags.a_format));
+  TILEPIPE_ASSIGN_OR_RETURN(const auto both, parse_format("--format", flags.format));
+  TILEPIPE_ASSIGN_OR_RETURN(const auto only_a, parse_format("--a-format", flags.a_format));
+  if (flags.epilogue.activation == Activation::kClampedSwiglu && flags.epilogue.gate == Gate::kNone)
+    return bad_argument("--activation clamped-swiglu needs --gate; gpt-oss's is interleaved");
   TILEPIPE_RETURN_IF_ERROR(in_context("--out", check_writable(flags.out)));
-  TILEPIPE_ASSIGN_OR_RETURN(const Operand a, read_operand("--a", flags.a, flags.transpose_a));
-  TILEPIPE_ASSIGN_OR_RETURN(const Operand b, read_operand("--b", flags.b, flags.transpose_b));
-  TILEPIPE_RETURN_IF_ERROR(check_shapes(a, b));
-  const Format format = both.value_or(stored_format(b));
-  if (of_a.value_or(format) != format) {
-    return bad_argument(
-        "--a-format is %s and B is %s; no kernel multiplies those two, so give both one --format",
-        flags.a_format, name_of(format));
-  }
-  if (format == Format::kFp8Block && b.scaled && b.scaled->block == Fp8Block::k1x128 &&
-      b.rows() > 1 && !both) {
-    return bad_argument(
-        "--b is %s, and B needs 128x128 scales; quantise it with --block 128x128, or pass --format "
-        "fp8-block "
-        "to have that done again here",
-        b.describe());
-  }
-  const DType output = flags.out_dtype == "f32"   ? DType::kF32
-                       : flags.out_dtype == "f16" ? DType::kF16
-                                                  : DType::kBf16;
+  TILEPIPE_ASSIGN_OR_RETURN(const Product given, read_product(flags));
+  TILEPIPE_ASSIGN_OR_RETURN(const FormatPair formats,
+                            choose_formats({given.a.format(), given.b.format()}, both, only_a));
+  if (given.counts && formats.b.kind == Kind::kSparse)
+    return bad_argument("--format is sparse, which has no kernel for --groups");
+  TILEPIPE_ASSIGN_OR_RETURN(const ConversionOptions of_a,
+                            conversion_of_a(flags, given.a, formats.a));
 
   return on_device(flags.device, [&](const Workbench& bench) -> absl::Status {
-    TILEPIPE_ASSIGN_OR_RETURN(const Product product, multiply(bench, a, b, format, output, false));
-    print_formats(a, b, product);
-    TILEPIPE_RETURN_IF_ERROR(write_result(flags.out, product.d));
-    return flags.check ? check(bench, a, b, product) : absl::OkStatus();
-  });
-}
-
-absl::Status run_quantize(const QuantizeFlags& flags) {
-  if (flags.format != name_of(Format::kFp8Block))
-    return bad_argument("--format is '%s'; this tilepipe quantises to fp8-block", flags.format);
-  if (flags.out.ends_with(".npy"))
-    return bad_argument("--out is '%s'; values and scales need a .safetensors file", flags.out);
-  TILEPIPE_RETURN_IF_ERROR(in_context("--out", check_writable(flags.out)));
-  TILEPIPE_ASSIGN_OR_RETURN(const Operand x, read_operand("--in", flags.in, flags.transpose));
-  const Fp8Block block =
-      flags.block == name_of(Fp8Block::k1x128) ? Fp8Block::k1x128 : Fp8Block::k128x128;
-
-  return on_device(flags.device, [&](const Workbench& bench) -> absl::Status {
-    TILEPIPE_ASSIGN_OR_RETURN(const Fp8Tensor quantised, to_fp8(bench, x, block));
-    Operand result;
-    TILEPIPE_ASSIGN_OR_RETURN(result.scaled, quantised.download());
-    TILEPIPE_RETURN_IF_ERROR(write_fp8(flags.out, *result.scaled));
-    absl::PrintF("in: %s\nout: %s\n", x.describe(), result.describe());
-    return absl::OkStatus();
+    TILEPIPE_ASSIGN_OR_RETURN(const Product product, converted(bench, given, formats, of_a));
+    const absl::StatusOr<ProductResult> result =
+        multiply(bench, product,
+                 {.batch_invariant = flags.device.batch_invariant, .explain = flags.explain});
+    TILEPIPE_RETURN_IF_ERROR(with_formats(result.status(), formats));
+    TILEPIPE_RETURN_IF_ERROR(write_result(flags.out, result->d));
+    return flags.check ? check(bench, given, product, result->d) : absl::OkStatus();
   });
 }
 
 absl::Status run_demo(const DeviceFlags& flags) {
   return on_device(flags, [&](const Workbench& bench) -> absl::Status {
-    const bool simulated = bench.device.info().simulated;
-    const i64 size = simulated ? 512 : 2048;
-    Operand a;
-    Operand b;
-    TILEPIPE_ASSIGN_OR_RETURN(a.plain, HostTensor::normal(DType::kBf16, {size, size}, 1));
-    TILEPIPE_ASSIGN_OR_RETURN(b.plain, HostTensor::normal(DType::kBf16, {size, size}, 2));
+    const DeviceInfo& info = bench.device.info();
+    const Extents shape(2, info.simulated ? 512 : 2048);
+    TILEPIPE_ASSIGN_OR_RETURN(const Operand a,
+                              operand_of(HostTensor::normal(DType::kBf16, shape, 1)));
+    TILEPIPE_ASSIGN_OR_RETURN(const Operand b,
+                              operand_of(HostTensor::normal(DType::kBf16, shape, 2)));
+    const Format format =
+        info.arch == "sm_90a" ? Format::fp8_block() : Format::microscaled(MicroFormat::kMxFp8);
     TILEPIPE_ASSIGN_OR_RETURN(const Product product,
-                              multiply(bench, a, b, Format::kFp8Block, DType::kBf16, true));
-    print_formats(a, b, product);
-    absl::PrintF("time: %.3f ms%s\n", 1e3 * product.seconds,
-                 simulated ? " on the CPU, which says nothing of a GPU's" : "");
-    return check(bench, a, b, product);
+                              converted(bench, {a, b}, {format, format}, {Fp8Block::k1x128}));
+    TILEPIPE_ASSIGN_OR_RETURN(
+        const ProductResult result,
+        multiply(bench, product, {.batch_invariant = flags.batch_invariant, .warm = true}));
+    absl::PrintF("time: %.3f ms%s\n", 1e3 * result.seconds,
+                 info.simulated ? " on the CPU, which says nothing of a GPU's" : "");
+    return check(bench, {a, b}, product, result.d);
   });
 }
 

@@ -1,138 +1,78 @@
 #include "operand.h"
 
-#include <algorithm>
-#include <array>
-#include <filesystem>
-
-#include <tilepipe/ops/quantize/checkpoint.h>
+#include <tilepipe/ops/microscaled/reference.h>
 #include <tilepipe/ops/quantize/reference.h>
-#include <tilepipe/runtime/io/tensor_file.h>
+#include <tilepipe/ops/sparse/reference.h>
 
 namespace tilepipe::cli {
 namespace {
 
-constexpr std::array kFormatNames{"bf16", "f16", "fp8-block"};
-
-// Both a path and a name may hold colons, so the path is the longest start that exists.
-std::pair<std::string, std::optional<std::string>> split_source(const std::string& source) {
-  std::error_code ignored;
-  if (std::filesystem::exists(source, ignored)) return {source, std::nullopt};
-  for (size_t colon = source.rfind(':'); colon != std::string::npos && colon > 0;
-       colon = source.rfind(':', colon - 1)) {
-    if (std::filesystem::exists(source.substr(0, colon), ignored))
-      return {source.substr(0, colon), source.substr(colon + 1)};
-  }
-  return {source.substr(0, source.rfind(':')), std::nullopt};
-}
-
-absl::StatusOr<Operand> read_stored(const std::string& source) {
-  auto [path, name] = split_source(source);
-  TILEPIPE_ASSIGN_OR_RETURN(const TensorFile file, TensorFile::open(path));
-  if (!name) {
-    const std::vector<std::string> names = names_without_scales(file);
-    if (names.size() != 1)
-      return bad_argument("'%s' holds %s; name one tensor, as in %s:NAME", path, file.list_names(),
-                          path);
-    name = names[0];
-  }
-  Operand operand;
-  TILEPIPE_ASSIGN_OR_RETURN(const bool is_fp8, is_stored_as_fp8(file, *name));
-  if (is_fp8) {
-    TILEPIPE_ASSIGN_OR_RETURN(operand.scaled, read_fp8(file, *name));
-  } else {
-    TILEPIPE_ASSIGN_OR_RETURN(operand.plain, file.read(*name));
-  }
-  if (operand.stored().shape().size() != 2) {
-    return bad_argument("'%s' has the shape %s; it must be a matrix, with 2 dimensions", source,
-                        to_string(operand.stored().shape()));
-  }
-  return operand;
-}
-
-absl::Status transpose(HostTensor& matrix) {
-  TILEPIPE_ASSIGN_OR_RETURN(matrix, HostTensor::copy_of(matrix.view().transposed()));
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Operand> transposed(Operand operand) {
-  if (!operand.scaled) {
-    TILEPIPE_RETURN_IF_ERROR(transpose(operand.plain));
-  } else if (operand.scaled->block == Fp8Block::k128x128) {
-    TILEPIPE_RETURN_IF_ERROR(transpose(operand.scaled->values));
-    TILEPIPE_RETURN_IF_ERROR(transpose(operand.scaled->scales));
-  } else {
-    return bad_argument(
-        "a matrix with 1x128 scales cannot be transposed, as its blocks lie along its rows");
-  }
-  return operand;
-}
-
-// The same numbers, with each block's scale repeated for its rows.
-absl::StatusOr<HostFp8> with_row_scales(const HostFp8& blocks) {
-  HostFp8 rows{{}, {}, Fp8Block::k1x128};
-  TILEPIPE_ASSIGN_OR_RETURN(rows.values, HostTensor::copy_of(blocks.values.view()));
-  const i64 across = blocks.scales.shape()[1];
-  TILEPIPE_ASSIGN_OR_RETURN(rows.scales,
-                            HostTensor::zeros(DType::kF32, {blocks.values.shape()[0], across}));
-  for (i64 i = 0; i < rows.scales.size(); ++i)
-    rows.scales.set(i, blocks.scales.get(i / across / 128 * across + i % across));
-  return rows;
+absl::StatusOr<HostTensor> matrix_of(const HostTensor& tensor, i64 index) {
+  const TensorRef one = tensor.view().slice(0, index, index + 1);
+  return HostTensor::copy_of({one.data, one.dtype, {one.rows(), one.cols()}});
 }
 
 }  // namespace
 
-const char* name_of(Format format) { return kFormatNames.at(static_cast<size_t>(format)); }
+Format Operand::format() const {
+  if (const auto* plain = as<HostTensor>()) return Format::plain(plain->dtype());
+  if (const auto* micro = as<HostMicro>()) return Format::microscaled(micro->format);
+  if (const auto* sparse = as<HostSparse>()) return Format::sparse(sparse->values.dtype());
+  return Format::fp8_block();
+}
 
-absl::StatusOr<Format> parse_format(const char* flag, const std::string& text) {
-  const auto* found = std::ranges::find(kFormatNames, text);
-  if (found != kFormatNames.end()) return static_cast<Format>(found - kFormatNames.begin());
-  return bad_argument("%s is '%s'; this tilepipe has bf16, f16 and fp8-block", flag, text);
+Extents Operand::shape() const {
+  if (const auto* plain = as<HostTensor>()) return plain->shape();
+  if (const auto* fp8 = as<HostFp8>()) return fp8->values.shape();
+  if (const auto* micro = as<HostMicro>()) return micro->shape();
+  const TensorRef kept = as<HostSparse>()->values.view();
+  return {kept.rows(), 2 * kept.cols()};
 }
 
 std::string Operand::describe() const {
-  return to_string(stored().shape()) + " " +
-         (scaled ? "fp8-block " + name_of(scaled->block) : name_of(plain.dtype()));
+  const auto* fp8 = as<HostFp8>();
+  return to_string(shape()) + " " + name_of(format()) +
+         (fp8 != nullptr ? " " + name_of(fp8->block) : "");
 }
 
 absl::StatusOr<HostTensor> Operand::values() const {
-  return scaled ? dequantize(*scaled) : HostTensor::copy_of(plain.view());
+  if (const auto* plain = as<HostTensor>()) return HostTensor::copy_of(plain->view());
+  if (const auto* fp8 = as<HostFp8>()) return dequantize(*fp8);
+  if (const auto* micro = as<HostMicro>()) return dequantize(*micro);
+  return decompress(*as<HostSparse>());
 }
 
-absl::StatusOr<Operand> read_operand(const char* flag, const std::string& source,
-                                     bool is_transposed) {
-  absl::StatusOr<Operand> operand = read_stored(source);
-  if (operand.ok() && is_transposed) operand = transposed(*std::move(operand));
-  TILEPIPE_RETURN_IF_ERROR(in_context(flag, operand.status()));
-  return operand;
-}
-
-absl::StatusOr<DeviceMatrix> upload_matrix(const DeviceContext& device, const HostTensor& matrix) {
-  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor padded, matrix.with_padded_rows());
-  TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor storage, device.upload(padded));
-  TensorRef view = storage.view().slice(1, 0, matrix.shape()[1]);
-  return DeviceMatrix{std::move(storage), std::move(view)};
-}
-
-absl::StatusOr<Fp8Tensor> to_fp8(const Workbench& bench, const Operand& operand, Fp8Block block) {
-  const DeviceContext& device = bench.device;
-  if (operand.scaled && operand.scaled->block == block)
-    return Fp8Tensor::upload(device, *operand.scaled);
-  if (operand.scaled && block == Fp8Block::k1x128) {
-    TILEPIPE_ASSIGN_OR_RETURN(const HostFp8 rows, with_row_scales(*operand.scaled));
-    return Fp8Tensor::upload(device, rows);
+absl::StatusOr<HostTensor> Operand::values_of_matrix(i64 index) const {
+  if (shape().size() == 2) return values();
+  if (const auto* plain = as<HostTensor>()) return matrix_of(*plain, index);
+  if (const auto* fp8 = as<HostFp8>()) {
+    HostFp8 one{{}, {}, fp8->block};
+    TILEPIPE_ASSIGN_OR_RETURN(one.values, matrix_of(fp8->values, index));
+    TILEPIPE_ASSIGN_OR_RETURN(one.scales, matrix_of(fp8->scales, index));
+    return dequantize(one);
   }
-  TILEPIPE_ASSIGN_OR_RETURN(HostTensor values, operand.values());
-  if (values.dtype() != DType::kBf16 && values.dtype() != DType::kF16 &&
-      values.dtype() != DType::kF32) {
-    TILEPIPE_ASSIGN_OR_RETURN(values, values.converted(DType::kF32));
+  const MicroRef view = as<HostMicro>()->view().matrix(index);
+  HostMicro one{view.format, {}, {}, view.k};
+  TILEPIPE_ASSIGN_OR_RETURN(one.values, HostTensor::copy_of(view.values));
+  TILEPIPE_ASSIGN_OR_RETURN(one.scales, HostTensor::copy_of(view.scales));
+  if (view.format == MicroFormat::kNvFp4) {
+    TILEPIPE_ASSIGN_OR_RETURN(one.tensor_scale, HostTensor::copy_of(view.tensor_scale));
   }
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceMatrix x, upload_matrix(device, values));
-  TILEPIPE_ASSIGN_OR_RETURN(Fp8Tensor result,
-                            Fp8Tensor::allocate(device, operand.rows(), operand.cols(), block));
-  bench.progress.begin("quantising");
-  TILEPIPE_RETURN_IF_ERROR(quantize_fp8(x.view, result, device.stream()));
-  TILEPIPE_RETURN_IF_ERROR(device.stream().synchronize());
-  return result;
+  return dequantize(one);
+}
+
+absl::StatusOr<Operand> transposed(const Operand& operand) {
+  if (const auto* plain = operand.as<HostTensor>())
+    return operand_of(HostTensor::copy_of(plain->view().transposed()));
+  const auto* fp8 = operand.as<HostFp8>();
+  if (fp8 == nullptr || fp8->block != Fp8Block::k128x128) {
+    return bad_argument("%s cannot be transposed, as its blocks lie along its rows",
+                        operand.describe());
+  }
+  HostFp8 result{{}, {}, fp8->block};
+  TILEPIPE_ASSIGN_OR_RETURN(result.values, HostTensor::copy_of(fp8->values.view().transposed()));
+  TILEPIPE_ASSIGN_OR_RETURN(result.scales, HostTensor::copy_of(fp8->scales.view().transposed()));
+  return Operand(std::move(result));
 }
 
 }  // namespace tilepipe::cli

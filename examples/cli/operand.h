@@ -1,45 +1,53 @@
-// A matrix named on the command line, and its conversion to a format that the kernels multiply.
+// A tensor on the host, as a file stores it or as a kernel multiplies it.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 
 #include <tilepipe/ops/quantize/quantize.h>
+#include <tilepipe/ops/sparse/format.h>
 
-#include "workbench.h"
+#include "format.h"
 
 namespace tilepipe::cli {
 
-enum class Format : u8 { kBf16, kF16, kFp8Block };
+// It never changes, so copies share their data.
+class Operand {
+ public:
+  using Parts = std::variant<HostTensor, HostFp8, HostMicro, HostSparse>;
 
-const char* name_of(Format format);
-absl::StatusOr<Format> parse_format(const char* flag, const std::string& text);
+  explicit Operand(Parts parts) : parts_(std::make_shared<const Parts>(std::move(parts))) {}
 
-// As it is stored: `plain`, unless it is `scaled`.
-struct Operand {
-  HostTensor plain;
-  std::optional<HostFp8> scaled;
+  // Null unless it is held in that way.
+  template <class T> const T* as() const { return std::get_if<T>(parts_.get()); }
+  bool is_copy_of(const Operand& other) const { return parts_ == other.parts_; }
 
-  const HostTensor& stored() const { return scaled ? scaled->values : plain; }
-  i64 rows() const { return stored().shape()[0]; }
-  i64 cols() const { return stored().shape()[1]; }
+  Format format() const;
+  // Of the numbers that it stands for.
+  Extents shape() const;
+  i64 rows() const { return shape().end()[-2]; }
+  i64 cols() const { return shape().back(); }
   // "[768, 3072] f32"
   std::string describe() const;
-  // The numbers that it stands for.
+
+  // The numbers that it stands for, exactly.
   absl::StatusOr<HostTensor> values() const;
+  // Those of one matrix of [E, N, K], which may be too large to expand whole. [N, K] has only one.
+  absl::StatusOr<HostTensor> values_of_matrix(i64 index) const;
+
+ private:
+  std::shared_ptr<const Parts> parts_;
 };
 
-// `source` is FILE or FILE:NAME, and `flag` is what errors call it.
-absl::StatusOr<Operand> read_operand(const char* flag, const std::string& source, bool transposed);
+// With the last two dimensions exchanged.
+absl::StatusOr<Operand> transposed(const Operand& operand);
 
-// With the row stride that TMA needs; `view` has the matrix's own shape.
-struct DeviceMatrix {
-  DeviceTensor storage;
-  TensorRef view;
-};
-absl::StatusOr<DeviceMatrix> upload_matrix(const DeviceContext& device, const HostTensor& matrix);
-
-// Stored FP8 is kept as it is wherever its scales allow. Anything else is quantised on the device.
-absl::StatusOr<Fp8Tensor> to_fp8(const Workbench& bench, const Operand& operand, Fp8Block block);
+// The tensor of an operand that a function has made, or that function's error.
+template <class T> absl::StatusOr<Operand> operand_of(absl::StatusOr<T> parts) {
+  TILEPIPE_RETURN_IF_ERROR(parts.status());
+  return Operand(*std::move(parts));
+}
 
 }  // namespace tilepipe::cli

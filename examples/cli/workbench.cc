@@ -4,10 +4,30 @@
 #include <unistd.h>
 
 #include <tilepipe/runtime/io/file.h>
+#include <tilepipe/runtime/module/options.h>
+#include <tilepipe/runtime/tuning/mode.h>
+#include <tilepipe/runtime/tuning/table.h>
 
 namespace tilepipe::cli {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+absl::Status apply(DeterministicMode level) {
+  TILEPIPE_RETURN_IF_ERROR(set_global_config(ModuleOptions{.deterministic = level}));
+  set_deterministic_mode(level != DeterministicMode::kNotGuaranteed);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status use_table(const std::string& path, bool must_exist) {
+  if (path.empty()) return absl::OkStatus();
+  if (must_exist) TILEPIPE_RETURN_IF_ERROR(in_context("--table", InputFile::open(path).status()));
+  set_default_tuning_table(TuningTable(path, {.pinned = default_tuning_table().pinned()}));
+  return absl::OkStatus();
+}
 
 std::function<void(double)> Progress::begin(std::string step) {
   clear();
@@ -53,6 +73,8 @@ absl::Status on_device(const DeviceFlags& flags,
     TILEPIPE_RETURN_IF_ERROR(in_context("--trace", check_writable(flags.trace)));
   if (!flags.report_json.empty())
     TILEPIPE_RETURN_IF_ERROR(in_context("--report-json", check_writable(flags.report_json)));
+  if (flags.deterministic) TILEPIPE_RETURN_IF_ERROR(apply(*flags.deterministic));
+  TILEPIPE_RETURN_IF_ERROR(use_table(flags.table, true));
   Progress progress;
   TILEPIPE_ASSIGN_OR_RETURN(const DeviceContext device,
                             open_device(flags, [&](double share) { progress.show(share); }));

@@ -43,7 +43,11 @@ std::string describe(const DeviceInfo& info);
 absl::StatusOr<DeviceContext> open_device(const DeviceFlags& flags,
                                           std::function<void(double)> progress);
 
-// Opens the device, says which it is, runs `work`, and writes the trace or the report.
+// Makes the file the ops' tuning table. An empty path leaves the default one.
+absl::Status use_table(const std::string& path, bool must_exist);
+
+// Sets the mode and the table, opens the device, says which it is, runs `work`, and writes the
+// trace or the report.
 absl::Status on_device(const DeviceFlags& flags,
                        absl::FunctionRef<absl::Status(const Workbench&)> work);
 

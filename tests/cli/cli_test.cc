@@ -9,41 +9,10 @@
 #include <tilepipe/layout/notation.h>
 #include <tilepipe/ops/quantize/checkpoint.h>
 
-#include "tests/ops/matrices.h"
-#include "tests/support/program.h"
+#include "tests/cli/command.h"
 
 namespace tilepipe::testing {
 namespace {
-
-using Words = std::vector<std::string>;
-
-std::string path(const char* name) { return scratch_folder() / name; }
-
-Outcome command(Words words) {
-  words.insert(words.begin(), TILEPIPE_COMMAND);
-  return run_program(words);
-}
-
-std::string succeeds(const Words& words) {
-  const Outcome outcome = command(words);
-  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
-  return outcome.out;
-}
-
-void refuses(const Words& words, const std::string& text) {
-  const Outcome outcome = command(words);
-  INFO("expected '", text, "' in: ", outcome.err);
-  CHECK_EQ(outcome.status, 2);
-  CHECK(absl::StrContains(outcome.err, text));
-}
-
-Words matmul(const std::string& a, const std::string& b, const Words& more = {}) {
-  Words words{"matmul", "--a", a, "--b", b, "--out", path("d.safetensors")};
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
-
-HostTensor result() { return must(must(TensorFile::open(path("d.safetensors"))).read("d")); }
 
 struct Inputs {
   HostTensor a = normal(DType::kF32, 9, 150, 1);
@@ -90,7 +59,10 @@ DEVICE_TEST("quantize writes what matmul reads back, with the library's bits") {
   // A matrix with 128x128 scales serves as A without loss.
   CHECK(absl::StrContains(succeeds(matmul(weights, weights, {"--check", "--device", name})),
                           "conversion loss: 0.00e+00"));
-  refuses(matmul(in.a_file, path("x.safetensors")), "B needs 128x128 scales");
+  // And one with 1x128 scales as B.
+  CHECK(absl::StrContains(
+      succeeds(matmul(weights, path("x.safetensors"), {"--check", "--device", name})),
+      "conversion loss: 0.00e+00"));
 }
 
 TEST_CASE("without a format, B is used as stored") {
@@ -143,14 +115,15 @@ TEST_CASE("bad input gives status 2 and a sentence, and leaves the output as it 
 
 TEST_CASE("a trace has a track for each role, and a summary") {
   const Inputs in;
-  const std::string out = succeeds(
-      matmul(in.a_file, in.model + ":w", {"--device", "sim:sm90", "--trace", path("trace.json")}));
+  const std::string out =
+      succeeds(matmul(saved("tall.safetensors", normal(DType::kBf16, 256, 150, 3)), in.model + ":w",
+                      {"--device", "sim:sm90", "--sms", "2", "--trace", path("trace.json")}));
   CHECK(std::regex_search(out, std::regex("'math' waits \\d+% of the time for 'load'")));
   CHECK(absl::StrContains(out, "no bank conflicts"));
   const std::string events =
       nlohmann::json::parse(must(read_file(path("trace.json")))).at("traceEvents").dump();
-  CHECK(absl::StrContains(events, "math (warp 4) MMAs"));
-  CHECK(absl::StrContains(events, "load (warp 8) copies"));
+  CHECK(std::regex_search(events, std::regex(R"(math \(warp \d+\) MMAs)")));
+  CHECK(std::regex_search(events, std::regex(R"(load \(warp \d+\) copies)")));
 }
 
 TEST_CASE("info, demo and bench run") {

@@ -1,0 +1,125 @@
+// `tilepipe tune`
+#include <cstdio>
+#include <cstdlib>
+
+#include <tilepipe/runtime/io/file.h>
+#include <tilepipe/runtime/tuning/mode.h>
+
+#include "commands.h"
+#include "stand_in.h"
+#include "workbench.h"
+
+namespace tilepipe::cli {
+namespace {
+
+// With so few rows a product is bound by reading its weights, which in a model are never in L2.
+constexpr i64 kMaxColdRows = 128;
+constexpr size_t kFlushBytes = size_t{256} << 20;
+// The most multiplications that are simulated to see that a choice runs.
+constexpr double kMaxSimulatedWork = 0x1p22;
+
+absl::Status list_table() {
+  const TuningTable table = default_tuning_table();
+  TILEPIPE_ASSIGN_OR_RETURN(const TuningEntries entries, table.entries());
+  for (const auto& [key, entry] : entries) {
+    absl::PrintF("%s %s\n  on %s: %s (%s)\n", key.kernel, key.problem, key.target, entry.config,
+                 entry.microseconds ? absl::StrFormat("%.2f us", *entry.microseconds) : "by cost");
+  }
+  absl::PrintF("table: %s (entries: %d)\n", table.path(), entries.size());
+  return absl::OkStatus();
+}
+
+absl::Status check_table() {
+  const TuningTable table = default_tuning_table();
+  if (table.path().empty())
+    return bad_argument("there is no cache folder to keep the table in; give --table FILE");
+  if (table.pinned())
+    return bad_argument("the table '%s' is pinned, by TILEPIPE_TUNING_PINNED", table.path());
+  return table.entries().status();
+}
+
+bool mode_ignores_table() {
+  const char* cached = std::getenv("TILEPIPE_CACHE_AUTOTUNING");
+  return use_deterministic_mode() && (cached == nullptr || std::string_view(cached) != "1");
+}
+
+absl::Status check_shape(const ProductShape& shape, const TuneFlags& flags) {
+  if (!is_for_gemm(shape.format)) {
+    return bad_argument(
+        "this format's kernel follows from its sizes, with no table; bf16, f16, tf32, fp8 and "
+        "fp8-block are tuned");
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(const StandIn product, StandIn::of(shape, flags.products, false));
+  return gemm_kernels(product.arguments(), 1, product.options()[0]).status();
+}
+
+// The choice for a caller with a workspace.
+absl::StatusOr<GemmChoice> tune(const Workbench& bench, const ProductShape& shape,
+                                const TuneFlags& flags) {
+  const DeviceContext& device = bench.device;
+  TILEPIPE_ASSIGN_OR_RETURN(StandIn product,
+                            StandIn::of(shape, flags.products, flags.device.batch_invariant));
+  const double work = static_cast<double>(std::max<i64>(shape.experts, 1) * shape.m) *
+                      static_cast<double>(shape.n * shape.k);
+  const bool simulated = device.info().simulated;
+  const bool launches = !simulated || work <= kMaxSimulatedWork;
+  if (launches) TILEPIPE_RETURN_IF_ERROR(product.allocate(device));
+  const auto show = bench.progress.begin("tuning " + to_string(shape));
+  TuningOptions tuning{.progress =
+                           [&](const TuningProgress& at) {
+                             show(static_cast<double>(at.done) / static_cast<double>(at.total));
+                           },
+                       .retune = flags.retune,
+                       .flush_bytes = !simulated && shape.m <= kMaxColdRows ? kFlushBytes : 0,
+                       .run_on_simulator = launches};
+  GemmChoice choice;
+  for (const GemmOptions& options : product.options()) {
+    TILEPIPE_ASSIGN_OR_RETURN(choice,
+                              tune_gemm(product.arguments(), device.stream(), options, tuning));
+  }
+  bench.progress.clear();
+  return choice;
+}
+
+}  // namespace
+
+absl::Status run_tune(const TuneFlags& flags) {
+  TILEPIPE_RETURN_IF_ERROR(use_table(flags.device.table, flags.list));
+  if (flags.list) return list_table();
+  TILEPIPE_ASSIGN_OR_RETURN(std::vector<ProductShape> shapes, read_shapes(flags.products));
+  if (shapes.empty()) shapes = benchmark_shapes();
+  for (const ProductShape& shape : shapes)
+    TILEPIPE_RETURN_IF_ERROR(in_context(to_string(shape), check_shape(shape, flags)));
+  if (flags.device.debug || !flags.device.trace.empty())
+    return bad_argument("--trace and --debug change what is timed; use them with matmul or demo");
+  if (!flags.device.table.empty())
+    TILEPIPE_RETURN_IF_ERROR(in_context("--table", check_writable(flags.device.table)));
+  TILEPIPE_RETURN_IF_ERROR(check_table());
+
+  DeviceFlags device = flags.device;
+  device.table.clear();  // It is in use, and need not exist yet.
+  return on_device(device, [&](const Workbench& bench) -> absl::Status {
+    if (mode_ignores_table()) {
+      absl::PrintF(
+          "Deterministic mode chooses by cost and ignores the table, so nothing is stored; "
+          "TILEPIPE_CACHE_AUTOTUNING=1 changes that.\n");
+    } else if (bench.device.info().simulated) {
+      absl::PrintF(
+          "The simulator has no real time: it selects by cost, launches only the smallest shapes, "
+          "and its entries serve no GPU.\n");
+    }
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      const absl::StatusOr<GemmChoice> choice = tune(bench, shapes[i], flags);
+      TILEPIPE_RETURN_IF_ERROR(in_context(to_string(shapes[i]), choice.status()));
+      absl::PrintF("[%d/%d] %s: %s, because %s\n", i + 1, shapes.size(), to_string(shapes[i]),
+                   to_string(choice->candidates[choice->chosen].tiling), choice->reason);
+      std::fflush(stdout);
+    }
+    const TuningTable table = default_tuning_table();
+    TILEPIPE_ASSIGN_OR_RETURN(const TuningEntries entries, table.entries());
+    absl::PrintF("table: %s (entries: %d)\n", table.path(), entries.size());
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace tilepipe::cli

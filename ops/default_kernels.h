@@ -1,0 +1,48 @@
+// The kernels that a serving process is likely to ask the built-in ops for, to compile ahead of
+// time. `gemm_kernels` gives those of one product exactly.
+//
+//   TILEPIPE_ASSIGN_OR_RETURN(const std::vector<KernelSpec> kernels, default_kernels("sm_90a"));
+//   TILEPIPE_RETURN_IF_ERROR(precompile(kernels, "sm_90a", "kernels").status());
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include <tilepipe/runtime/module/precompile.h>
+
+namespace tilepipe {
+
+enum class KernelFamily : u8 {
+  kDense,        // 16-bit products, with experts on Hopper.
+  kFp8Block,     // Block-scaled FP8 products, with experts, and their quantisers.
+  kMicroscaled,  // MXFP8, MXFP4 and NVFP4 products, and their quantisers.
+  kSparse,       // 2:4 products and conversions.
+  kReductions,   // Column sums and scatter-add.
+};
+
+inline constexpr std::array kKernelFamilies{KernelFamily::kDense, KernelFamily::kFp8Block,
+                                            KernelFamily::kMicroscaled, KernelFamily::kSparse,
+                                            KernelFamily::kReductions};
+
+// "dense", "fp8-block", "microscaled", "sparse" or "reductions"
+std::string name_of(KernelFamily family);
+
+struct DefaultKernelOptions {
+  std::vector<KernelFamily> families = {kKernelFamilies.begin(), kKernelFamilies.end()};
+  int sms = 132;  // Of the card, since the choice of a kernel depends on them.
+  bool batch_invariant = false;
+  // Without it, products are of bf16 or give it, Hopper's microscaled weights are prepared MXFP4,
+  // sparse ones are prepared, and Blackwell's strides suit TMA. With it there are several times as
+  // many kernels.
+  bool all_types = false;
+};
+
+// Those of `quantize_fp8`, for every type and block.
+std::vector<KernelSpec> quantize_fp8_kernels();
+
+// `arch` is as for `precompile`. A family that it lacks adds nothing, and no kernel comes twice.
+absl::StatusOr<std::vector<KernelSpec>> default_kernels(const std::string& arch,
+                                                        const DefaultKernelOptions& options = {});
+
+}  // namespace tilepipe
