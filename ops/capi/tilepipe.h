@@ -1,0 +1,209 @@
+// The ops for C, and for any language that can call it. Link `tilepipe::c` (libtilepipe_c.so).
+//
+//   tilepipe_device* device = NULL;
+//   tilepipe_operand a = {sizeof a, .values = &a_tensor};  // A DLTensor; b and d likewise
+//   tilepipe_gemm_options options = {sizeof options, .bias = &bias_tensor};
+//   if (tilepipe_device_open("gpu", NULL, &device) ||
+//       tilepipe_gemm(device, cuda_stream, &a, &b, &d, &options)) {
+//     puts(tilepipe_last_error());
+//   }
+//   tilepipe_device_close(device);
+//
+// A struct starts with its own size, and 0 is the default of every other member. New members are
+// only ever appended, so a program keeps working with a later library of the same ABI version. Null
+// options are all defaults. Any thread may call, and nothing given to a call is kept.
+//
+// On a GPU, tensors are kDLCUDA and calls are asynchronous in `stream`, a `cudaStream_t`. On the
+// simulator they are kDLCPU, the stream is null, and a call is complete when it returns. The C++
+// header of each op has its types and limits.
+#pragma once
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// NOLINTBEGIN(modernize-use-using, performance-enum-size): this is C.
+
+// It changes when a program has to be rebuilt, and is the number in the library's name.
+#define TILEPIPE_ABI_VERSION 1
+
+int32_t tilepipe_abi_version(void);
+// "0.1.0"
+const char* tilepipe_version(void);
+
+// The numbers are Abseil's and gRPC's. Any other is a failure too.
+typedef int32_t tilepipe_code;
+enum {
+  TILEPIPE_OK = 0,
+  TILEPIPE_INVALID_ARGUMENT = 3,
+  TILEPIPE_NOT_FOUND = 5,
+  TILEPIPE_RESOURCE_EXHAUSTED = 8,
+  TILEPIPE_FAILED_PRECONDITION = 9,
+  TILEPIPE_OUT_OF_RANGE = 11,
+  TILEPIPE_UNIMPLEMENTED = 12,
+  TILEPIPE_INTERNAL = 13
+};
+
+// Why this thread's latest failed call failed. The text is valid until its next one does.
+const char* tilepipe_last_error(void);
+
+// The type codes that DLPack has had since version 1.1, for programs with an older header.
+enum {
+  TILEPIPE_DL_FLOAT8_E4M3FN = 10,
+  TILEPIPE_DL_FLOAT8_E5M2 = 12,
+  TILEPIPE_DL_FLOAT8_E8M0FNU = 14,
+  TILEPIPE_DL_FLOAT4_E2M1FN = 17  // With 4 bits and 2 lanes. It is taken as u8.
+};
+
+typedef struct tilepipe_device tilepipe_device;
+
+typedef struct tilepipe_device_options {
+  size_t size;
+  int32_t ordinal;  // Which GPU.
+  // For the simulator:
+  int32_t sms;          // 0 is 132.
+  int32_t skip_checks;  // Of races, fences and phases. It is then several times faster.
+  int32_t host_threads;
+  uint64_t seed;
+} tilepipe_device_options;
+
+// "gpu", "sim:sm90", "sim:sm100" or "sim:sm120". None ever falls back to another.
+tilepipe_code tilepipe_device_open(const char* name, const tilepipe_device_options* options,
+                                   tilepipe_device** device);
+// Its work must have ended, and graphs that hold its calls may not be launched again.
+void tilepipe_device_close(tilepipe_device* device);
+// "NVIDIA H100 80GB HBM3" or "sim:sm90". The text lives as long as the device.
+const char* tilepipe_device_name(const tilepipe_device* device);
+// Waits for the device. Reports and clears the faults in data that calls could not wait for: stray
+// indices of `tilepipe_scatter_add`, and those of 2:4 conversions in a graph.
+tilepipe_code tilepipe_device_check(tilepipe_device* device);
+
+// For the whole process: 1 is on, 0 is off, and -1 leaves it to the environment.
+void tilepipe_set_deterministic_mode(int32_t mode);
+int32_t tilepipe_use_deterministic_mode(void);
+
+enum {
+  TILEPIPE_FORMAT_PLAIN = 0,
+  TILEPIPE_FORMAT_FP8_1X128 = 1,  // ops/quantize/quantize.h
+  TILEPIPE_FORMAT_FP8_128X128 = 2,
+  TILEPIPE_FORMAT_MXFP8 = 3,  // ops/microscaled/tensor.h
+  TILEPIPE_FORMAT_MXFP4 = 4,
+  TILEPIPE_FORMAT_NVFP4 = 5,
+  TILEPIPE_FORMAT_SPARSE = 6  // 2:4, ops/sparse/format.h
+};
+
+// A matrix, or one for each expert, in any format.
+typedef struct tilepipe_operand {
+  size_t size;
+  const DLTensor* values;
+  const DLTensor* scales;        // For 2:4, the metadata.
+  const DLTensor* tensor_scale;  // For NVFP4.
+  int64_t k;                     // For microscaled formats. 0 is as many as `values` has room for.
+  int32_t format;
+  int32_t interleaved_scales;  // For microscaled formats. Otherwise they are row-major.
+} tilepipe_operand;
+
+enum {
+  TILEPIPE_ACTIVATION_NONE = 0,
+  TILEPIPE_ACTIVATION_RELU = 1,
+  TILEPIPE_ACTIVATION_GELU = 2,
+  TILEPIPE_ACTIVATION_GELU_TANH = 3,
+  TILEPIPE_ACTIVATION_SILU = 4,
+  TILEPIPE_ACTIVATION_CLAMPED_SWIGLU = 5
+};
+enum { TILEPIPE_GATE_NONE = 0, TILEPIPE_GATE_INTERLEAVED = 1, TILEPIPE_GATE_HALVES = 2 };
+enum { TILEPIPE_GROUPS_CONTIGUOUS = 0, TILEPIPE_GROUPS_MASKED = 1, TILEPIPE_GROUPS_ALONG_K = 2 };
+
+// No product uses more. With less or none it still runs, perhaps by a slower kernel.
+#define TILEPIPE_GEMM_WORKSPACE_BYTES ((size_t)32 << 20)
+
+// As in ops/gemm/options.h:
+//   D = activation(A * B^T * a_scale * b_scale * alpha + beta * C + bias) + residual
+typedef struct tilepipe_gemm_options {
+  size_t size;
+  const DLTensor* a_scale;
+  const DLTensor* b_scale;
+  const float* alpha;  // On the host. Null is 1.
+  const DLTensor* c;   // Null is D itself.
+  const DLTensor* bias;
+  const DLTensor* residual;
+  const DLTensor* counts;  // With these, the product is grouped.
+  void* workspace;         // The device's memory, aligned to 16 bytes. The simulator has its own.
+  size_t workspace_bytes;
+  float beta;
+  float gate_limit;  // 0 is 7.
+  int32_t activation;
+  int32_t gate;
+  int32_t group_layout;
+  int32_t group_alignment;
+  int32_t expected_count;
+  int32_t batch_invariant;
+  int32_t constant_weights;
+  int32_t fast_accumulation;
+  int64_t max_sms;
+} tilepipe_gemm_options;
+
+// D[M, N] = A[M, K] * B[N, K]^T. The formats choose the dense, block-scaled, microscaled or sparse
+// product.
+tilepipe_code tilepipe_gemm(tilepipe_device* device, void* stream, const tilepipe_operand* a,
+                            const tilepipe_operand* b, const tilepipe_operand* d,
+                            const tilepipe_gemm_options* options);
+
+typedef struct tilepipe_quantize_options {
+  size_t size;
+  int32_t round_scales_up;     // For MXFP8 and MXFP4, so that no element clamps.
+  int32_t given_tensor_scale;  // For NVFP4: `out` already holds it.
+} tilepipe_quantize_options;
+
+// From plain `x` to the format of `out`. For 2:4, `x` must already be pruned, and only its data can
+// tell: so that conversion waits for the verdict, unless the stream is being captured.
+tilepipe_code tilepipe_quantize(tilepipe_device* device, void* stream, const DLTensor* x,
+                                const tilepipe_operand* out,
+                                const tilepipe_quantize_options* options);
+// Back from a microscaled format, or from 2:4, which waits in the same way.
+tilepipe_code tilepipe_dequantize(tilepipe_device* device, void* stream, const tilepipe_operand* x,
+                                  const DLTensor* out);
+// Keeps the larger half of each 2:4 group. `out` may be `x`.
+tilepipe_code tilepipe_prune(tilepipe_device* device, void* stream, const DLTensor* x,
+                             const DLTensor* out);
+
+enum {
+  TILEPIPE_DETERMINISTIC_NOT_GUARANTEED = 0,
+  TILEPIPE_DETERMINISTIC_RUN_TO_RUN = 1,
+  TILEPIPE_DETERMINISTIC_GPU_TO_GPU = 2
+};
+
+typedef struct tilepipe_scatter_add_options {
+  size_t size;
+  const double* alpha;  // On the host. Null is 1.
+  int64_t deterministic;
+} tilepipe_scatter_add_options;
+
+// out[index[i]] += alpha * source[i]. The device keeps a deterministic call's records for each
+// stream, so run such a call once in a stream before capturing it there.
+tilepipe_code tilepipe_scatter_add(tilepipe_device* device, void* stream, const DLTensor* out,
+                                   const DLTensor* index, const DLTensor* source,
+                                   const tilepipe_scatter_add_options* options);
+
+#define TILEPIPE_COLUMN_SUM_WORKSPACE_BYTES(columns) (((size_t)1 << 20) + 4 * (size_t)(columns))
+
+typedef struct tilepipe_column_sum_options {
+  size_t size;
+  void* workspace;  // Without one, the call may allocate and wait.
+  size_t workspace_bytes;
+  int64_t deterministic;
+} tilepipe_column_sum_options;
+
+// out[n] = the sum over m of x[m, n].
+tilepipe_code tilepipe_column_sum(tilepipe_device* device, void* stream, const DLTensor* x,
+                                  const DLTensor* out, const tilepipe_column_sum_options* options);
+
+// NOLINTEND(modernize-use-using, performance-enum-size)
+
+#ifdef __cplusplus
+}
+#endif

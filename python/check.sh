@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# usage: python/check.sh [PYTEST_ARGUMENT...]
+# Lints and tests the package against the library that `./dev build` has made. The tools go into
+# build/python; with PYTHON set, that interpreter's own are used and nothing is installed.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")"
+root=$(realpath ..)
+work=$root/build/python
+
+export TILEPIPE_LIBRARY=${TILEPIPE_LIBRARY:-$root/build/default/lib/libtilepipe_c.so}
+export TILEPIPE_CACHE_PATH=${TILEPIPE_CACHE_PATH:-$root/build/default/kernel-cache}
+export PYTHONPATH=$PWD/src
+if [[ ! -f $TILEPIPE_LIBRARY ]]; then
+  echo "python: there is no $TILEPIPE_LIBRARY; run ./dev build first" >&2
+  exit 2
+fi
+
+from_pypi=('ml_dtypes==0.5.*' 'mypy==2.3.*' 'pytest==9.*' 'ruff==0.16.*' 'transformers==5.27.*')
+
+install() {
+  rm -rf "$work"
+  if command -v micromamba >/dev/null; then
+    # This PyTorch is 190 MB with all that it needs. PyPI's brings several GB of CUDA.
+    micromamba create --yes --quiet --no-pyc --prefix "$work/env" --channel conda-forge \
+      python=3.11 'pytorch=2.13.*=cpu_generic*' numpy
+  else
+    python3 -m venv "$work/env"
+    from_pypi+=('torch==2.13.*')
+  fi
+  "$work/env/bin/python" -m pip install --quiet --no-compile --root-user-action=ignore "${from_pypi[@]}"
+}
+
+if [[ ! ${PYTHON:-} ]]; then
+  PYTHON=$work/env/bin/python
+  wanted=$(declare -p from_pypi; declare -f install)
+  if [[ ! -f $work/installed || $(<"$work/installed") != "$wanted" ]]; then
+    install
+    echo "$wanted" >"$work/installed"
+    echo "python: installed the tools in $SECONDS s"
+  fi
+fi
+
+pytest=("$PYTHON" -m pytest --quiet -p no:cacheprovider)
+(($# == 0)) || exec "${pytest[@]}" "$@"
+
+"$PYTHON" -m ruff check --no-cache
+"$PYTHON" -m ruff format --no-cache --check
+
+# Two halves side by side, of about the same length.
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+export OMP_NUM_THREADS=1
+{ "$PYTHON" -m mypy --cache-dir "$work/mypy" && "${pytest[@]}" tests/test_examples.py; } >"$log" 2>&1 &
+status=0
+"${pytest[@]}" --ignore tests/test_examples.py || status=$?
+wait $! || status=$?
+cat "$log"
+echo "python: $SECONDS s"
+exit $status

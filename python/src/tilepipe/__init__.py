@@ -1,0 +1,71 @@
+"""tilepipe's ops for PyTorch and NumPy.
+
+    layer = tilepipe.Fp8Linear.from_linear(linear.cuda())
+    y = tilepipe.gemm(x, tilepipe.quantize(weight, "mxfp4"), bias=bias, activation="gelu")
+
+CUDA tensors run on their GPU. CPU tensors and NumPy arrays run on the simulator, and only after
+`use_simulator`. PyTorch is optional; where it is installed, this import also registers the
+operators `torch.ops.tilepipe.*`.
+"""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from ._devices import (
+    check_faults,
+    device_name,
+    set_deterministic_mode,
+    use_deterministic_mode,
+    use_simulator,
+)
+from ._errors import Error, InvalidArgumentError, UnimplementedError
+from ._library import library
+from ._ops import (
+    column_sum,
+    compress,
+    decompress,
+    dequantize,
+    gemm,
+    gemm_to_fp8,
+    prune,
+    quantize,
+    scatter_add,
+)
+from ._types import GemmOptions, Groups, Quantized, Sparse
+
+__version__: str = library.tilepipe_version().decode()
+
+__all__ = [
+    "Error",
+    "GemmOptions",
+    "Groups",
+    "InvalidArgumentError",
+    "Quantized",
+    "Sparse",
+    "UnimplementedError",
+    "check_faults",
+    "column_sum",
+    "compress",
+    "decompress",
+    "dequantize",
+    "device_name",
+    "gemm",
+    "gemm_to_fp8",
+    "prune",
+    "quantize",
+    "scatter_add",
+    "set_deterministic_mode",
+    "use_deterministic_mode",
+    "use_simulator",
+]
+
+if TYPE_CHECKING or find_spec("torch") is not None:
+    from ._linear import Fp8Linear
+
+    __all__ += ["Fp8Linear"]
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "Fp8Linear":
+            raise AttributeError("tilepipe.Fp8Linear needs PyTorch, which is not installed")
+        raise AttributeError(f"module 'tilepipe' has no attribute {name!r}")

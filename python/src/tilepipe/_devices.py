@@ -1,0 +1,97 @@
+"""Where ops run: each tensor's own GPU, or the simulator that the caller has asked for."""
+
+import ctypes
+import functools
+import threading
+import weakref
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Literal
+
+from ._errors import FAILED_PRECONDITION, error_of
+from ._library import DeviceOptions, library, position_of
+
+
+class Device:
+    """An open `tilepipe_device`, which ctypes passes as its pointer."""
+
+    def __init__(self, name: str, **options: int) -> None:
+        self._as_parameter_ = handle = ctypes.c_void_p()
+        library.tilepipe_device_open(name.encode(), DeviceOptions(**options), handle)
+        # At exit the driver may already have shut down.
+        closing: Any = weakref.finalize(self, library.tilepipe_device_close, handle)
+        closing.atexit = False
+
+
+_lock = threading.Lock()
+_gpus: dict[int, Device] = {}
+_simulator: Device | None = None
+# A device keeps its kernels loaded, so recent ones are worth keeping.
+_open_simulator = functools.lru_cache(maxsize=4)(Device)
+
+
+def gpu(ordinal: int) -> Device:
+    with _lock:
+        if ordinal not in _gpus:
+            _gpus[ordinal] = Device("gpu", ordinal=ordinal)
+        return _gpus[ordinal]
+
+
+def simulator() -> Device:
+    if (device := _simulator) is None:
+        raise error_of(
+            FAILED_PRECONDITION,
+            "the tensors are on the CPU; move them to a GPU, or call tilepipe.use_simulator() to "
+            "run on the simulator, which is about a million times slower",
+        )
+    return device
+
+
+def _set_simulator(device: Device | None) -> None:
+    global _simulator
+    _simulator = device
+
+
+def use_simulator(
+    arch: Literal["sm90", "sm100", "sm120"] | None = "sm90",
+    *,
+    checks: bool = True,
+    sms: int = 132,
+    seed: int = 0,
+) -> AbstractContextManager[object]:
+    """From now on, on every thread, CPU tensors and NumPy arrays run on a simulated GPU.
+
+    `None` ends that, and so does leaving a `with` block around the call. Without `checks` for
+    races, fences and phases it is several times faster. `seed` picks the threads' schedule.
+    """
+    position_of("arch", arch, ("sm90", "sm100", "sm120", None))
+    restore = ExitStack()
+    restore.callback(_set_simulator, _simulator)
+    _set_simulator(
+        _open_simulator(f"sim:{arch}", skip_checks=not checks, sms=sms, seed=seed) if arch else None
+    )
+    return restore
+
+
+def device_name(ordinal: int | None = None) -> str:
+    """The name of that GPU, or of the simulator in use. Raises unless ops can run there."""
+    device = simulator() if ordinal is None else gpu(ordinal)
+    return str(library.tilepipe_device_name(device).decode())
+
+
+def check_faults() -> None:
+    """Waits for the GPUs in use, and raises for faults in data that calls could not wait for.
+
+    Those are stray indices of `scatter_add`, and faults of `compress` and `decompress` in a graph.
+    """
+    for device in list(_gpus.values()):
+        library.tilepipe_device_check(device)
+
+
+def set_deterministic_mode(mode: bool | None) -> None:
+    """Makes every op repeat bit for bit. `None` leaves it to TILEPIPE_DETERMINISTIC."""
+    library.tilepipe_set_deterministic_mode(-1 if mode is None else bool(mode))
+
+
+def use_deterministic_mode() -> bool:
+    """Whether deterministic mode is on."""
+    return bool(library.tilepipe_use_deterministic_mode())

@@ -1,0 +1,35 @@
+"""The exceptions. Each has the sentence that the C++ op gives."""
+
+INVALID_ARGUMENT = 3
+FAILED_PRECONDITION = 9
+OUT_OF_RANGE = 11
+UNIMPLEMENTED = 12
+
+
+class Error(RuntimeError):
+    """Any failure of tilepipe's. `code` is the C interface's `tilepipe_code`."""
+
+    code: int = 0
+
+
+class InvalidArgumentError(Error, ValueError):
+    """An argument, or the data in it, breaks a rule."""
+
+    code = INVALID_ARGUMENT
+
+
+class UnimplementedError(Error, NotImplementedError):
+    """The device has no kernel for this call."""
+
+    code = UNIMPLEMENTED
+
+
+def error_of(code: int, message: str) -> Error:
+    kinds: dict[int, type[Error]] = {
+        INVALID_ARGUMENT: InvalidArgumentError,
+        OUT_OF_RANGE: InvalidArgumentError,
+        UNIMPLEMENTED: UnimplementedError,
+    }
+    error = kinds.get(code, Error)(message)
+    error.code = code
+    return error

@@ -1,0 +1,195 @@
+"""The C interface, ops/capi/tilepipe.h, through ctypes."""
+
+import ctypes
+import os
+from collections.abc import Sequence
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint16,
+    c_uint64,
+    c_void_p,
+)
+from pathlib import Path
+from typing import Any
+
+from ._errors import InvalidArgumentError, error_of
+
+ABI_VERSION = 1
+GEMM_WORKSPACE_BYTES = 32 << 20
+DL_CPU = 1
+DL_CUDA = 2
+
+# The C constants are the positions in these.
+FORMATS = ("plain", "fp8-1x128", "fp8-128x128", "mxfp8", "mxfp4", "nvfp4", "sparse")
+ACTIVATIONS = (None, "relu", "gelu", "gelu_tanh", "silu", "clamped_swiglu")
+GATES = (None, "interleaved", "halves")
+GROUP_LAYOUTS = ("contiguous", "masked", "along_k")
+LEVELS = ("off", "run-to-run", "gpu-to-gpu")
+
+# DLPack's code, bits and lanes, by the name that both PyTorch and NumPy have for the type.
+DL_TYPES = {
+    **{f"int{bits}": (0, bits, 1) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits, 1) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits, 1) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16, 1),
+    "float8_e4m3fn": (10, 8, 1),
+    "float8_e5m2": (12, 8, 1),
+    "float8_e8m0fnu": (14, 8, 1),
+    "float4_e2m1fn_x2": (17, 4, 2),
+}
+
+
+def column_sum_workspace_bytes(columns: int) -> int:
+    return (1 << 20) + 4 * columns
+
+
+def position_of(name: str, value: object, choices: Sequence[object]) -> int:
+    if value not in choices:
+        listed = " or ".join(map(repr, choices))
+        raise InvalidArgumentError(f"{name} is {value!r}; it must be {listed}")
+    return choices.index(value)
+
+
+class DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+def dl_tensor(
+    data: int, place: tuple[int, int], dtype: str, shape: Sequence[int], strides: Sequence[int]
+) -> DLTensor:
+    if dtype not in DL_TYPES:
+        raise InvalidArgumentError(f"a tensor is {dtype}; no op takes that type")
+    extents = c_int64 * len(shape)
+    return DLTensor(data, *place, len(shape), *DL_TYPES[dtype], extents(*shape), extents(*strides))
+
+
+class Struct(ctypes.Structure):
+    """A struct that starts with its size."""
+
+    def __init__(self, **members: object) -> None:
+        super().__init__(ctypes.sizeof(self), **members)
+        # ctypes would let a number wrap.
+        for name, value in members.items():
+            if type(value) is int and (getattr(self, name) or 0) != value:
+                raise InvalidArgumentError(f"{name} is {value}, which is out of range")
+
+
+def _members(kind: type, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class DeviceOptions(Struct):
+    _fields_ = (
+        ("size", c_size_t),
+        *_members(c_int32, "ordinal sms skip_checks host_threads"),
+        ("seed", c_uint64),
+    )
+
+
+class Operand(Struct):
+    _fields_ = (
+        ("size", c_size_t),
+        *_members(POINTER(DLTensor), "values scales tensor_scale"),
+        ("k", c_int64),
+        *_members(c_int32, "format interleaved_scales"),
+    )
+
+
+class GemmOptions(Struct):
+    _fields_ = (
+        ("size", c_size_t),
+        *_members(POINTER(DLTensor), "a_scale b_scale"),
+        ("alpha", POINTER(c_float)),
+        *_members(POINTER(DLTensor), "c bias residual counts"),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        *_members(c_float, "beta gate_limit"),
+        *_members(c_int32, "activation gate group_layout group_alignment expected_count"),
+        *_members(c_int32, "batch_invariant constant_weights fast_accumulation"),
+        ("max_sms", c_int64),
+    )
+
+
+class QuantizeOptions(Struct):
+    _fields_ = (("size", c_size_t), *_members(c_int32, "round_scales_up given_tensor_scale"))
+
+
+class ScatterAddOptions(Struct):
+    _fields_ = (("size", c_size_t), ("alpha", POINTER(c_double)), ("deterministic", c_int64))
+
+
+class ColumnSumOptions(Struct):
+    _fields_ = (
+        ("size", c_size_t),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        ("deterministic", c_int64),
+    )
+
+
+def _load() -> ctypes.CDLL:
+    path = os.environ.get("TILEPIPE_LIBRARY") or Path(__file__).parent / "lib" / "libtilepipe_c.so"
+    try:
+        loaded = ctypes.CDLL(str(path))
+        found = loaded.tilepipe_abi_version()
+    except (OSError, AttributeError) as error:
+        raise ImportError(
+            f"tilepipe cannot load its library ({error}); install the package with pip, or set "
+            "TILEPIPE_LIBRARY to a built libtilepipe_c.so"
+        ) from error
+    if found != ABI_VERSION:
+        raise ImportError(f"{path} has ABI version {found}, and this package needs {ABI_VERSION}")
+
+    def check(code: Any, *_: object) -> Any:
+        if code != 0:
+            raise error_of(code, loaded.tilepipe_last_error().decode(errors="replace"))
+
+    # After the device and the stream, each argument of an op is a pointer to one of these.
+    ops: dict[str, tuple[type[ctypes.Structure], ...]] = {
+        "gemm": (Operand, Operand, Operand, GemmOptions),
+        "quantize": (DLTensor, Operand, QuantizeOptions),
+        "dequantize": (Operand, DLTensor),
+        "prune": (DLTensor, DLTensor),
+        "scatter_add": (DLTensor, DLTensor, DLTensor, ScatterAddOptions),
+        "column_sum": (DLTensor, DLTensor, ColumnSumOptions),
+    }
+    status = object()
+    signatures: dict[str, tuple[Any, ...]] = {
+        **{name: (status, c_void_p, c_void_p, *map(POINTER, ops[name])) for name in ops},
+        "device_open": (status, c_char_p, POINTER(DeviceOptions), POINTER(c_void_p)),
+        "device_check": (status, c_void_p),
+        "device_close": (None, c_void_p),
+        "device_name": (c_char_p, c_void_p),
+        "set_deterministic_mode": (None, c_int32),
+        "use_deterministic_mode": (c_int32,),
+        "last_error": (c_char_p,),
+        "version": (c_char_p,),
+    }
+    for name, (result, *arguments) in signatures.items():
+        function = getattr(loaded, f"tilepipe_{name}")
+        function.argtypes = arguments
+        function.restype = c_int32 if result is status else result
+        if result is status:
+            function.errcheck = check
+    return loaded
+
+
+library = _load()

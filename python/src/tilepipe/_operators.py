@@ -1,0 +1,115 @@
+"""Registers the functions of `_launch` as `torch.ops.tilepipe.*`.
+
+Tensors cross to the library as addresses and strides, so nothing here depends on PyTorch's C++
+ABI. Work goes to the current stream, and results and workspaces come from PyTorch's allocator.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _launch
+from ._devices import Device, gpu, simulator
+from ._errors import InvalidArgumentError
+from ._library import DL_CPU, DL_CUDA, DLTensor, dl_tensor
+
+
+class TorchArrays:
+    def __init__(self, has_data: bool = True) -> None:
+        self.has_data = has_data
+
+    def name_of(self, dtype: Any) -> str:
+        return str(dtype).removeprefix("torch.")
+
+    def empty(
+        self, like: Tensor, shape: Sequence[int], dtype: str, strides: Sequence[int] | None = None
+    ) -> Tensor:
+        kind = getattr(torch, dtype, None)
+        if not isinstance(kind, torch.dtype):
+            raise InvalidArgumentError(f"dtype is {dtype}; it must be one of PyTorch's")
+        if strides is None:
+            return torch.empty(shape, dtype=kind, device=like.device)
+        return torch.empty_strided(shape, strides, dtype=kind, device=like.device)
+
+    def converted(self, array: Tensor, dtype: str) -> Tensor:
+        return array.to(getattr(torch, dtype))
+
+    def indices(self, like: Tensor, count: int) -> Tensor:
+        return torch.arange(count, device=like.device)
+
+    def describe(self, array: Tensor) -> DLTensor:
+        if not array.is_cuda and not array.is_cpu:
+            raise InvalidArgumentError(f"a tensor is on {array.device}; it must be on cuda or cpu")
+        place = (DL_CUDA, array.get_device()) if array.is_cuda else (DL_CPU, 0)
+        return dl_tensor(
+            array.data_ptr(), place, self.name_of(array.dtype), array.shape, array.stride()
+        )
+
+    def device_and_stream(self, array: Tensor) -> tuple[Device, int | None]:
+        if not array.is_cuda:
+            return simulator(), None
+        return gpu(array.get_device()), torch.cuda.current_stream(array.device).cuda_stream
+
+    def wants_determinism(self) -> bool:
+        return torch.are_deterministic_algorithms_enabled()
+
+
+_SCHEMA_TYPES = {
+    "Array": "Tensor",
+    "Array | None": "Tensor?",
+    "list[Array]": "Tensor[]",
+    "None": "()",
+    "bool": "bool",
+    "float": "float",
+    "int": "SymInt",
+    "str": "str",
+    "str | None": "str?",
+}
+
+
+def _register(function: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:
+    signature = inspect.signature(function)
+    arguments = [
+        f"{_SCHEMA_TYPES[p.annotation]}{'(a!)' if p.name in mutates else ''} {p.name}"
+        + ("" if p.default is p.empty else f"={p.default!r}")
+        for p in list(signature.parameters.values())[1:]
+    ]
+    operator = torch.library.custom_op(
+        f"tilepipe::{function.__name__}",
+        partial(function, TorchArrays()),
+        mutates_args=mutates,
+        schema=f"({', '.join(arguments)}) -> {_SCHEMA_TYPES[signature.return_annotation]}",
+    )
+    operator.register_fake(partial(function, TorchArrays(has_data=False)))
+    return operator
+
+
+def _save_for_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, weight, scales, *_ = inputs
+    ctx.save_for_backward(weight, scales)
+
+
+def _linear_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """Straight through the rounding of x. The weight is frozen."""
+    needs = ctx.needs_input_grad
+    gradients: list[Tensor | None] = [None] * len(needs)
+    if needs[0]:
+        dtype = TorchArrays().name_of(grad.dtype)
+        weight = torch.ops.tilepipe.dequantize(list(ctx.saved_tensors), "fp8-128x128", dtype)
+        gradients[0] = grad @ weight
+    if needs[3]:
+        gradients[3] = grad.sum(0, dtype=torch.float32)
+    return tuple(gradients)
+
+
+_register(_launch.gemm)
+_register(_launch.quantize)
+_register(_launch.dequantize)
+_register(_launch.prune)
+_register(_launch.scatter_add, mutates=["out"])
+_register(_launch.column_sum)
+_register(_launch.fp8_linear).register_autograd(_linear_gradients, setup_context=_save_for_linear)

@@ -1,0 +1,74 @@
+"""What the ops take besides plain tensors. `A` is `torch.Tensor` or `numpy.ndarray`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+A = TypeVar("A", "Tensor", "NDArray[Any]")
+Format = Literal["fp8-1x128", "fp8-128x128", "mxfp8", "mxfp4", "nvfp4"]
+Level = Literal["off", "run-to-run", "gpu-to-gpu"]
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized(Generic[A]):
+    """[N, K] or [E, N, K] in a scaled format. A checkpoint's tensors can be its parts as they are.
+
+    FP8 has e4m3 values and f32 scales. MXFP4 and NVFP4 have two values in each uint8, and need `k`
+    if it is odd. Microscaled scales are row-major or interleaved; their shape tells which.
+    """
+
+    format: Format
+    values: A
+    scales: A
+    tensor_scale: A | None = None  # For NVFP4
+    k: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse(Generic[A]):
+    """A 2:4 matrix: its kept values, [N, K / 2], and their positions."""
+
+    values: A
+    meta: A
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(Generic[A]):
+    """The experts of a grouped product. `counts` is int32 [G], and stays on the device.
+
+    contiguous: a [M, K], b [G, N, K], result [M, N]. Each expert has the next counts[g] rows.
+    masked: a [G, M, K], b [G, N, K], result [G, M, N]. Each has the first counts[g] of its own.
+    along_k: a [M, K], b [N, K], result [G, M, N]. Each has the next counts[g] columns of K.
+    """
+
+    counts: A
+    layout: Literal["contiguous", "masked", "along_k"] = "contiguous"
+    alignment: int = 1  # Each expert starts at a multiple of this power of two.
+    expected_count: int = 0  # A typical count, to choose the kernel by.
+    zero_padding: bool = True  # Otherwise rows that no expert has are left unwritten.
+
+
+class GemmOptions(TypedDict, total=False):
+    """The keywords of a product. Its steps are in f32, in this order:
+
+    activation(a @ b.T * a_scale * b_scale * alpha + beta * c + bias) + residual
+    """
+
+    a_scale: "Tensor | NDArray[Any] | None"  # f32: one value, or one for each row of a.
+    b_scale: "Tensor | NDArray[Any] | None"
+    alpha: float
+    beta: float
+    c: "Tensor | NDArray[Any] | None"
+    bias: "Tensor | NDArray[Any] | None"
+    activation: Literal["relu", "gelu", "gelu_tanh", "silu", "clamped_swiglu"] | None
+    # Which rows of b are gates. The result is activation(gate) * value, with N / 2 columns.
+    gate: Literal["interleaved", "halves"] | None
+    gate_limit: float
+    residual: "Tensor | NDArray[Any] | None"
+    batch_invariant: bool  # A row's bits depend on nothing but that row and b.
+    constant_weights: bool  # No kernel still running writes b, so its loads may start early.
+    fast_accumulation: bool  # FP8 without block scales is summed in the tensor cores alone.
+    max_sms: int
