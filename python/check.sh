@@ -22,7 +22,7 @@ install() {
   if command -v micromamba >/dev/null; then
     # This PyTorch is 190 MB with all that it needs. PyPI's brings several GB of CUDA.
     micromamba create --yes --quiet --no-pyc --prefix "$work/env" --channel conda-forge \
-      python=3.11 'pytorch=2.13.*=cpu_generic*' numpy
+      python=3.11 'pytorch=2.13.*=cpu_generic*' numpy pip
   else
     python3 -m venv "$work/env"
     from_pypi+=('torch==2.13.*')

@@ -77,4 +77,6 @@ def test_autocast_chooses_the_result_s_type(linear, device):
 def test_it_needs_no_device_for_shapes():
     layer = Fp8Linear.from_linear(nn.Linear(K, N, bias=False, device="meta"))
     assert layer(torch.empty(7, K, device="meta")).shape == (7, N)
+    with pytest.raises(ValueError, match="the tensors are on cpu and meta"):
+        layer(torch.empty(7, K))
     assert repr(layer) == "Fp8Linear(in_features=200, out_features=136, bias=False)"

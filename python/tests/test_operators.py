@@ -67,7 +67,7 @@ def test_the_library_accepts_the_shape_that_is_traced(a, b, groups, shape):
 
 
 class Model(torch.nn.Module):
-    """Uses every op, and no arithmetic of PyTorch's that a compiler might round differently."""
+    """Uses every operator, and none of PyTorch's, which a compiler might round differently."""
 
     def __init__(self):
         super().__init__()

@@ -80,6 +80,13 @@ def test_microscaled_weights_with_an_odd_k(device, format, loss):
     assert same_bits(tilepipe.dequantize(stored), rounded)
 
 
+@pytest.mark.parametrize("format", ["fp8-1x128", "fp8-128x128", "mxfp8", "mxfp4"])
+@pytest.mark.parametrize("shape", [(0, 8), (3, 0), (0, 3, 8)])
+def test_empty_tensors(format, shape):
+    for x in (torch.empty(shape), np.empty(shape, np.float32)):
+        assert tilepipe.dequantize(tilepipe.quantize(x, format)).shape == shape
+
+
 def test_sparse_weights(device):
     x, dense = normal(M, K), normal(N, K)
     pruned = tilepipe.prune(dense)
@@ -172,7 +179,7 @@ def test_errors_have_the_library_s_sentence(ones):
     )
     assert error.code == 3
 
-    sparse = tilepipe.Sparse(a, a)
+    sparse, fp8 = tilepipe.Sparse(a, a), tilepipe.Quantized("fp8-1x128", a, ones(3, 1))
     for kind, text, call in [
         (ValueError, r"a has the shape \[8\]; it must have 2", lambda: tilepipe.gemm(ones(8), a)),
         (ValueError, r"x has the shape \[8\]", lambda: tilepipe.quantize(ones(8), "fp8-1x128")),
@@ -185,6 +192,8 @@ def test_errors_have_the_library_s_sentence(ones):
         (ValueError, "out of range", lambda: tilepipe.use_simulator(sms=2**32 + 1)),
         (NotImplementedError, "a is sparse, b is sparse", lambda: tilepipe.gemm(sparse, sparse)),
         (TypeError, "no option 'bais'", lambda: tilepipe.gemm(a, a, bais=a)),
+        (ValueError, r"the type of x\.values is 'float32'", lambda: tilepipe.dequantize(fp8)),
+        (TypeError, r"must be a tilepipe\.Quantized", lambda: tilepipe.dequantize(a)),
         (TypeError, "is a list", lambda: tilepipe.gemm([[1.0]], a)),
         (TypeError, "both be tensors", lambda: tilepipe.gemm(torch.ones(1, 1), np.ones((1, 1)))),
     ]:

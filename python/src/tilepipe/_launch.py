@@ -24,8 +24,9 @@ def _operand(arrays: Arrays, parts: list[Array], format: str, k: int = 0) -> cap
     named = dict(zip(("values", "scales", "tensor_scale"), parts, strict=False))
     members = _pointers(arrays, **named)
     if format in storage.MICRO_BLOCKS and len(parts) > 1:
-        k = k or storage.split(parts[0].shape)[2] * storage.elements_per_byte(format)
-        members.update(k=k, interleaved_scales=storage.is_interleaved(parts[1], format, k))
+        _, rows, cols = storage.split(parts[0].shape)
+        k = k or cols * storage.elements_per_byte(format)
+        members.update(k=k, interleaved_scales=storage.is_interleaved(parts[1], format, rows, k))
     return capi.Operand(format=position_of("format", format, capi.FORMATS), **members)
 
 
@@ -162,6 +163,16 @@ def _dequantize_fp8(arrays: Arrays, values: Array, scales: Array, format: str, o
         storage.ceil_div(rows, block_rows),
         storage.ceil_div(cols, storage.FP8_BLOCK),
     ]
+    if values.shape != out.shape:
+        raise InvalidArgumentError(
+            f"x.values has the shape {list(values.shape)}; it must be {list(out.shape)}"
+        )
+    for name, array, types in (
+        ("x.values", values, (storage.E4M3, "float8_e5m2")),
+        ("x.scales", scales, ("float32",)),
+        ("the result", out, ("bfloat16", "float16", "float32")),
+    ):
+        position_of(f"the type of {name}", arrays.name_of(array.dtype), types)
     if list(scales.shape) != shape:
         raise InvalidArgumentError(
             f"x.scales has the shape {list(scales.shape)}; it must be {shape} for {format}"

@@ -71,6 +71,17 @@ _SCHEMA_TYPES = {
 }
 
 
+def _fake(function: Callable[..., Any], *arguments: Any) -> Any:
+    """One tensor on the meta device brings a call here, and a real result would be garbage."""
+    flat = [x for given in arguments for x in (given if isinstance(given, list) else [given])]
+    devices = {str(x.device) for x in flat if isinstance(x, Tensor)}
+    if len(devices) > 1:
+        raise InvalidArgumentError(
+            f"the tensors are on {' and '.join(sorted(devices))}; they must be on one device"
+        )
+    return function(TorchArrays(has_data=False), *arguments)
+
+
 def _register(function: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:
     signature = inspect.signature(function)
     arguments = [
@@ -84,7 +95,7 @@ def _register(function: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:
         mutates_args=mutates,
         schema=f"({', '.join(arguments)}) -> {_SCHEMA_TYPES[signature.return_annotation]}",
     )
-    operator.register_fake(partial(function, TorchArrays(has_data=False)))
+    operator.register_fake(partial(_fake, function))
     return operator
 
 

@@ -54,6 +54,9 @@ def _flatten(operand: object) -> tuple[list[Any], str, int]:
         return [operand.values, operand.meta], "sparse", 0
     if not isinstance(operand, Quantized):
         return [operand], "plain", 0
+    position_of("format", operand.format, FORMATS[1:-1])
+    if operand.k < 0:
+        raise InvalidArgumentError(f"k is {operand.k}; it must not be negative")
     parts = [operand.values, operand.scales]
     if operand.tensor_scale is not None:
         parts.append(operand.tensor_scale)
@@ -141,7 +144,9 @@ def quantize(
 
 
 def dequantize(x: Quantized[A], dtype: object = "float32") -> A:
-    """Each value times its scales."""
+    """Each value times its scales, as bf16, f16 or f32."""
+    if not isinstance(x, Quantized):
+        raise TypeError(f"x is a {type(x).__name__}; it must be a tilepipe.Quantized")
     parts, format, k = _flatten(x)
     return cast(A, _run("dequantize", x.values, parts, format, _type_name(x.values, dtype), k))
 
@@ -159,6 +164,8 @@ def compress(x: A) -> Sparse[A]:
 
 def decompress(x: Sparse[A]) -> A:
     """Refuses illegal metadata, and waits as `compress` does."""
+    if not isinstance(x, Sparse):
+        raise TypeError(f"x is a {type(x).__name__}; it must be a tilepipe.Sparse")
     parts, format, _ = _flatten(x)
     return cast(A, _run("dequantize", x.values, parts, format, _type_name(x.values, None)))
 

@@ -77,10 +77,10 @@ def empty_micro(arrays: Arrays, like: Array, format: str, interleaved: bool) -> 
     ]
 
 
-def is_interleaved(scales: Array, format: str, k: int) -> bool:
-    """Whole atoms are always wider than the row-major scales, so the shape tells the layout."""
-    cols = split(scales.shape)[2]
-    return cols % _ATOM_BYTES == 0 and cols > ceil_div(k, MICRO_BLOCKS[format])
+def is_interleaved(scales: Array, format: str, rows: int, k: int) -> bool:
+    """Whole atoms are wider than the row-major scales, so the shape tells the layout."""
+    given = split(scales.shape)[1:]
+    return given[1] % _ATOM_BYTES == 0 and given != (rows, ceil_div(k, MICRO_BLOCKS[format]))
 
 
 def empty_sparse(arrays: Arrays, like: Array) -> list[Array]:
