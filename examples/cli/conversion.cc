@@ -93,8 +93,8 @@ absl::StatusOr<Operand> compressed(const Workbench& bench, const Operand& operan
   TILEPIPE_ASSIGN_OR_RETURN(const GroupConfig pattern, get_group_config(type));
   if (operand.cols() % pattern.group != 0) return result.status();
   return bad_argument(
-      "%s (`tilepipe compress --prune` drops the smaller values%s)", result.status().message(),
-      type == DType::kF32 ? "; f32 keeps 1 in 2, and its --dtype bf16 or f16 keeps 2 in 4" : "");
+      "%s (with `tilepipe compress --prune`%s)", result.status().message(),
+      type == DType::kF32 ? "; for 2:4, give that command --dtype bf16 or f16" : "");
 }
 
 // Sparse tf32 is stored as f32, whose low bits the tensor cores would cut off rather than round.

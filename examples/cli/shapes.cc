@@ -1,6 +1,7 @@
 #include "shapes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iconv.h>
 #include <map>
 
@@ -19,7 +20,7 @@ using Words = std::vector<std::string>;
 
 constexpr i64 kMaxShapes = 1 << 16;
 constexpr u64 kMaxFileBytes = 1 << 22;
-constexpr i64 kMaxSize = i64{1} << 30;
+constexpr double kMaxSize = 0x1p30;
 constexpr size_t kShownCharacters = 80;
 constexpr const char* kSyntax = "a shape is [FORMAT:]MxNxK, or [FORMAT:]ExMxNxK for E experts";
 
@@ -33,12 +34,18 @@ absl::StatusOr<Format> parse_shape_format(const std::string& name) {
   return bad_argument("the format is %s; it must be fp8, %s", shown(name), kFormatNames);
 }
 
+// Spreadsheets also write 16 as 16.0 or 1.6E+01.
 absl::StatusOr<i64> parse_size(const std::string& text) {
-  i64 size = 0;
-  // A leading zero is what is left of a number that was cut at a thousands separator.
-  if (absl::SimpleAtoi(text, &size) && !text.starts_with('0') && size >= 1 && size <= kMaxSize)
-    return size;
-  return bad_argument("%s is no size; it must be plain digits, from 1 to 2^30", shown(text));
+  // "4.000", or what is left of "4,096" that was cut at its comma.
+  const bool has_thousands = text.starts_with('0') || (text.size() > 4 && text.end()[-4] == '.');
+  double size = 0;
+  if (!has_thousands && absl::SimpleAtod(text, &size) && size >= 1 && size <= kMaxSize &&
+      size == std::floor(size)) {
+    return static_cast<i64>(size);
+  }
+  return bad_argument(
+      "%s is no size; it must be a whole number from 1 to 2^30, with no thousands separator",
+      shown(text));
 }
 
 // The cells of a line of CSV, without their quotes. Other text is one cell.
@@ -69,7 +76,8 @@ class ShapeList {
     const std::string text = absl::StrReplaceAll(
         line.substr(0, line.find('#')), {{"\u00d7", "x"}, {"\u00a0", " "}, {"\ufeff", ""}});
     Words cells = cells_of(text);
-    if (std::ranges::all_of(cells, &std::string::empty)) return absl::OkStatus();
+    if (std::ranges::all_of(cells, &std::string::empty) || cells[0].starts_with("sep="))
+      return absl::OkStatus();
     if (cells.size() == 1 && (!columns_.empty() || is_header(words_of(cells[0]))))
       cells = words_of(cells[0]);
     if (!is_header(cells)) return columns_.empty() ? add_free(cells) : add_row(cells);

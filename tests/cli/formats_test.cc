@@ -128,6 +128,19 @@ TEST_CASE("tf32 keeps what bf16 loses") {
   CHECK_LT(figure(out, "\\(bound"), 2e-5);
 }
 
+TEST_CASE("the check allows for sums that are subnormal in f32") {
+  const auto tiny = [](const char* name, i64 rows, u64 seed) {
+    const HostTensor x = normal(DType::kF32, rows, kK, seed);
+    return saved(name, matrix_of(DType::kF32, rows, kK, [&](i64 row, i64 col) {
+                   return x.get(row * kK + col) * 0x1p-70;
+                 }));
+  };
+  const std::string out =
+      succeeds(matmul(tiny("a.safetensors", kM, 1), tiny("b.safetensors", kN, 2),
+                      {"--format", "tf32", "--out-dtype", "f32", "--check"}));
+  CHECK_LT(figure(out, "\\(bound"), 1e-2);
+}
+
 TEST_CASE("checkpoints are read under their own names") {
   const Layer in;
   const HostMicro q = must(reference_quantize_microscaled(in.b, MicroFormat::kNvFp4, {}, 0x1p-9F));

@@ -112,6 +112,8 @@ TEST_CASE("a list of shapes is read however it was saved") {
          Words{"f16:15x4096x7168", "f16:16x4096x7168"}));
 
   refuses(tune_file("16x4096x4096\n16;7,168;4096\n"), "line 2 of");
+  CHECK((shapes_in(succeeds(tune_file("sep=;\n1.6E+01;4096.0;7168"))) == Words{expected[0]}));
+  refuses(tune_file("16;4.000;4096"), "'4.000' is no size");
   refuses(tune_file("16,4,096,4096"), "'096' is no size");
   refuses(tune_file("16x7,168x4096"), "a shape is [FORMAT:]MxNxK");
   refuses(tune_file("m,n,k\n16,7,168,4096"), "more cells than the 3 of the header");
