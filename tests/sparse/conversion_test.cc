@@ -80,7 +80,8 @@ DEVICE_TEST("each pattern of nonzeros has its one code") {
     for (const auto& [pattern, code] : codes) {
       if (std::ssize(pattern) != config.group) continue;
       Values group;
-      for (const char c : pattern) group.push_back(c == 'x' ? 1.0 + double(group.size()) : 0);
+      for (const char c : pattern)
+        group.push_back(c == 'x' ? 1.0 + static_cast<double>(group.size()) : 0);
       const auto result = compressed(device, row_of(type, group), {.meta_dtype = kU8});
       if (code == 0) {
         CHECK_REFUSED(result, "row 0, group 0");

@@ -66,7 +66,8 @@ DEVICE_TEST("zeros of either sign and underfull groups multiply as they should")
   const std::vector<double> row{-0.0, 3, -0.0, 5, 0, 0, 0, 7, 0, 0, 0, 0, 2, 0, 0, 0};
   for (const DType type : {kF16, kE4m3}) {
     const HostTensor a = matrix_of(type, 64, 64, [&](i64, i64 k) { return row[k % 16]; });
-    const HostTensor b = matrix_of(type, 64, 64, [](i64, i64 k) { return double(k % 4 + 1); });
+    const HostTensor b =
+        matrix_of(type, 64, 64, [](i64, i64 k) { return static_cast<double>(k % 4 + 1); });
     const SparseTensor sparse = must(compress(must(device.upload(a)), device.stream()));
     const DeviceTensor d = must(device.allocate(kF32, {64, 64}));
     REQUIRE_OK(sparse_gemm(sparse, must(device.upload(b)), d, device.stream()));
@@ -147,9 +148,9 @@ DEVICE_TEST("scales for each row and a bias apply to D's rows and columns in bot
   const HostTensor a = must(reference_prune(small_integers(kE4m3, 70, 256, 3)));
   const HostTensor b = must(reference_prune(small_integers(kE4m3, 136, 256, 4)));
   const HostTensor sums = exact_product(a, b, kF64);
-  const auto a_scale = [](i64, i64 row) { return double(1 + row % 3); };
-  const auto b_scale = [](i64, i64 col) { return 0.25 * double(1 + col % 5); };
-  const auto bias = [](i64, i64 col) { return double(col - 50); };
+  const auto a_scale = [](i64, i64 row) { return static_cast<double>(1 + row % 3); };
+  const auto b_scale = [](i64, i64 col) { return 0.25 * static_cast<double>(1 + col % 5); };
+  const auto bias = [](i64, i64 col) { return static_cast<double>(col - 50); };
   const DeviceTensor a_scales = must(device.upload(matrix_of(kF32, 1, 70, a_scale)));
   const DeviceTensor b_scales = must(device.upload(matrix_of(kF32, 1, 136, b_scale)));
   const DeviceTensor biases = must(device.upload(matrix_of(kBf16, 1, 136, bias)));
@@ -179,7 +180,7 @@ DEVICE_TEST("a batch-invariant token has the same bits in any batch, place, grid
     const auto varied = [&](i64 rows, u64 seed) {
       const HostTensor x = normal(kF32, rows, 1088, seed);
       return matrix_of(type, rows, 1088, [&](i64 row, i64 k) {
-        return std::ldexp(x.get(row * 1088 + k), int(k / 128 * 5 % 11) - 5);
+        return std::ldexp(x.get(row * 1088 + k), static_cast<int>(k / 128 * 5 % 11) - 5);
       });
     };
     const HostTensor b = must(reference_prune(varied(128, 5)));

@@ -62,6 +62,12 @@ TEST_CASE("each kind of sparse product has no local memory and no serialized wgm
   }
 }
 
+TEST_CASE("a small tile still launches with all the registers that its roles share out") {
+  // With fewer, setmaxnreg would wait for ever.
+  const KernelSpec kernel = kernel_for(given(kBf16), kPacked, {.tile_m = 16, .tile_n = 128}, 16);
+  CHECK(absl::StrContains(compiled(kArch, kernel).log, "Used 168 registers"));
+}
+
 TEST_CASE("the conversions have no local memory, and are among the default kernels") {
   const std::vector<KernelSpec> defaults = detail::default_sparse_kernels(132);
   const auto is_default = [&](const KernelSpec& kernel) {
