@@ -51,8 +51,8 @@ std::string values_named(const TensorFile& file, const std::string& name) {
 absl::Status unknown_scales(const TensorFile& file, const std::string& name,
                             const std::string& companion) {
   return absl::UnimplementedError(absl::StrFormat(
-      "'%s' in '%s' is quantised with '%s', in a way that is not fp8-block, mxfp8, mxfp4 or nvfp4",
-      name, file.path(), companion));
+      "%s is quantised with '%s', in a way that is not fp8-block, mxfp8, mxfp4 or nvfp4",
+      file.describe(name), absl::Utf8SafeCEscape(companion)));
 }
 
 // The same bytes as another type and shape.
@@ -73,9 +73,8 @@ absl::StatusOr<HostTensor> read_factors(const TensorFile& file, const std::strin
     factors.set(i, inverted ? 1 / stored.get(i) : stored.get(i));
     if (!is_float(stored.dtype()) || !std::isfinite(factors.get(i)) || factors.get(i) < 0) {
       return bad_argument(
-          "'%s' in '%s' holds the %s %g; it must be a float that gives a finite "
-          "scale of 0 or more",
-          name, file.path(), name_of(stored.dtype()), stored.get(i));
+          "%s holds the %s %g; it must be a float that gives a finite scale of 0 or more",
+          file.describe(name), name_of(stored.dtype()), stored.get(i));
     }
   }
   return factors;
@@ -88,6 +87,25 @@ std::optional<MicroFormat> format_from(DType values, DType scales, bool two_leve
   if (powers_of_two) return MicroFormat::kMxFp4;
   if (scales == DType::kE4m3 || scales == DType::kU8) return MicroFormat::kNvFp4;
   return std::nullopt;
+}
+
+// The products count on these bits being clear.
+absl::Status check_unused_bits(const HostMicro& tensor) {
+  if (tensor.format == MicroFormat::kMxFp8) return absl::OkStatus();
+  const std::span<const u8> values = tensor.values.bytes();
+  const auto row_bytes = static_cast<size_t>(tensor.values.view().cols());
+  for (size_t end = row_bytes; tensor.k % 2 == 1 && end <= values.size(); end += row_bytes) {
+    if (values[end - 1] >> 4 != 0) {
+      return bad_argument("row %d has a value after its %d columns; that nibble must be 0",
+                          end / row_bytes - 1, tensor.k);
+    }
+  }
+  if (tensor.format != MicroFormat::kNvFp4) return absl::OkStatus();
+  const std::span<const u8> scales = tensor.scales.bytes();
+  const auto negative = std::ranges::find_if(scales, [](u8 code) { return code >= 0x80; });
+  if (negative == scales.end()) return absl::OkStatus();
+  return bad_argument("block scale %d has the code %#x; its sign bit must be clear",
+                      negative - scales.begin(), *negative);
 }
 
 absl::StatusOr<HostMicro> read_micro(const TensorFile& file, const std::string& name) {
@@ -111,8 +129,8 @@ absl::StatusOr<HostMicro> read_micro(const TensorFile& file, const std::string& 
   if (Extents shape = tensor.values.shape(); beside.in_blocks) {
     const i64 block_bytes = block_of(*format) / elements_per_byte(*format);
     if (shape.size() < 3 || shape.back() != block_bytes) {
-      return bad_argument("'%s' in '%s' has the shape %s; it must be [.., N, K / %d, %d]", name,
-                          file.path(), to_string(shape), block_of(*format), block_bytes);
+      return bad_argument("%s has the shape %s; it must be [.., N, K / %d, %d]",
+                          file.describe(name), to_string(shape), block_of(*format), block_bytes);
     }
     shape.pop_back();
     shape.back() *= block_bytes;
@@ -126,13 +144,15 @@ absl::StatusOr<HostMicro> read_micro(const TensorFile& file, const std::string& 
     return bad_argument("'%s' gives %s as '%s'; it must be a whole number", file.path(),
                         kColumnsKey, columns);
   }
-  TILEPIPE_RETURN_IF_ERROR(
-      in_context("'" + file.path() + "'", detail::check_micro(name, tensor.view())));
+  TILEPIPE_RETURN_IF_ERROR(in_context(
+      "'" + file.path() + "'", detail::check_micro(absl::Utf8SafeCEscape(name), tensor.view())));
+  TILEPIPE_RETURN_IF_ERROR(in_context(file.describe(name), check_unused_bits(tensor)));
   return tensor;
 }
 
 absl::Status write_micro(const std::string& path, const HostMicro& tensor) {
   TILEPIPE_RETURN_IF_ERROR(detail::check_micro("tensor", tensor.view()));
+  TILEPIPE_RETURN_IF_ERROR(check_unused_bits(tensor));
   const bool two_levels = tensor.format == MicroFormat::kNvFp4;
   const Companions beside("weight");
   TILEPIPE_ASSIGN_OR_RETURN(
@@ -188,8 +208,8 @@ absl::StatusOr<std::optional<float>> read_input_scale(const TensorFile& file,
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor scale,
                             read_factors(file, beside.input_scale, beside.inverse_input_scale));
   if (scale.size() == 1) return std::optional(static_cast<float>(scale.get(0)));
-  return bad_argument("the input scale of '%s' in '%s' has %d elements; it must have 1", name,
-                      file.path(), scale.size());
+  return bad_argument("the input scale of %s has %d elements; it must have 1", file.describe(name),
+                      scale.size());
 }
 
 std::vector<std::string> names_without_scales(const TensorFile& file) {
@@ -215,9 +235,9 @@ absl::StatusOr<bool> is_stored_as_fp8(const TensorFile& file, const std::string&
         name + "_meta", name.ends_with("qweight") ? without(name, "qweight") + "scales" : ""}) {
     if (companion.empty() || !file.contains(companion)) continue;
     return absl::UnimplementedError(
-        absl::StrFormat("'%s' in '%s' is quantised with '%s', but lacks the scales of a format "
+        absl::StrFormat("%s is quantised with '%s', but lacks the scales of a format "
                         "that can be read here",
-                        name, file.path(), companion));
+                        file.describe(name), absl::Utf8SafeCEscape(companion)));
   }
   const std::string format = metadata_or(file, kFormatKey, "");
   if (name == "weight" && (format == kFp8Format || micro_format_named(format).ok())) {
@@ -243,7 +263,8 @@ absl::StatusOr<HostFp8> read_fp8(const TensorFile& file, const std::string& name
   tensor.block = by_row ? Fp8Block::k1x128 : Fp8Block::k128x128;
   TILEPIPE_RETURN_IF_ERROR(
       in_context("'" + file.path() + "'",
-                 detail::check_fp8(name.c_str(), scale_name.c_str(),
+                 detail::check_fp8(absl::Utf8SafeCEscape(name).c_str(),
+                                   absl::Utf8SafeCEscape(scale_name).c_str(),
                                    {tensor.values.view(), tensor.scales.view(), tensor.block})));
   return tensor;
 }

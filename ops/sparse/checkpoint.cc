@@ -31,8 +31,7 @@ absl::StatusOr<HostSparse> read_sparse(const TensorFile& file, const std::string
   HostSparse matrix;
   TILEPIPE_ASSIGN_OR_RETURN(matrix.values, file.read(name));
   TILEPIPE_ASSIGN_OR_RETURN(matrix.meta, file.read(meta_of(name)));
-  TILEPIPE_RETURN_IF_ERROR(
-      in_context(absl::StrFormat("'%s' in '%s'", name, file.path()), check_metadata(matrix)));
+  TILEPIPE_RETURN_IF_ERROR(in_context(file.describe(name), check_metadata(matrix)));
   return matrix;
 }
 

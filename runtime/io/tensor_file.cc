@@ -108,11 +108,15 @@ std::string TensorFile::list_names(const std::string& near) const {
   return absl::StrJoin(all, ", ") + (more > 0 ? absl::StrFormat(" and %d more", more) : "");
 }
 
+std::string TensorFile::describe(const std::string& name) const {
+  return absl::StrFormat("'%s' in '%s'", absl::Utf8SafeCEscape(name), path());
+}
+
 absl::StatusOr<HostTensor> TensorFile::read(const std::string& name) const {
   const auto found = index_.tensors.find(name);
   if (found == index_.tensors.end()) {
-    return absl::NotFoundError(
-        absl::StrFormat("'%s' has no tensor '%s'; it holds %s", path(), name, list_names(name)));
+    return absl::NotFoundError(absl::StrFormat("'%s' has no tensor '%s'; it holds %s", path(),
+                                               absl::Utf8SafeCEscape(name), list_names(name)));
   }
   const detail::StoredTensor& stored = found->second;
   TILEPIPE_ASSIGN_OR_RETURN(const DType dtype, stored.dtype);

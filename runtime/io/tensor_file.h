@@ -56,6 +56,8 @@ class TensorFile {
   absl::StatusOr<HostTensor> read(const std::string& name) const;
   // "a, b, c", shortened if there are many; those most like `near` come first.
   std::string list_names(const std::string& near = "") const;
+  // "'name' in 'path'", for a message. A file's names may hold anything, so this one is escaped.
+  std::string describe(const std::string& name) const;
 
  private:
   TensorFile(InputFile file, detail::FileIndex index)

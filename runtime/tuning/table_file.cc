@@ -66,10 +66,10 @@ absl::StatusOr<TuningEntries> parse(const std::string& text) {
     for (const auto& [name, field] : kKeyFields)
       TILEPIPE_RETURN_IF_ERROR(read_text(item, name, key.*field));
     TILEPIPE_RETURN_IF_ERROR(read_text(item, "config", entry.config));
-    if (const Json& time = member(item, "microseconds"); time.is_number()) {
+    if (const Json& time = member(item, "microseconds"); time.is_number() && time >= 0) {
       entry.microseconds = time.get<double>();
     } else if (!time.is_null()) {
-      return absl::DataLossError("an entry's microseconds are not a number");
+      return absl::DataLossError("an entry's microseconds are not a number of 0 or more");
     }
     entries.emplace(std::move(key), std::move(entry));
   }
