@@ -2,6 +2,7 @@
 #include <cmath>
 #include <set>
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 
 #include <tilepipe/ops/quantize/checkpoint.h>
