@@ -3,6 +3,7 @@ find_package(Threads REQUIRED)
 # A parent project may build its own Abseil, and a program can have only one.
 if(NOT TARGET absl::status)
   find_package(absl CONFIG REQUIRED)
+  set(TILEPIPE_SYSTEM_ABSEIL ON)
 endif()
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
 find_package(range-v3 CONFIG REQUIRED)

@@ -11,17 +11,34 @@ if(TILEPIPE_COMMAND)
 endif()
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/tilepipe")
 
-install(DIRECTORY layout pipeline ops DESTINATION "${header_folder}" FILES_MATCHING PATTERN "*.h"
-        REGEX "/ops/(arguments|gemm/choice)\\.h$" EXCLUDE)
-install(DIRECTORY runtime/isa DESTINATION "${header_folder}/runtime" FILES_MATCHING PATTERN "*.h")
-# Most of the runtime is private. These are its public headers, and those that they include.
-foreach(header
-    device/backend.h device/context.h device/kernel.h device/options.h device/status.h device/tensor.h
-    device/tensor_map.h io/file.h io/tensor_file.h module/cache_config.h module/device_library.h
-    module/mathdx.h module/module.h module/options.h module/precompile.h sim/report.h sim/timeline.h)
-  get_filename_component(folder "${header}" DIRECTORY)
-  install(FILES "runtime/${header}" DESTINATION "${header_folder}/runtime/${folder}")
+# The public headers, and whatever they include. Most of the runtime is private, and elsewhere a
+# private header says so as it opens.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
+     layout/*.h runtime/isa/*.h pipeline/*.h ops/*.h)
+list(FILTER headers EXCLUDE REGEX "^ops/capi/")
+set(waiting
+    device/context.h device/kernel.h io/file.h io/tensor_file.h module/mathdx.h module/precompile.h
+    tuning/autotuner.h tuning/mode.h tuning/warning.h)
+list(TRANSFORM waiting PREPEND runtime/)
+foreach(header IN LISTS headers)
+  file(READ "${header}" text)
+  string(REPLACE "\n// " " " text "${text}")
+  if(header IN_LIST TILEPIPE_DEVICE_HEADERS OR NOT text MATCHES "^[^\n]*Not part of the public interface")
+    list(APPEND waiting "${header}")
+  endif()
 endforeach()
+set(installed "")
+while(waiting)
+  list(POP_FRONT waiting header)
+  if(NOT header IN_LIST installed)
+    list(APPEND installed "${header}")
+    get_filename_component(folder "${header}" DIRECTORY)
+    install(FILES "${header}" DESTINATION "${header_folder}/${folder}")
+    file(STRINGS "${header}" includes REGEX "^#include <tilepipe/")
+    list(TRANSFORM includes REPLACE "^#include <tilepipe/([^>]*)>.*" "\\1")
+    list(APPEND waiting ${includes})
+  endif()
+endwhile()
 
 # In a folder of their own, where find_package would not take the build tree for a package.
 set(generated "${PROJECT_BINARY_DIR}/package-files")

@@ -12,6 +12,8 @@ if(TILEPIPE_SANITIZE)
   set(TILEPIPE_SANITIZER_FLAGS -fsanitize=${TILEPIPE_SANITIZE} -fno-sanitize-recover=all)
 endif()
 
+include("${CMAKE_CURRENT_LIST_DIR}/common-headers.cmake")
+
 function(tilepipe_own_target target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_compile_options(${target} PRIVATE
@@ -22,6 +24,10 @@ function(tilepipe_own_target target)
     "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/="
     "-fmacro-prefix-map=${TILEPIPE_INCLUDE_DIR}/=")
   target_link_options(${target} PUBLIC ${TILEPIPE_SANITIZER_FLAGS})
+  if(TARGET tilepipe_common_headers AND NOT target STREQUAL "tilepipe_layout")
+    add_dependencies(${target} tilepipe_common_headers)
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fPIC;-include;${TILEPIPE_COMMON_HEADERS}>")
+  endif()
 endfunction()
 
 # The sources below the current folder. Where X_absent.cc stands beside X.cc, the caller picks one.

@@ -125,6 +125,12 @@ absl::StatusOr<Kernel> load_compiled(const DeviceContext& device, const std::typ
               " was not compiled for a GPU: name it to tilepipe_add_kernels, "
               "and build with the CUDA Toolkit");
         }
+        if (device.info().arch != "sm_90a") {
+          return absl::FailedPreconditionError(
+              absl::StrFormat("%s was compiled for sm_90a, and this GPU is %s: compile it at run "
+                              "time, through a Module",
+                              image.name, device.info().arch));
+        }
         const std::span<const u8> cubin =
             device.info().probed ? found->second.second : found->second.first;
         if (cubin.empty()) {

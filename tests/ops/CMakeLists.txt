@@ -1,5 +1,6 @@
 tilepipe_add_test(ops_test SOURCES gemm_test.cc quantize_test.cc SUITES gpu)
 tilepipe_add_test(layers_test SOURCES epilogue_test.cc grouped_test.cc serving_test.cc SUITES gpu)
+tilepipe_add_kernels(layers_test HEADER experts_kernel.h KERNELS tilepipe::testing::Experts)
 
 if(TILEPIPE_HAS_CUDA)
   find_program(TILEPIPE_NVDISASM nvdisasm HINTS "${CUDAToolkit_BIN_DIR}" "${PROJECT_SOURCE_DIR}/build/tools/bin")

@@ -1,6 +1,10 @@
 // Batches and experts.
 #include <numeric>
 
+#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/runtime/device/kernel.h>
+
+#include "experts_kernel.h"
 #include "matrices.h"
 
 namespace tilepipe::testing {
@@ -210,6 +214,32 @@ DEVICE_TEST("a captured quantisation and grouped product follow new counts, and 
   REQUIRE_OK(stream.launch(graph));
   CHECK(same_bits(d.read(), replayed));
   CHECK_REFUSED(check_counts({counts}, 13, stream), "counts[0] is -5");
+}
+
+DEVICE_TEST("a kernel of one's own can have experts and steps") {
+  const Counts counts{70, 0, 9};
+  const HostTensor a = small_integers(DType::kBf16, 80, 24, 1);
+  const HostTensor b = reshaped(small_integers(DType::kBf16, 3 * 72, 24, 2), {3, 72, 24});
+  const HostTensor bias = small_integers(DType::kBf16, 3, 72, 3);
+  const HostTensor weights = reshaped(small_integers(DType::kF32, 1, 80, 4), {80});
+  const std::array inputs{must(device.upload(a)), must(device.upload(b)), must(device.upload(bias)),
+                          must(device.upload(weights)), upload_counts(device, counts)};
+  const Placed d(device, filled(DType::kBf16, {80, 72}, NAN));
+  Experts::Params p{};
+  REQUIRE_OK(bind(device, "a", inputs[0], p.a));
+  REQUIRE_OK(bind(device, "b", inputs[1], p.b));
+  REQUIRE_OK(bind(device, "d", d.view(), p.d));
+  REQUIRE_OK(bind_step("bias", inputs[2], p.bias));
+  REQUIRE_OK(bind_step("weights", inputs[3], p.weights));
+  CHECK_REFUSED(bind_step("bias", inputs[3], p.bias), "bias is f32; it must be bf16");
+  p.schedule = WorkSchedule::over(Experts::kWork, 80, 72, 24, 3);
+  p.schedule.counts = {reinterpret_cast<u64>(inputs[4].view().data)};
+  REQUIRE_OK(must(load_kernel<Experts>(device)).launch(device.stream(), 3, p));
+  const HostTensor sums = expected_rows(a, b, counts, 1, false, &bias);
+  CHECK(same_values(d.read(), matrix_of(DType::kBf16, 80, 72, [&](i64 row, i64 col) {
+                      return std::pow(std::max(sums.get(row * 72 + col), 0.0), 2) *
+                             weights.get(row);
+                    })));
 }
 
 TEST_CASE("bad groups are named") {

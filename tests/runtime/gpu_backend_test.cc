@@ -1,6 +1,8 @@
 // What the GPU backend asks of the driver, and makes of its answers, against the mock driver.
 #include <array>
 
+#include <tilepipe/ops/gemm/device/operands.h>
+#include <tilepipe/ops/gemm/planning.h>
 #include <tilepipe/runtime/module/module.h>
 
 #include "tests/runtime/add_kernel.h"
@@ -299,6 +301,25 @@ TEST_CASE_FIXTURE(FreshDriver,
   CHECK_EQ(timeline.starvation().at(0).supplier, "'load'");
   CHECK_EQ(timeline.starvation().at(0).share, 0.6);
   CHECK(device.take_timelines().empty());
+}
+
+TEST_CASE_FIXTURE(FreshDriver, "a warm product only launches, at any M that its kernel serves") {
+  const DeviceContext device = open();
+  mock.facts = {{384, 2, 1, true}, 0, sizeof(detail::GemmParams<>)};
+  const auto multiply = [&](i64 m) {
+    const GemmArguments x = must(placeholders_for({m, 4096, 4096}));
+    return gemm(x.a, x.b, x.d, device.stream(),
+                {.max_sms = 20, .tiling = {Schedule::kCooperative, 128, 256, 0, 0, 2, 1}});
+  };
+  REQUIRE_OK(multiply(4096));
+  for (const char* call : {"cuMemAlloc", "cuStreamSynchronize", "cuCtxSynchronize", "cuMemcpyDtoH",
+                           "cuMemcpyHtoD", "cuModuleLoadData"})
+    mock.failures[call] = CUDA_ERROR_UNKNOWN;
+  REQUIRE_OK(multiply(4096));
+  REQUIRE_OK(multiply(3000));
+  REQUIRE_EQ(mock.launches.size(), 3);
+  CHECK_EQ(mock.launches.back().config.gridDimX, 20);
+  mock.failures.clear();
 }
 
 }  // namespace
