@@ -119,7 +119,7 @@ headers_are_complete() {
   while read -r header; do
     [[ -f $prefix/include/$header ]] || fail "<$header> is included, but not installed"
   done < <(grep -rhoP '^#include <\Ktilepipe/[^>]+' "$prefix/include")
-  if grep -rP '^#include <(?!tilepipe/|absl/)[^>]*(/|xxhash|cuda)' "$prefix/include"; then
+  if grep -rP '^#include <(?!tilepipe/|absl/|dlpack/)[^>]*(/|xxhash|cuda)' "$prefix/include"; then
     fail "these headers need a library other than Abseil"
   fi
 }
