@@ -39,7 +39,9 @@ TILEPIPE_DEVICE float reciprocal_of(float x) {
 // 1 / (1 + 2^-x). NaN gives 1, and the callers then multiply by it.
 TILEPIPE_DEVICE float logistic2(float x) {
   const float exponent = isa::max(-x, -kLargestExponent);
-  return exponent > kLargestExponent ? 0.0F : reciprocal_of(isa::add_rn(1.0F, exp2_of(exponent)));
+  // Outside the condition, or each element gets a branch of its own.
+  const float value = reciprocal_of(isa::add_rn(1.0F, exp2_of(exponent)));
+  return exponent > kLargestExponent ? 0.0F : value;
 }
 
 }  // namespace detail

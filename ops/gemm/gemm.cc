@@ -1,6 +1,7 @@
 #include <tilepipe/ops/blackwell/sm100_gemm.h>
 #include <tilepipe/ops/blackwell/sm120_gemm.h>
 #include <tilepipe/ops/gemm/gemm.h>
+#include <tilepipe/ops/gemm/repeats.h>
 #include <tilepipe/ops/gemm/selection.h>
 
 namespace tilepipe {
@@ -34,13 +35,20 @@ absl::Status multiply_on_blackwell(const GemmCall& call, const CheckedGemm& chec
 
 absl::Status multiply(const GemmCall& call, const Stream& stream) {
   const DeviceContext& device = stream.device();
+  const detail::CallKey key(call, device.info());
+  if (const detail::Repeat* known = key.find())
+    return known->plan->launch(call, known->params, stream);
+
   TILEPIPE_ASSIGN_OR_RETURN(const CheckedGemm checked, detail::check_call(call, device.info().sms));
   if (device.info().arch != "sm_90a") return multiply_on_blackwell(call, checked, stream);
   TILEPIPE_RETURN_IF_ERROR(detail::check_counts_if_simulated(call.groups, checked.shape, stream));
   if (checked.shape.empty()) return absl::OkStatus();
   TILEPIPE_ASSIGN_OR_RETURN(
       const auto plan, detail::plan_for(checked.problem, call.options.epilogue.custom, device));
-  return plan->launch(call, checked, stream);
+  TILEPIPE_ASSIGN_OR_RETURN(const detail::GemmParams<> params,
+                            plan->bind_call(call, checked, device));
+  key.keep({plan, params});
+  return plan->launch(call, params, stream);
 }
 
 }  // namespace

@@ -1,4 +1,3 @@
-#include <tilepipe/ops/gemm/device/operands.h>
 #include <tilepipe/ops/gemm/launch.h>
 #include <tilepipe/pipeline/epilogue.h>
 #include <tilepipe/pipeline/transposing_epilogue.h>
@@ -34,9 +33,8 @@ BoundPlan::BoundPlan(const GemmPlan& chosen, const std::optional<CustomStep>& cu
           box_of(c.halves() ? b_scale_layout(kScaleBlock) : c.sfb_layout(), DType::kF32, 1)};
 }
 
-absl::Status BoundPlan::launch(const GemmCall& call, const CheckedGemm& checked,
-                               const Stream& stream) const {
-  const DeviceContext& device = stream.device();
+absl::StatusOr<GemmParams<>> BoundPlan::bind_call(const GemmCall& call, const CheckedGemm& checked,
+                                                  const DeviceContext& device) const {
   const GemmConfig& c = plan.config;
   const GroupedShape& shape = checked.shape;
   GemmParams<> p{};
@@ -62,14 +60,21 @@ absl::Status BoundPlan::launch(const GemmCall& call, const CheckedGemm& checked,
   p.schedule.zigzag = plan.zigzag;
   p.epilogue = checked.epilogue;
   p.constant_weights = checked.problem.constant_weights;
+  return p;
+}
 
-  TILEPIPE_ASSIGN_OR_RETURN(const Kernel loaded, kernel.module.kernel(device, kernel.type));
+absl::Status BoundPlan::launch(const GemmCall& call, const GemmParams<>& p,
+                               const Stream& stream) const {
+  TILEPIPE_ASSIGN_OR_RETURN(const Kernel loaded,
+                            kernel.module.kernel(stream.device(), kernel.type));
   TILEPIPE_RETURN_IF_ERROR(loaded.launch(
-      stream, persistent_grid(loaded, p.schedule.most_tiles(c.work()), call.options), p));
-  if (!sliced) return absl::OkStatus();
+      stream, persistent_grid(loaded, p.schedule.most_tiles(plan.config.work()), call.options), p));
+  if (plan.slices == 1) return absl::OkStatus();
   // A tile workspace, with its tiles outermost in memory so that TMA can store them.
-  const TensorRef slots{
-      partials.data, DType::kF32, {shape.m, shape.n, plan.slices}, {shape.n, 1, shape.m * shape.n}};
+  const TensorRef slots{call.options.workspace.data,
+                        DType::kF32,
+                        {p.d.rows, p.d.cols, plan.slices},
+                        {p.d.row_stride, 1, p.d.batch_stride}};
   return finalize_tile_workspace(slots, true, call.d.values, stream);
 }
 

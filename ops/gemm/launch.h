@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tilepipe/ops/gemm/choice.h>
+#include <tilepipe/ops/gemm/device/operands.h>
 #include <tilepipe/runtime/module/precompile.h>
 
 namespace tilepipe::detail {
@@ -11,7 +12,9 @@ class BoundPlan {
  public:
   BoundPlan(const GemmPlan& chosen, const std::optional<CustomStep>& custom);
 
-  absl::Status launch(const GemmCall& call, const CheckedGemm& checked, const Stream& stream) const;
+  absl::StatusOr<GemmParams<>> bind_call(const GemmCall& call, const CheckedGemm& checked,
+                                         const DeviceContext& device) const;
+  absl::Status launch(const GemmCall& call, const GemmParams<>& p, const Stream& stream) const;
 
   GemmPlan plan;
   KernelSpec kernel;

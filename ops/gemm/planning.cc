@@ -148,16 +148,18 @@ absl::StatusOr<GemmChoice> tune_gemm(const GemmArguments& arguments, const Strea
   };
 
   const EpilogueConfig& steps = checked.problem.given.epilogue;
-  TuningWork work{
-      .launch = [&](const TuningConfig& config,
-                    const Stream& on) { return plan_of(config).launch(call, checked, on); },
-      .outputs = {arguments.d.values},
-      .overwrites = !arguments.groups && !steps.c.present && !steps.residual.present,
-      .prepare =
-          [&](const TuningConfig& config) {
-            const KernelSpec& kernel = plan_of(config).kernel;
-            return kernel.module.kernel(device, kernel.type).status();
-          }};
+  TuningWork work{.launch = [&](const TuningConfig& config, const Stream& on) -> absl::Status {
+                    TILEPIPE_ASSIGN_OR_RETURN(const auto params,
+                                              plan_of(config).bind_call(call, checked, device));
+                    return plan_of(config).launch(call, params, on);
+                  },
+                  .outputs = {arguments.d.values},
+                  .overwrites = !arguments.groups && !steps.c.present && !steps.residual.present,
+                  .prepare =
+                      [&](const TuningConfig& config) {
+                        const KernelSpec& kernel = plan_of(config).kernel;
+                        return kernel.module.kernel(device, kernel.type).status();
+                      }};
   if (arguments.d.scales) work.outputs.push_back(*arguments.d.scales);
   // The tensor cores' own FP8 sums keep 14 bits, so their order shows even in f32.
   if (options.fast_accumulation && size_of(arguments.d.values.dtype) > 1) work.tolerance = 0.02;

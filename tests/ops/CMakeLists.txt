@@ -1,4 +1,4 @@
-tilepipe_add_test(ops_test SOURCES gemm_test.cc quantize_test.cc SUITES gpu)
+tilepipe_add_test(ops_test SOURCES gemm_test.cc quantize_test.cc random_test.cc SUITES gpu exhaustive)
 tilepipe_add_test(layers_test SOURCES epilogue_test.cc grouped_test.cc serving_test.cc SUITES gpu)
 tilepipe_add_kernels(layers_test HEADER experts_kernel.h KERNELS tilepipe::testing::Experts)
 

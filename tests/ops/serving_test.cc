@@ -112,6 +112,23 @@ TEST_CASE("only a small output with a long K wants workspace, and never more tha
     CHECK_LE(bytes({size, size, 1 << 20}), kMaxWorkspaceBytes);
 }
 
+DEVICE_TEST("a repeated call notices each change of its arguments") {
+  const DeviceTensor a = must(device.upload(filled(DType::kBf16, {8, 64}, 1)));
+  const DeviceTensor d = must(device.upload(filled(DType::kBf16, {8, 8}, 0)));
+  const auto corner = [&](const TensorRef& x, const TensorRef& out, float alpha) {
+    REQUIRE_OK(gemm(x, x, out, device.stream(), {.epilogue = {.alpha = alpha}}));
+    return must(d.download()).get(63);
+  };
+  for (int round = 0; round < 2; ++round) {
+    CHECK_EQ(corner(a, d, 2), 128);
+    CHECK_EQ(corner(a, d, 3), 192);
+    CHECK_EQ(corner(a.view().slice(1, 0, 32), d, 3), 96);
+    CHECK_EQ(corner(a.view().slice(0, 0, 7), d.view().slice(0, 0, 7).slice(1, 0, 7), 2), 96);
+    CHECK_REFUSED(gemm(a, a, d, device.stream(), {.epilogue = {.alpha = 2}, .max_sms = -1}),
+                  "max_sms");
+  }
+}
+
 DEVICE_TEST("one layer's split product runs on two streams at once") {
   const HostTensor b = small_integers(DType::kBf16, 128, 4096, 1);
   const DeviceTensor weights = must(device.upload(b));

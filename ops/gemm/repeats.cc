@@ -1,0 +1,80 @@
+#include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
+
+#include <tilepipe/ops/gemm/repeats.h>
+#include <tilepipe/runtime/tuning/mode.h>
+#include <tilepipe/runtime/tuning/table.h>
+
+namespace tilepipe::detail {
+namespace {
+
+constexpr size_t kMaxRepeats = 1024;  // About 2 KiB each.
+
+using Repeats = absl::flat_hash_map<std::string, std::unique_ptr<const Repeat>>;
+
+Repeats& repeats() {
+  thread_local Repeats kept;
+  return kept;
+}
+
+absl::string_view bytes_of(absl::Span<const u64> words) {
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(u64)};
+}
+
+}  // namespace
+
+template <class... Values> void CallKey::add(Values... values) {
+  (words_.push_back(static_cast<u64>(values)), ...);
+}
+
+void CallKey::add_tensor(const TensorRef& tensor) {
+  add(reinterpret_cast<u64>(tensor.data), 1 + static_cast<u64>(tensor.dtype) +
+                                              (tensor.shape.size() << 8) +
+                                              (tensor.strides.size() << 32));
+  for (const i64 size : tensor.shape) add(size);
+  for (const i64 stride : tensor.strides) add(stride);
+}
+
+void CallKey::add_tensor(const std::optional<TensorRef>& tensor) {
+  add(tensor.has_value());
+  if (tensor) add_tensor(*tensor);
+}
+
+CallKey::CallKey(const GemmCall& call, const DeviceInfo& device) {
+  // The bindings name every member, so a new one cannot be left out of the key.
+  const auto& [epilogue, invariant, constant_weights, fast, max_sms, workspace, tiling] =
+      call.options;
+  const auto& [a_scale, b_scale, alpha, beta, c, bias, activation, gate, gate_limit, residual,
+               custom] = epilogue;
+  // The simulator checks the counts themselves, and deterministic mode reads the environment.
+  if (custom || tiling != GemmTiling{} || (call.groups != nullptr && device.simulated) ||
+      use_deterministic_mode())
+    return;
+  add(absl::Hash<std::string>()(device.name), device.sms, tuning_generation(), invariant,
+      constant_weights, fast, max_sms, reinterpret_cast<u64>(workspace.data), workspace.bytes,
+      bit_cast<u32>(alpha), bit_cast<u32>(beta), activation, gate, bit_cast<u32>(gate_limit));
+  for (const GemmOperand* operand : {&call.a, &call.b, &call.d}) {
+    add_tensor(operand->values);
+    add_tensor(operand->scales);
+    add(operand->block);
+  }
+  for (const std::optional<TensorRef>* input : {&a_scale, &b_scale, &c, &bias, &residual})
+    add_tensor(*input);
+  if (call.groups == nullptr) return;
+  const auto& [counts, layout, alignment, expected_count] = *call.groups;
+  add_tensor(counts);
+  add(layout, alignment, expected_count);
+}
+
+const Repeat* CallKey::find() const {
+  const auto found = repeats().find(bytes_of(words_));
+  return found == repeats().end() ? nullptr : found->second.get();
+}
+
+void CallKey::keep(Repeat repeat) const {
+  if (words_.empty()) return;
+  if (repeats().size() >= kMaxRepeats) repeats().clear();
+  repeats()[bytes_of(words_)] = std::make_unique<const Repeat>(std::move(repeat));
+}
+
+}  // namespace tilepipe::detail
