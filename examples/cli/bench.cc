@@ -1,183 +1,291 @@
-// `tilepipe bench`: the suites and their table.
+// `tilepipe bench`: runs the cases in other processes, and keeps their rows.
+#include "bench.h"
+
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <cmath>
-#include <sys/resource.h>
+#include <list>
+#include <map>
+#include <thread>
 
 #include <tilepipe/runtime/io/file.h>
-#include <tilepipe/runtime/module/module.h>
 
-#include "../timing/race.h"
-#include "commands.h"
+#include "bench_child.h"
+#include "bench_host.h"
 #include "workbench.h"
 
 namespace tilepipe::cli {
 namespace {
 
-using timing::Shape;
+using timing::Case;
+using timing::Row;
 
-struct Row {
-  std::string op;
-  std::string shape;
-  double us = 0;
-  std::string peer = {};  // Empty where there is none.
-  double peer_us = 0;
+// In the order of "all": the most wanted figures first, in case a run is cut short.
+constexpr std::array kGpuSuites{"dense",    "middle", "fp8",      "decode", "grouped",
+                                "quantize", "host",   "fp4",      "sparse", "compress",
+                                "scatter",  "tile",   "invariant"};
+constexpr int kGpuTimeoutSeconds = 30;
+constexpr int kHostTimeoutSeconds = 600;
+constexpr int kMostHangsInASuite = 2;
+constexpr unsigned kMostWarmers = 16;
+
+// What a worker's line starts with.
+constexpr char kCaseLine = 'C';
+constexpr char kPeerLine = 'P';  // With the name of the peer that runs next, or none for ours.
+constexpr char kRowLine = 'R';
+
+struct Card {
+  std::string name;
+  bool simulated = false;
 };
 
-class Table {
+class Results {
  public:
-  void add(const Row& row) {
-    if (csv_.empty()) {
-      csv_ = "op,shape,us,peer,peer_us,ratio\n";
-      absl::PrintF("%-22s %-18s %12s  %-10s %12s %7s\n", "op", "shape", "us", "peer", "peer_us",
-                   "ratio");
+  Results(const BenchFlags& flags, std::vector<Row> peers)
+      : flags_(flags), peers_(std::move(peers)) {}
+
+  // Takes all the rows of a case at once. The CSV is whole after each, should the run be killed.
+  void add(std::vector<Row> rows) {
+    add_peers(peers_, rows);
+    for (const Row& row : rows) {
+      if (rows_.empty() || rows_.back().suite != row.suite)
+        absl::PrintF("\n%s\n%s", row.suite, timing::table_heading());
+      absl::PrintF("%s", table_line(rows_.emplace_back(row)));
     }
-    const bool alone = row.peer.empty();
-    const std::string peer_us = alone ? "" : absl::StrFormat("%.2f", row.peer_us);
-    const std::string ratio = alone ? "" : absl::StrFormat("%.3f", row.peer_us / row.us);
-    absl::StrAppendFormat(&csv_, "%s,%s,%.2f,%s,%s,%s\n", row.op, row.shape, row.us, row.peer,
-                          peer_us, ratio);
-    absl::PrintF("%-22s %-18s %12.2f  %-10s %12s %7s\n", row.op, row.shape, row.us, row.peer,
-                 peer_us, ratio);
     std::fflush(stdout);
-    if (alone) return;
-    log_sum_ += std::log(row.peer_us / row.us);
-    ++ratios_;
+    if (!flags_.csv.empty()) written_ = write_file(flags_.csv, to_csv(rows_));
   }
-  void end_suite(const std::string& suite) {
-    if (ratios_ > 0)
-      absl::PrintF("%s: the geometric mean of the ratios is %.3f\n", suite,
-                   std::exp(log_sum_ / ratios_));
-    log_sum_ = 0;
-    ratios_ = 0;
+
+  absl::Status finish() const {
+    absl::PrintF("\n%s", summary(rows_));
+    TILEPIPE_RETURN_IF_ERROR(in_context("--csv", written_));
+    if (!flags_.chart.empty()) {
+      const absl::StatusOr<std::string> svg = chart(rows_);
+      TILEPIPE_RETURN_IF_ERROR(
+          in_context("--chart", svg.ok() ? write_file(flags_.chart, *svg) : svg.status()));
+    }
+    const auto failed = std::ranges::find(rows_, "failed", &Row::met);
+    if (failed == rows_.end() || !flags_.from.empty()) return absl::OkStatus();
+    return absl::AbortedError(
+        absl::StrFormat("%s %s failed: %s", failed->op, failed->shape, failed->note));
   }
-  const std::string& csv() const { return csv_; }
 
  private:
-  std::string csv_;
-  double log_sum_ = 0;
-  int ratios_ = 0;
+  const BenchFlags& flags_;
+  std::vector<Row> peers_;
+  std::vector<Row> rows_;
+  absl::Status written_;
 };
 
-std::vector<Shape> shapes_of(const std::string& suite) {
-  if (suite == "dense") {
-    return {{false, 2048, 2048, 2048},
-            {false, 4096, 4096, 4096},
-            {false, 8192, 8192, 8192},
-            {false, 4096, 14336, 4096},
-            {false, 4096, 4096, 14336}};
+class Run {
+ public:
+  Run(const BenchFlags& flags, Card card, Results& results)
+      : flags_(flags), card_(std::move(card)), results_(results) {}
+
+  void all(const std::vector<std::string>& suites) {
+    for (const std::string& suite : suites) {
+      for (const auto source :
+           {timing::product_cases, timing::conversion_cases, timing::small_op_cases}) {
+        std::ranges::move(source(suite, flags_.small), std::back_inserter(cases_));
+      }
+    }
+    if (!card_.simulated) warm_cache();
+    if (std::ranges::count(suites, "sim") > 0)
+      std::ranges::move(simulator_cases(flags_.device, flags_.small), std::back_inserter(cases_));
+    while (next_ < cases_.size()) supervise();
+    if (std::ranges::count(suites, "compile") > 0)
+      keep(time_compiler(!card_.simulated, flags_.small, timeout()));
   }
-  if (suite == "fp8") {
-    return {{true, 4096, 7168, 16384},
-            {true, 4096, 4096, 7168},
-            {true, 4096, 24576, 1536},
-            {true, 4096, 2112, 7168},
-            {true, 4096, 32768, 512}};
+
+ private:
+  int timeout() const {
+    if (flags_.timeout_seconds > 0) return flags_.timeout_seconds;
+    return card_.simulated ? kHostTimeoutSeconds : kGpuTimeoutSeconds;
   }
-  std::vector<Shape> shapes;
-  for (const bool fp8 : {false, true}) {
-    if (suite == "small") shapes.push_back({fp8, 256, 256, 512});
-    if (suite == "middle")
-      shapes.insert(shapes.end(), {{fp8, 512, 4096, 4096}, {fp8, 1024, 7168, 2048}});
-    if (suite == "sim")
-      shapes.insert(shapes.end(), {{fp8, 512, 512, 512}, {fp8, 1024, 1024, 1024}});
-    if (suite != "decode") continue;
-    for (const auto& [n, k] : {std::pair{7168, 16384}, {4096, 7168}, {4096, 4096}}) {
-      for (const int m : {1, 16, 64, 128}) shapes.push_back({fp8, m, n, k});
+
+  // In a worker: every `step`th case from `first` on, until one leaves the device unusable.
+  absl::Status work(size_t first, size_t step, bool warming, Child::Send send) const {
+    if (std::freopen("/dev/null", "w", stdout) == nullptr)
+      return absl::InternalError("cannot open /dev/null");
+    return on_device(flags_.device, [&](const Workbench& bench) -> absl::Status {
+      TILEPIPE_ASSIGN_OR_RETURN(const Stream stream, bench.device.create_stream());
+      std::vector<Row> rows;
+      timing::Session session(
+          stream,
+          {.report = [&](const Row& row) { rows.push_back(row); },
+           .announce = [&](const timing::Entry& e) { send(kPeerLine + (e.ours ? "" : e.name)); },
+           .batch_invariant = flags_.device.batch_invariant,
+           .warming = warming});
+      for (size_t i = first; i < cases_.size(); i += step) {
+        session.options.without_peers = i == first ? without_peers_ : "";
+        const absl::Status status = cases_[i].run(session, cases_[i].row);
+        if (const absl::Status alive = stream.synchronize(); !alive.ok()) return alive;
+        if (!status.ok()) session.report(cases_[i].row, {status});
+        for (const Row& row : std::exchange(rows, {})) send(kRowLine + to_csv(row));
+        send({kCaseLine});
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  // Compiles the kernels side by side, by running each once. What fails here fails again later.
+  void warm_cache() const {
+    const size_t count = std::min<size_t>(
+        std::min(std::thread::hardware_concurrency(), kMostWarmers), cases_.size());
+    if (count < 2) return;
+    absl::FPrintF(stderr, "compiling in %d processes\n", count);
+    std::list<Child> children;
+    for (size_t i = 0; i < count; ++i) {
+      children.emplace_back([&](Child::Send /*send*/) {
+        return work(i, count, true, [](const std::string& /*line*/) {});
+      });
+    }
+    // They share one time limit.
+    const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(2 * timeout());
+    for (Child& child : children) {
+      const auto left = (end - std::chrono::steady_clock::now()) / std::chrono::seconds(1);
+      child.listen(std::max(static_cast<int>(left), 0), [](const std::string& /*line*/) {})
+          .IgnoreError();
     }
   }
-  // Ten times the work of the one before.
-  if (suite == "sim") shapes.insert(shapes.begin() + 2, {false, 2048, 2048, 2560});
-  return shapes;
-}
 
-absl::StatusOr<Row> time_shape(const DeviceContext& device, const Shape& shape) {
-  const bool simulated = device.info().simulated;
-  TILEPIPE_ASSIGN_OR_RETURN(const timing::Result result,
-                            time_product(device, shape, our_kernel(shape)));
-  // A simulator's time must never pass for a kernel's.
-  const std::string op = absl::StrFormat("%s%s", simulated ? "sim " : "", shape.op());
-  if (result.peer.ok()) return Row{op, shape.text(), result.us[0], "cuBLASLt", result.us[1]};
-  if (!simulated)
-    absl::FPrintF(stderr, "no peer for %s %s: %s\n", op, shape.text(), result.peer.message());
-  return Row{op, shape.text(), result.us[0]};
-}
-
-absl::Status time_simulator(DeviceFlags flags, Table& table) {
-  flags.device = flags.device.starts_with("sim") ? flags.device : "sim:sm90";
-  for (const Shape& shape : shapes_of("sim")) {
-    std::array<Row, 2> rows;
-    for (const bool checks : {false, true}) {
-      flags.no_checks = !checks;
-      TILEPIPE_ASSIGN_OR_RETURN(const DeviceContext device, open_device(flags, nullptr));
-      TILEPIPE_ASSIGN_OR_RETURN(rows.at(checks ? 1 : 0), time_shape(device, shape));
+  // Runs one worker to its end. If that is early, the case that it was in is run again without
+  // peers if one of them may be at fault, and otherwise has failed.
+  void supervise() {
+    std::string peer;
+    std::vector<Row> rows;
+    Child worker([&](Child::Send send) { return work(next_, 1, false, send); });
+    const absl::Status status = worker.listen(timeout(), [&](const std::string& line) {
+      if (line[0] == kPeerLine) peer = line.substr(1);
+      if (line[0] == kRowLine) {
+        const absl::StatusOr<Row> row = timing::row_from_csv(line.substr(1));
+        rows.push_back(row.ok() ? *row : failure(row.status()));
+      }
+      if (line[0] != kCaseLine) return;
+      peer.clear();
+      end_case(std::exchange(rows, {}));
+    });
+    if (next_ == cases_.size()) return;
+    if (!peer.empty() && without_peers_.empty()) {
+      without_peers_ = absl::StrFormat("left out, since with %s: %s", peer, status.message());
+      return;
     }
-    table.add({rows[0].op, rows[0].shape, rows[0].us, "checks on", rows[1].us});
+    const std::string suite = cases_[next_].row.suite;
+    end_case({failure(status)});
+    if (!absl::IsDeadlineExceeded(status) || ++hangs_[suite] < kMostHangsInASuite) return;
+    while (next_ < cases_.size() && cases_[next_].row.suite == suite)
+      end_case({failure(absl::CancelledError("not run, since this suite keeps hanging"))});
   }
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  absl::PrintF("peak memory: %d MiB, operands and references included\n", usage.ru_maxrss / 1024);
-  return absl::OkStatus();
+
+  Row failure(const absl::Status& status) const {
+    Row row = cases_[next_].row;
+    row.add_note(std::string(status.message()));
+    return row;
+  }
+
+  void end_case(std::vector<Row> rows) {
+    keep(std::move(rows));
+    without_peers_.clear();
+    ++next_;
+  }
+
+  void keep(std::vector<Row> rows) {
+    for (Row& row : rows) {
+      if (card_.simulated && row.device.empty()) row.op.insert(0, "sim ");
+      if (row.device.empty()) row.device = card_.name;
+      if (row.measured.empty()) row.measured = "GPU time";
+      // A simulator's time must never pass for a kernel's.
+      if (row.simulated()) row.measured = "the simulator's time on the host; nothing of a GPU";
+      if (row.suite == "compile" || !(row.simulated() || flags_.small)) continue;
+      // The targets are for a GPU, at the full sizes.
+      row.min_ratio = row.max_us = row.max_mib = std::nullopt;
+      row.goal.clear();
+    }
+    results_.add(std::move(rows));
+  }
+
+  const BenchFlags& flags_;
+  Card card_;
+  Results& results_;
+  std::vector<Case> cases_;
+  size_t next_ = 0;
+  std::string without_peers_;  // For the next case.
+  std::map<std::string, int> hangs_;
+};
+
+// Also prints which it is.
+absl::StatusOr<Card> find_card(const DeviceFlags& flags) {
+  Child child([&](Child::Send send) {
+    return on_device(flags, [&](const Workbench& bench) {
+      send(bench.device.info().name);
+      return absl::OkStatus();
+    });
+  });
+  Card card;
+  TILEPIPE_RETURN_IF_ERROR(child.listen(kHostTimeoutSeconds, [&](const std::string& name) {
+    card = {name, name.starts_with("sim:")};
+  }));
+  return card;
 }
 
-absl::Status time_compiler(Table& table) {
-  for (const bool fp8 : {false, true}) {
-    const Module module(
-        "bench",
-        absl::StrFormat("#include <tilepipe/ops/gemm/%s_kernel.h>\nusing namespace tilepipe;",
-                        fp8 ? "block_scaled" : "dense"));
-    std::array<double, 3> times{};
-    for (double& us : times) {
-      const auto start = std::chrono::steady_clock::now();
-      TILEPIPE_RETURN_IF_ERROR(
-          module
-              .compile_for_gpu(fp8 ? "BlockScaledGemm<GemmConfig{.input = DType::kE4m3}>"
-                                   : "DenseGemm<GemmConfig{}>")
-              .status());
-      us = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-               .count();
+absl::StatusOr<std::vector<std::string>> suites_for(const BenchFlags& flags, const Card& card) {
+  std::vector<std::string> asked = flags.suites;
+  if (asked.empty()) asked.emplace_back(card.simulated && !flags.small ? "sim" : "all");
+  std::vector<std::string> suites;
+  for (const std::string& suite : asked) {
+    if (card.simulated && !flags.small && suite != "sim" && suite != "compile") {
+      return bad_argument("--suite %s needs a GPU; without one there are sim, compile and --small",
+                          suite);
     }
-    std::ranges::sort(times);
-    table.add({absl::StrFormat("nvrtc %s", fp8 ? "fp8" : "bf16"), "128x256 tile", times[1]});
+    if (suite == "all") suites.insert(suites.end(), kGpuSuites.begin(), kGpuSuites.end());
+    // A build for the simulator alone has no compiler for a GPU to time.
+    if (suite != "all" || !card.simulated) suites.push_back(suite == "all" ? "compile" : suite);
   }
-  return absl::OkStatus();
+  return suites;
 }
 
-absl::Status run_suite(const std::string& suite, const DeviceFlags& flags,
-                       const DeviceContext& device, Table& table) {
-  if (suite == "compile") return time_compiler(table);
-  if (suite == "sim") return time_simulator(flags, table);
-  if (device.info().simulated && suite != "small") {
-    return bad_argument("--suite %s needs a GPU; without one there are sim, small and compile",
-                        suite);
-  }
-  for (const std::string& part : suite == "all"
-                                     ? std::vector<std::string>{"dense", "fp8", "middle", "decode"}
-                                     : std::vector{suite}) {
-    for (const Shape& shape : shapes_of(part)) {
-      TILEPIPE_ASSIGN_OR_RETURN(const Row row, time_shape(device, shape));
-      table.add(row);
-    }
-    table.end_suite(part);
-  }
-  return absl::OkStatus();
+template <class Parse>
+absl::StatusOr<std::vector<Row>> read_rows(const char* flag, const std::string& path, Parse parse) {
+  const absl::StatusOr<std::string> text = read_file(path);
+  TILEPIPE_RETURN_IF_ERROR(in_context(flag, text.status()));
+  absl::StatusOr<std::vector<Row>> rows = parse(*text);
+  TILEPIPE_RETURN_IF_ERROR(in_context(absl::StrFormat("%s %s", flag, path), rows.status()));
+  return rows;
 }
 
 }  // namespace
 
+std::vector<std::string> bench_suites() {
+  std::vector<std::string> names{"all"};
+  names.insert(names.end(), kGpuSuites.begin(), kGpuSuites.end());
+  names.insert(names.end(), {"compile", "sim"});
+  return names;
+}
+
 absl::Status run_bench(const BenchFlags& flags) {
-  if (!flags.csv.empty()) TILEPIPE_RETURN_IF_ERROR(in_context("--csv", check_writable(flags.csv)));
+  for (const auto& [flag, path] : {std::pair{"--csv", flags.csv}, {"--chart", flags.chart}}) {
+    if (!path.empty()) TILEPIPE_RETURN_IF_ERROR(in_context(flag, check_writable(path)));
+  }
   if (flags.device.debug || !flags.device.trace.empty()) {
     return bad_argument("--trace and --debug change what is timed; use them with matmul or demo");
   }
-  return on_device(flags.device, [&](const Workbench& bench) -> absl::Status {
-    const char* usual = bench.device.info().simulated ? "sim" : "all";
-    Table table;
-    TILEPIPE_RETURN_IF_ERROR(
-        run_suite(flags.suite.empty() ? usual : flags.suite, flags.device, bench.device, table));
-    return flags.csv.empty() ? absl::OkStatus() : write_file(flags.csv, table.csv());
-  });
+  std::vector<Row> peers;
+  for (const std::string& path : flags.peers) {
+    TILEPIPE_ASSIGN_OR_RETURN(const auto more, read_rows("--peers", path, timing::peers_from_csv));
+    peers.insert(peers.end(), more.begin(), more.end());
+  }
+  Results results(flags, std::move(peers));
+  if (!flags.from.empty()) {
+    TILEPIPE_ASSIGN_OR_RETURN(auto rows, read_rows("--from", flags.from, timing::rows_from_csv));
+    results.add(std::move(rows));
+    return results.finish();
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(const Card card, find_card(flags.device));
+  if (card.simulated && !flags.chart.empty())
+    return bad_argument("--chart draws a GPU's figures; give a CSV of them with --from");
+  TILEPIPE_ASSIGN_OR_RETURN(const std::vector<std::string> suites, suites_for(flags, card));
+  Run(flags, card, results).all(suites);
+  return results.finish();
 }
 
 }  // namespace tilepipe::cli

@@ -104,17 +104,10 @@ struct PrecompileFlags {
   bool list = false;
 };
 
-struct BenchFlags {
-  DeviceFlags device;
-  std::string suite;  // Empty is "all" on a GPU, and "sim" on the simulator.
-  std::string csv;
-};
-
 absl::Status run_info();
 absl::Status run_demo(const DeviceFlags& flags);
 absl::Status run_matmul(const MatmulFlags& flags);
 absl::Status run_quantize(const QuantizeFlags& flags);
-absl::Status run_bench(const BenchFlags& flags);
 absl::Status run_compress(const CompressFlags& flags);
 absl::Status run_tune(const TuneFlags& flags);
 absl::Status run_precompile(const PrecompileFlags& flags);

@@ -12,6 +12,7 @@
 
 #include <tilepipe/runtime/sim/report.h>
 
+#include "bench.h"
 #include "commands.h"
 #include "format.h"
 
@@ -220,6 +221,26 @@ CLI::App* add_precompile(CLI::App& parent, PrecompileFlags& flags) {
   return &app;
 }
 
+CLI::App* add_bench(CLI::App& parent, BenchFlags& flags) {
+  CLI::App& app =
+      *parent.add_subcommand("bench", "Time the kernels beside their peers and targets");
+  CLI::Option* suite = app.add_option("--suite", flags.suites, "Only sim and compile need no GPU")
+                           ->delimiter(',')
+                           ->check(CLI::IsMember(bench_suites()));
+  CLI::Option* small =
+      app.add_flag("--small", flags.small, "At a tiny size, which needs no GPU either");
+  app.add_option("--peers", flags.peers, "A CSV of figures from another process");
+  app.add_option("--from", flags.from, "Run nothing, and take the results from this CSV")
+      ->excludes(suite, small);
+  app.add_option("--csv", flags.csv, "Write the results to this file");
+  app.add_option("--chart", flags.chart, "Draw the ratios in this SVG file");
+  app.add_option("--timeout", flags.timeout_seconds,
+                 "Give a shape up after so many seconds (default: 30 on a GPU)")
+      ->check(CLI::Range(1, 86400));
+  add_device_flags(app, flags.device);
+  return &app;
+}
+
 int exit_status(absl::Status status) {
   if (std::fflush(stdout) != 0)
     status.Update(absl::ResourceExhaustedError("cannot write to standard output"));
@@ -249,13 +270,7 @@ int run(int argc, char** argv) {
   const CLI::App* compress = add_compress(app, compress_flags);
   const CLI::App* tune = add_tune(app, tune_flags);
   const CLI::App* precompile = add_precompile(app, precompile_flags);
-  CLI::App* bench =
-      app.add_subcommand("bench", "Time the kernels beside cuBLASLt, or time the simulator");
-  bench->add_option("--suite", bench_flags.suite, "all, dense, fp8, middle and decode need a GPU")
-      ->check(
-          CLI::IsMember({"all", "dense", "fp8", "middle", "decode", "small", "sim", "compile"}));
-  bench->add_option("--csv", bench_flags.csv, "Write the results to this file");
-  add_device_flags(*bench, bench_flags.device);
+  const CLI::App* bench = add_bench(app, bench_flags);
   // Its words are passed on untouched: the parser would split a tiler at its commas.
   const CLI::App* layout = app.add_subcommand("layout", "Compute with layouts, or draw one")
                                ->prefix_command()

@@ -13,6 +13,8 @@
 
 #include <tilepipe/runtime/io/file.h>
 
+#include "../timing/problem.h"
+
 namespace tilepipe::cli {
 namespace {
 
@@ -220,26 +222,10 @@ absl::StatusOr<std::vector<ProductShape>> read_shapes(const ShapeFlags& flags) {
 }
 
 std::vector<ProductShape> benchmark_shapes() {
-  constexpr Format kBf16 = Format::plain(DType::kBf16);
-  std::vector<ProductShape> shapes{{kBf16, 2048, 2048, 2048},  {kBf16, 4096, 4096, 4096},
-                                   {kBf16, 8192, 8192, 8192},  {kBf16, 4096, 14336, 4096},
-                                   {kBf16, 4096, 4096, 14336}, {kBf16, 16, 14336, 4096},
-                                   {kBf16, 128, 14336, 4096}};
-  for (const Format format : {kBf16, Format::fp8_block(), kPerTensorFp8}) {
-    if (format != kBf16) {
-      for (const auto& [n, k] :
-           {std::pair{7168, 16384}, {4096, 7168}, {24576, 1536}, {2112, 7168}, {32768, 512}})
-        shapes.push_back({format, 4096, n, k});
-    }
-    shapes.insert(shapes.end(), {{format, 512, 4096, 4096}, {format, 1024, 7168, 2048}});
-    for (const auto& [n, k] : {std::pair{7168, 16384}, {4096, 7168}, {4096, 4096}}) {
-      for (const int m : {1, 16, 64, 128}) shapes.push_back({format, m, n, k});
-    }
-    if (format == kPerTensorFp8) continue;
-    shapes.insert(shapes.end(), {{format, 4096, 4096, 7168, 8},
-                                 {format, 4096, 7168, 2048, 8},
-                                 {format, 128, 4096, 7168, 32},
-                                 {format, 16, 7168, 2048, 32}});
+  std::vector<ProductShape> shapes;
+  for (const timing::Shape& s : timing::product_shapes()) {
+    const Format format = s.fp8 ? Format::fp8_block() : Format::plain(DType::kBf16);
+    if (s.weights == timing::Weights::kDense) shapes.push_back({format, s.m, s.n, s.k, s.experts});
   }
   return shapes;
 }

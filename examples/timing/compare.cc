@@ -1,44 +1,45 @@
 #include "compare.h"
 
-#include <algorithm>
+#include <array>
+
+#include "peers.h"
 
 namespace tilepipe::timing {
 namespace {
 
-void print(const std::string& title, std::span<const double> us, const std::string& peer_name,
-           const absl::Status& peer) {
-  absl::PrintF("%s: %.1f us; %s: %s\n", title, us[0], peer_name,
-               peer.ok() ? absl::StrFormat("%.1f us; ratio %.3f", us[1], us[1] / us[0])
-                         : absl::StrFormat("not timed (%s)", peer.message()));
+absl::Status race_and_print(const std::string& title, const std::array<Entry, 2>& entries,
+                            size_t copies, const Stream& stream) {
+  const std::vector<Time> times = race(entries, copies, stream, {});
+  const Time& ours = times[0];
+  const Time& peer = times[1];
+  TILEPIPE_RETURN_IF_ERROR(ours.status);
+  absl::PrintF("%s: %.1f us; %s: %s\n", title, ours.us, entries[1].name,
+               peer.status.ok() ? absl::StrFormat("%.1f us; ratio %.3f", peer.us, peer.us / ours.us)
+                                : absl::StrFormat("not timed (%s)", peer.status.message()));
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status compare(const Stream& stream, const std::string& title, const Work& ours,
                      const std::string& peer_name, const Work& peer) {
-  constexpr Timing kTiming;
-  TILEPIPE_RETURN_IF_ERROR(ours());
-  const absl::Status peer_works = peer();
-  TILEPIPE_ASSIGN_OR_RETURN(const double seconds, seconds_of(stream, ours));
-  const auto launches = static_cast<i64>(std::clamp(kTiming.sample_seconds / seconds, 1.0, 1e4));
-  std::vector<Graph> graphs;
-  for (const Work* work : {&ours, &peer}) {
-    if (work == &peer && !peer_works.ok()) continue;
-    TILEPIPE_ASSIGN_OR_RETURN(
-        Graph graph, capture_launches(stream, launches, [&](i64 /*index*/) { return (*work)(); }));
-    graphs.push_back(std::move(graph));
-  }
-  TILEPIPE_ASSIGN_OR_RETURN(const std::vector<double> us, race(graphs, launches, stream, kTiming));
-  print(title, us, peer_name, peer_works);
-  return absl::OkStatus();
+  const Contender theirs{[&](size_t /*copy*/) { return peer(); }};
+  return race_and_print(title,
+                        {our_entry({[&](size_t /*copy*/) { return ours(); }}),
+                         Entry{peer_name, [&] { return std::vector{theirs}; }}},
+                        1, stream);
 }
 
-absl::Status compare_with_cublaslt(const DeviceContext& device, const Shape& shape,
-                                   decltype(Contender::run) ours) {
-  TILEPIPE_ASSIGN_OR_RETURN(const Result result,
-                            time_product(device, shape, {"the example", std::move(ours)}));
-  print(absl::StrFormat("%s %s", shape.op(), shape.text()), result.us, "cuBLASLt", result.peer);
-  return absl::OkStatus();
+absl::Status compare_with_cublaslt(
+    const DeviceContext& device, const Shape& shape,
+    const std::function<absl::Status(const Operands&, const Stream&)>& ours) {
+  TILEPIPE_ASSIGN_OR_RETURN(const Stream stream, device.create_stream());
+  TILEPIPE_ASSIGN_OR_RETURN(const auto problem, Problem::create(stream, shape, kRotationBytes));
+  const auto launch = [&](size_t copy) { return ours(problem->copies()[copy], stream); };
+  return race_and_print(absl::StrFormat("%s %s", shape.op(), shape.text()),
+                        {our_entry(problem->contender(launch)),
+                         Entry{"cuBLASLt", [&] { return cublaslt_product(*problem); }}},
+                        problem->copies().size(), stream);
 }
 
 }  // namespace tilepipe::timing

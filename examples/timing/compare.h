@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "race.h"
+#include "problem.h"
 
 namespace tilepipe::timing {
 
@@ -16,8 +16,9 @@ absl::Status compare(const Stream& stream, const std::string& title, const Work&
                      const std::string& peer_name, const Work& peer);
 
 // A product of the benchmark's kind, checked as it is there.
-absl::Status compare_with_cublaslt(const DeviceContext& device, const Shape& shape,
-                                   decltype(Contender::run) ours);
+absl::Status compare_with_cublaslt(
+    const DeviceContext& device, const Shape& shape,
+    const std::function<absl::Status(const Operands&, const Stream&)>& ours);
 
 // Each is [heads, length, head size] of bf16.
 struct AttentionOperands {

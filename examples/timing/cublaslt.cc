@@ -7,14 +7,15 @@
 
 #include <tilepipe/runtime/device/shared_library.h>
 
-#include "race.h"
+#include "peers.h"
 
 // clang-format off
 #define TILEPIPE_CUBLASLT_FUNCTIONS(X)                                                             \
   X(cublasLtCreate) X(cublasLtMatmul) X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulDescCreate) \
   X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutCreate)     \
   X(cublasLtMatrixLayoutDestroy) X(cublasLtMatmulPreferenceCreate)                                 \
-  X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute)
+  X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute)                       \
+  X(cublasLtMatrixLayoutSetAttribute)
 // clang-format on
 #define LT(function, ...) status_of(lt_.function(__VA_ARGS__), #function)
 
@@ -22,12 +23,6 @@ namespace tilepipe::timing {
 namespace {
 
 constexpr size_t kWorkspaceBytes = size_t{64} << 20;
-
-absl::Status status_of(cublasStatus_t result, const char* function) {
-  if (result == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
-  return absl::InternalError(
-      absl::StrFormat("%s failed with status %d", function, static_cast<int>(result)));
-}
 
 struct Library {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
@@ -51,8 +46,11 @@ absl::StatusOr<Library> load_library() {
 
 class Plan {
  public:
-  Plan(const Library& library, const Shape& shape, DeviceBuffer workspace)
-      : lt_(library), shape_(shape), workspace_(std::move(workspace)) {}
+  Plan(const Library& library, const Problem& problem, DeviceBuffer workspace)
+      : lt_(library),
+        problem_(problem),
+        shape_(problem.shape()),
+        workspace_(std::move(workspace)) {}
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
   ~Plan() {
@@ -63,23 +61,20 @@ class Plan {
     }
   }
 
-  absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> algorithms(const Operands& sample) {
+  absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> algorithms() {
     const cudaDataType input = shape_.fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
     TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmulDescCreate, &op_, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
-    if (shape_.fp8) {
+    if (shape_.block_scaled()) {
       TILEPIPE_RETURN_IF_ERROR(
           set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F));
       TILEPIPE_RETURN_IF_ERROR(
           set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F));
     }
-    TILEPIPE_RETURN_IF_ERROR(point_at_scales(sample));
-    TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatrixLayoutCreate, &a_, input, shape_.k, shape_.padded_m(),
-                                sample.a.values.strides[0]));
-    TILEPIPE_RETURN_IF_ERROR(
-        LT(cublasLtMatrixLayoutCreate, &b_, input, shape_.k, shape_.n, sample.b.values.strides[0]));
-    TILEPIPE_RETURN_IF_ERROR(
-        LT(cublasLtMatrixLayoutCreate, &d_, CUDA_R_16BF, shape_.n, shape_.padded_m(), shape_.n));
+    TILEPIPE_RETURN_IF_ERROR(point_at_scales(problem_.copies()[0], 0));
+    TILEPIPE_RETURN_IF_ERROR(describe(a_, input, shape_.k, shape_.padded_m()));
+    TILEPIPE_RETURN_IF_ERROR(describe(b_, input, shape_.k, shape_.n));
+    TILEPIPE_RETURN_IF_ERROR(describe(d_, CUDA_R_16BF, shape_.n, shape_.padded_m()));
     TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmulPreferenceCreate, &preference_));
     TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmulPreferenceSetAttribute, preference_,
                                 CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes,
@@ -89,32 +84,60 @@ class Plan {
     TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmulAlgoGetHeuristic, lt_.handle, op_, b_, a_, d_, d_,
                                 preference_, results.size(), results.data(), &count));
     std::vector<cublasLtMatmulAlgo_t> found;
-    for (const auto& result : std::span(results).first(count)) found.push_back(result.algo);
+    for (const auto& result : std::span(results).first(count)) {
+      if (result.state == CUBLAS_STATUS_SUCCESS) found.push_back(result.algo);
+    }
     return found;
   }
 
-  absl::Status run(const cublasLtMatmulAlgo_t& algorithm, const Operands& x, const Stream& stream) {
+  absl::Status run(const cublasLtMatmulAlgo_t& algorithm, size_t copy) {
     const float alpha = 1;
     const float beta = 0;
-    TILEPIPE_RETURN_IF_ERROR(point_at_scales(x));
-    return LT(cublasLtMatmul, lt_.handle, op_, &alpha, x.b.values.data, b_, x.a.values.data, a_,
-              &beta, x.d.data, d_, x.d.data, d_, &algorithm, workspace_.data(), workspace_.size(),
-              static_cast<cudaStream_t>(stream.native()));
+    const Operands& x = problem_.copies()[copy];
+    const i64 m = shape_.padded_m();
+    for (i64 g = 0; g < shape_.groups() / batch(); ++g) {
+      TILEPIPE_RETURN_IF_ERROR(point_at_scales(x, g));
+      void* d = element(x.d, g * m * shape_.n);
+      TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmul, lt_.handle, op_, &alpha,
+                                  element(x.b.values, g * shape_.n * shape_.k), b_,
+                                  element(x.a.values, g * m * shape_.k), a_, &beta, d, d_, d, d_,
+                                  &algorithm, workspace_.data(), workspace_.size(),
+                                  static_cast<cudaStream_t>(problem_.stream().native())));
+    }
+    return absl::OkStatus();
   }
 
  private:
+  static void* element(const TensorRef& tensor, i64 index) {
+    return static_cast<u8*>(tensor.data) + index * size_of(tensor.dtype);
+  }
+  // The experts that one call covers.
+  i32 batch() const { return shape_.block_scaled() ? 1 : static_cast<i32>(shape_.groups()); }
+
+  absl::Status describe(cublasLtMatrixLayout_t& layout, cudaDataType type, i64 rows, i64 cols) {
+    TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatrixLayoutCreate, &layout, type, rows, cols, rows));
+    const i32 count = batch();
+    const i64 stride = rows * cols;
+    if (count == 1) return absl::OkStatus();
+    TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatrixLayoutSetAttribute, layout,
+                                CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
+    return LT(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+              &stride, sizeof stride);
+  }
   template <class T> absl::Status set(cublasLtMatmulDescAttributes_t attribute, T value) {
     return LT(cublasLtMatmulDescSetAttribute, op_, attribute, static_cast<const void*>(&value),
               sizeof(T));
   }
-  // `Fp8Tensor` lays its scales out as cuBLASLt does.
-  absl::Status point_at_scales(const Operands& x) {
-    if (!shape_.fp8) return absl::OkStatus();
-    TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, x.b.scales.data));
-    return set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, x.a.scales.data);
+  absl::Status point_at_scales(const Operands& x, i64 expert) {
+    if (!shape_.block_scaled()) return absl::OkStatus();
+    const TensorRef& a = shape_.experts > 0 ? problem_.scales_by_expert() : x.a.scales;
+    TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+                                 element(x.b.scales, expert * x.b.scales.strides[0])));
+    return set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, element(a, expert * a.strides[0]));
   }
 
   const Library& lt_;
+  const Problem& problem_;
   Shape shape_;
   DeviceBuffer workspace_;
   cublasLtMatmulDesc_t op_ = nullptr;
@@ -126,20 +149,19 @@ class Plan {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Contender>> cublaslt_contenders(const Problem& problem,
-                                                           const DeviceContext& device) {
+Candidates cublaslt_product(const Problem& problem) {
   // This also makes the device's context current, which cuBLASLt needs.
-  TILEPIPE_ASSIGN_OR_RETURN(DeviceBuffer workspace, device.allocate(kWorkspaceBytes));
+  TILEPIPE_ASSIGN_OR_RETURN(DeviceBuffer workspace,
+                            problem.stream().device().allocate(kWorkspaceBytes));
   static const absl::StatusOr<Library> kLibrary = load_library();
   TILEPIPE_RETURN_IF_ERROR(kLibrary.status());
-  const auto plan = std::make_shared<Plan>(*kLibrary, problem.shape(), std::move(workspace));
-  TILEPIPE_ASSIGN_OR_RETURN(const auto algorithms, plan->algorithms(problem.copies()[0]));
+  const auto plan = std::make_shared<Plan>(*kLibrary, problem, std::move(workspace));
+  TILEPIPE_ASSIGN_OR_RETURN(const auto algorithms, plan->algorithms());
   std::vector<Contender> contenders;
   contenders.reserve(algorithms.size());
   for (const cublasLtMatmulAlgo_t& algorithm : algorithms) {
-    contenders.push_back({"cuBLASLt", [plan, algorithm](const Operands& x, const Stream& stream) {
-                            return plan->run(algorithm, x, stream);
-                          }});
+    contenders.push_back(
+        problem.contender([plan, algorithm](size_t copy) { return plan->run(algorithm, copy); }));
   }
   return contenders;
 }

@@ -1,47 +1,123 @@
 #include "race.h"
 
 #include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "data.h"
 
 namespace tilepipe::timing {
 namespace {
 
-constexpr i64 kRotationBytes = i64{1} << 30;
-constexpr Timing kSimulatorTiming{.sample_seconds = 0, .rounds = 3, .warm_up_rounds = 0};
+constexpr double kMaxLaunches = 4000;
+constexpr Timing kHeat{.sample_seconds = 0.004, .rounds = 5, .warm_up_rounds = 1};
 
-// Whole turns through the copies. The rates are an H100's, and only set the length of a sample.
-i64 launches_per_sample(const Problem& problem, double sample_seconds) {
-  const Shape& shape = problem.shape();
-  const double flops = 2.0 * static_cast<double>(shape.m * shape.n) * static_cast<double>(shape.k);
-  const double seconds = std::max(flops / (shape.fp8 ? 1300e12 : 700e12),
-                                  2e-6 + static_cast<double>(shape.bytes()) / 3e12);
-  return round_up<i64>(std::max<i64>(static_cast<i64>(sample_seconds / seconds), 1),
-                       std::ssize(problem.copies()));
-}
+// A contender's sample: whole turns through the copies.
+struct Lap {
+  Contender contender;
+  size_t copies = 1;
+  size_t launches = copies;
+  std::optional<Graph> graph = {};
 
-absl::Status check_once(const Problem& problem, const Contender& contender, const Stream& stream) {
-  return problem.check(stream, contender.name,
-                       [&] { return contender.run(problem.copies()[0], stream); });
-}
-
-// Each one's graph is checked too, since launches overlap in it.
-absl::StatusOr<std::vector<double>> race_on(const Problem& problem,
-                                            std::span<const Contender> contenders,
-                                            const Stream& stream, Timing timing) {
-  const i64 launches = launches_per_sample(problem, timing.sample_seconds);
-  const std::vector<Operands>& copies = problem.copies();
-  std::vector<Graph> graphs;
-  for (const Contender& contender : contenders) {
-    TILEPIPE_ASSIGN_OR_RETURN(Graph graph, capture_launches(stream, launches, [&](i64 i) {
-                                return contender.run(copies[i % copies.size()], stream);
-                              }));
-    TILEPIPE_RETURN_IF_ERROR(
-        problem.check(stream, contender.name + "'s graph", [&] { return stream.launch(graph); }));
-    graphs.push_back(std::move(graph));
+  absl::Status run(const Stream& stream) const {
+    if (graph) return stream.launch(*graph);
+    for (size_t i = 0; i < launches; ++i) TILEPIPE_RETURN_IF_ERROR(contender.launch(i % copies));
+    return absl::OkStatus();
   }
-  return race(graphs, launches, stream, timing);
+};
+
+absl::Status check(const Lap& lap, const Stream& stream) {
+  for (const TensorRef& output : lap.contender.outputs)
+    TILEPIPE_RETURN_IF_ERROR(stream.fill(output.data, 0xff, span_bytes(output)));
+  TILEPIPE_RETURN_IF_ERROR(lap.run(stream));
+  TILEPIPE_RETURN_IF_ERROR(stream.synchronize());
+  return lap.contender.verify();
+}
+
+// The contender has run before, since a kernel must be loaded before a capture. A peer that cannot
+// be captured is launched from the host.
+absl::StatusOr<Lap> plan_lap(const Contender& contender, bool ours, size_t copies,
+                             const Stream& stream, double sample_seconds) {
+  Lap lap{contender, copies};
+  if (sample_seconds > 0) {
+    // The first turn may find the card idle, and the host with plans to make.
+    TILEPIPE_RETURN_IF_ERROR(lap.run(stream));
+    TILEPIPE_ASSIGN_OR_RETURN(const double turn,
+                              seconds_of(stream, [&] { return lap.run(stream); }));
+    const double most = std::max(1.0, kMaxLaunches / static_cast<double>(copies));
+    lap.launches *= static_cast<size_t>(std::clamp(sample_seconds / turn + 0.5, 1.0, most));
+  }
+  absl::StatusOr<Graph> graph = stream.capture([&] { return lap.run(stream); });
+  if (graph.ok()) lap.graph = *std::move(graph);
+  if (!graph.ok() && ours) return in_context("in a graph", graph.status());
+  return lap;
+}
+
+// Every sample is queued before the first is read, so the card never idles or waits for the host.
+absl::StatusOr<std::vector<double>> medians_of(std::span<const Lap> laps, const Stream& stream,
+                                               Timing timing) {
+  struct Sample {
+    size_t who;
+    Event start;
+    Event stop;
+  };
+  std::vector<Sample> samples;
+  for (int round = -timing.warm_up_rounds; round < timing.rounds; ++round) {
+    for (size_t turn = 0; turn < laps.size(); ++turn) {
+      // Two simply alternate. More take turns in both directions, so that none always runs hottest.
+      const size_t who = laps.size() > 2 && round % 2 != 0 ? laps.size() - 1 - turn : turn;
+      TILEPIPE_ASSIGN_OR_RETURN(Event start, stream.record());
+      TILEPIPE_RETURN_IF_ERROR(laps[who].run(stream));
+      TILEPIPE_ASSIGN_OR_RETURN(Event stop, stream.record());
+      if (round >= 0) samples.push_back({who, std::move(start), std::move(stop)});
+    }
+  }
+  std::vector<std::vector<double>> times(laps.size());
+  for (const auto& [who, start, stop] : samples) {
+    TILEPIPE_ASSIGN_OR_RETURN(const double seconds, stop.seconds_since(start));
+    times[who].push_back(1e6 * seconds / static_cast<double>(laps[who].launches));
+  }
+  std::vector<double> medians(laps.size());
+  std::ranges::transform(times, medians.begin(), median);
+  return medians;
+}
+
+// Those that run at all.
+Candidates fastest_first(const std::vector<Contender>& all, size_t copies, const Stream& stream) {
+  std::vector<Lap> laps;
+  absl::Status refusal;
+  for (const Contender& each : all) {
+    const absl::Status runs = each.launch(0);
+    absl::StatusOr<Lap> lap =
+        runs.ok() ? plan_lap(each, false, copies, stream, kHeat.sample_seconds) : runs;
+    refusal.Update(lap.status());
+    if (lap.ok()) laps.push_back(*std::move(lap));
+  }
+  if (laps.empty()) return refusal;
+  TILEPIPE_ASSIGN_OR_RETURN(const std::vector<double> times, medians_of(laps, stream, kHeat));
+  std::vector<size_t> order(laps.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) { return times[i]; });
+  std::vector<Contender> ranked(order.size());
+  std::ranges::transform(order, ranked.begin(), [&](size_t i) { return laps[i].contender; });
+  return ranked;
+}
+
+absl::StatusOr<Lap> qualify(const Entry& entry, size_t copies, const Stream& stream,
+                            Timing timing) {
+  TILEPIPE_ASSIGN_OR_RETURN(const Contender best, best_of(entry, copies, stream));
+  TILEPIPE_ASSIGN_OR_RETURN(Lap lap,
+                            plan_lap(best, entry.ours, copies, stream, timing.sample_seconds));
+  TILEPIPE_RETURN_IF_ERROR(in_context("in a graph", check(lap, stream)));
+  return lap;
 }
 
 }  // namespace
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
 
 absl::StatusOr<double> seconds_of(const Stream& stream, absl::FunctionRef<absl::Status()> work) {
   TILEPIPE_ASSIGN_OR_RETURN(const Event start, stream.record());
@@ -50,62 +126,38 @@ absl::StatusOr<double> seconds_of(const Stream& stream, absl::FunctionRef<absl::
   return stop.seconds_since(start);
 }
 
-absl::StatusOr<Graph> capture_launches(const Stream& stream, i64 launches,
-                                       absl::FunctionRef<absl::Status(i64)> launch) {
-  return stream.capture([&]() -> absl::Status {
-    for (i64 i = 0; i < launches; ++i) TILEPIPE_RETURN_IF_ERROR(launch(i));
-    return absl::OkStatus();
-  });
-}
-
-absl::StatusOr<std::vector<double>> race(std::span<const Graph> graphs, i64 launches,
-                                         const Stream& stream, Timing timing) {
-  std::vector<std::vector<double>> samples(graphs.size());
-  for (int round = -timing.warm_up_rounds; round < timing.rounds; ++round) {
-    for (size_t turn = 0; turn < graphs.size(); ++turn) {
-      // Two simply alternate. More take turns in both directions, so that none always runs hottest.
-      const size_t who = graphs.size() > 2 && round % 2 != 0 ? graphs.size() - 1 - turn : turn;
-      TILEPIPE_ASSIGN_OR_RETURN(const double seconds,
-                                seconds_of(stream, [&] { return stream.launch(graphs[who]); }));
-      if (round >= 0) samples[who].push_back(1e6 * seconds / static_cast<double>(launches));
-    }
+absl::StatusOr<Contender> best_of(const Entry& entry, size_t copies, const Stream& stream) {
+  TILEPIPE_ASSIGN_OR_RETURN(std::vector<Contender> all, entry.candidates());
+  if (all.size() > 1) {
+    TILEPIPE_ASSIGN_OR_RETURN(all, fastest_first(all, copies, stream));
   }
-  std::vector<double> medians;
-  for (std::vector<double>& times : samples) {
-    std::ranges::sort(times);
-    medians.push_back(times[times.size() / 2]);
+  absl::Status refusal = absl::NotFoundError("it has no algorithm for this");
+  for (const Contender& each : all) {
+    refusal = check({each}, stream);
+    if (refusal.ok()) return each;
   }
-  return medians;
+  return refusal;
 }
 
-absl::StatusOr<Contender> best_cublaslt(const Problem& problem, const Stream& stream) {
-  TILEPIPE_ASSIGN_OR_RETURN(std::vector<Contender> peers,
-                            cublaslt_contenders(problem, stream.device()));
-  std::erase_if(peers,
-                [&](const Contender& peer) { return !check_once(problem, peer, stream).ok(); });
-  if (peers.empty()) return absl::NotFoundError("no algorithm of cuBLASLt gives the right result");
-  TILEPIPE_ASSIGN_OR_RETURN(
-      const std::vector<double> times,
-      race_on(problem, peers, stream, {.sample_seconds = 0.005, .rounds = 5}));
-  return peers[std::ranges::min_element(times) - times.begin()];
-}
-
-absl::StatusOr<Result> time_product(const DeviceContext& device, const Shape& shape,
-                                    const Contender& ours) {
-  const bool simulated = device.info().simulated;
-  TILEPIPE_ASSIGN_OR_RETURN(const Stream stream, device.create_stream());
-  TILEPIPE_ASSIGN_OR_RETURN(const Problem problem,
-                            Problem::create(stream, shape, simulated ? 0 : kRotationBytes));
-  // A GPU must load the kernel before a capture.
-  if (!simulated) TILEPIPE_RETURN_IF_ERROR(check_once(problem, ours, stream));
-  const absl::StatusOr<Contender> peer =
-      simulated ? absl::NotFoundError("it needs a GPU") : best_cublaslt(problem, stream);
-  std::vector<Contender> field{ours};
-  if (peer.ok()) field.push_back(*peer);
-  TILEPIPE_ASSIGN_OR_RETURN(
-      std::vector<double> us,
-      race_on(problem, field, stream, simulated ? kSimulatorTiming : Timing{}));
-  return Result{std::move(us), peer.status()};
+std::vector<Time> race(std::span<const Entry> entries, size_t copies, const Stream& stream,
+                       Timing timing, const Announce& announce) {
+  std::vector<Time> times(entries.size());
+  std::vector<Lap> laps;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (announce) announce(entries[i]);
+    absl::StatusOr<Lap> lap = qualify(entries[i], copies, stream, timing);
+    times[i].status = lap.status();
+    if (!lap.ok()) continue;
+    if (!lap->graph) times[i].note = "launched from the host, since it cannot be captured";
+    laps.push_back(*std::move(lap));
+  }
+  const absl::StatusOr<std::vector<double>> medians = medians_of(laps, stream, timing);
+  size_t next = 0;
+  for (Time& time : times) {
+    time.status.Update(medians.status());
+    if (time.status.ok()) time.us = (*medians)[next++];
+  }
+  return times;
 }
 
 }  // namespace tilepipe::timing

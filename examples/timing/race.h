@@ -1,11 +1,13 @@
-// Times contenders against each other. Power limits make a card's clock drift, so only figures
-// taken in turns in one process can be compared.
+// Checks contenders, and times them against each other. Power limits make a card's clock drift, so
+// only figures taken in turns in one process can be compared.
 #pragma once
 
+#include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "problem.h"
+#include <tilepipe/runtime/device/context.h>
 
 namespace tilepipe::timing {
 
@@ -15,27 +17,47 @@ struct Timing {
   int warm_up_rounds = 2;
 };
 
-absl::StatusOr<double> seconds_of(const Stream& stream, absl::FunctionRef<absl::Status()> work);
-absl::StatusOr<Graph> capture_launches(const Stream& stream, i64 launches,
-                                       absl::FunctionRef<absl::Status(i64)> launch);
-
-// The median microseconds of one of each graph's `launches`.
-absl::StatusOr<std::vector<double>> race(std::span<const Graph> graphs, i64 launches,
-                                         const Stream& stream, Timing timing);
-
-// cuBLASLt's best guesses for the shape, up to eight. kNotFound where the library is missing.
-absl::StatusOr<std::vector<Contender>> cublaslt_contenders(const Problem& problem,
-                                                           const DeviceContext& device);
-// The fastest of those that give the right result.
-absl::StatusOr<Contender> best_cublaslt(const Problem& problem, const Stream& stream);
-
-struct Result {
-  std::vector<double> us;  // Ours, and then the peer's if it ran.
-  absl::Status peer;
+// One way to do a piece of work.
+struct Contender {
+  // Gives the stream the work on one copy of the operands.
+  std::function<absl::Status(size_t copy)> launch;
+  // The first copy's. They are filled with NaN before a run that is checked.
+  std::vector<TensorRef> outputs = {};
+  std::function<absl::Status()> verify = [] { return absl::OkStatus(); };
 };
 
-// Checks `ours`, and times it beside cuBLASLt. The simulator has no peer.
-absl::StatusOr<Result> time_product(const DeviceContext& device, const Shape& shape,
-                                    const Contender& ours);
+// A library's algorithms for one piece of work, or why it has none.
+using Candidates = absl::StatusOr<std::vector<Contender>>;
+
+struct Entry {
+  std::string name;
+  std::function<Candidates()> candidates;
+  bool ours = false;
+};
+
+inline Entry our_entry(Contender contender) {
+  return {"tilepipe", [only = std::move(contender)] { return std::vector{only}; }, true};
+}
+
+// Of one launch, or why there is none.
+struct Time {
+  absl::Status status = {};
+  double us = 0;
+  std::string note = {};
+};
+
+// Told whose code is about to run, so that a crash or a hang can be blamed.
+using Announce = std::function<void(const Entry&)>;
+
+double median(std::vector<double> values);
+absl::StatusOr<double> seconds_of(const Stream& stream, absl::FunctionRef<absl::Status()> work);
+
+// The fastest candidate that gives the right result.
+absl::StatusOr<Contender> best_of(const Entry& entry, size_t copies, const Stream& stream);
+
+// Each entry's median. Its best candidate is checked alone, and again from its graph, in which
+// launches overlap. An entry that fails leaves the others in the race.
+std::vector<Time> race(std::span<const Entry> entries, size_t copies, const Stream& stream,
+                       Timing timing, const Announce& announce = nullptr);
 
 }  // namespace tilepipe::timing

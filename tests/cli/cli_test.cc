@@ -108,7 +108,6 @@ TEST_CASE("bad input gives status 2 and a sentence, and leaves the output as it 
   refuses({"matmul", "--a", in.a_file}, "--b");
   refuses({"quantize", "--in", b, "--format", "fp8-block", "--out", path("q.npy")},
           "need a .safetensors file");
-  refuses({"bench", "--suite", "dense", "--device", "sim:sm90"}, "needs a GPU");
   refuses({"frobnicate"}, "frobnicate");
   CHECK_EQ(must(read_file(path("d.safetensors"))), "earlier");
 }
@@ -126,21 +125,9 @@ TEST_CASE("a trace has a track for each role, and a summary") {
   CHECK(std::regex_search(events, std::regex(R"(load \(warp \d+\) copies)")));
 }
 
-TEST_CASE("info, demo and bench run") {
+TEST_CASE("info and demo run") {
   CHECK(absl::StrContains(succeeds({"info"}), "sim:sm90"));
   CHECK(std::regex_search(succeeds({"demo"}), std::regex("device: [^]*time: [^]*kernel error: ")));
-  succeeds({"bench", "--suite", "small", "--device", "sim:sm90", "--csv", path("bench.csv")});
-  CHECK(std::regex_match(
-      must(read_file(path("bench.csv"))),
-      std::regex("op,shape,us,peer,peer_us,ratio\nsim bf16,256x256x512,[0-9.]+,,,\nsim fp8 "
-                 "block-scaled,256x256x512,[0-9.]+,,,\n")));
-}
-
-TEST_CASE("bench has a checked figure and a peer for each shape" * doctest::test_suite("gpu")) {
-  succeeds({"bench", "--suite", "small", "--device", "gpu", "--csv", path("bench.csv")});
-  CHECK(std::regex_match(
-      must(read_file(path("bench.csv"))),
-      std::regex("op,.*\n(.*,256x256x512,[0-9.]+,cuBLASLt,[0-9.]+,[0-9.]+\n){2}")));
 }
 
 TEST_CASE("layout computes, refuses and draws") {

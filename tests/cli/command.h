@@ -9,6 +9,7 @@
 #include <tilepipe/runtime/io/tensor_file.h>
 
 #include "tests/ops/matrices.h"
+#include "tests/support/paths.h"
 #include "tests/support/program.h"
 
 namespace tilepipe::testing {
@@ -18,7 +19,7 @@ using Words = std::vector<std::string>;
 inline std::string path(const char* name) { return scratch_folder() / name; }
 
 inline Outcome command(Words words) {
-  words.insert(words.begin(), TILEPIPE_COMMAND);
+  words.insert(words.begin(), command_path());
   return run_program(words);
 }
 

@@ -3,6 +3,7 @@
 
 #include "tests/modules/item_kernels.h"
 #include "tests/modules/support.h"
+#include "tests/support/paths.h"
 
 namespace tilepipe::testing {
 namespace {
@@ -12,7 +13,7 @@ using detail::Grid;
 Kernel kernel_of(const DeviceContext& device, const std::string& type,
                  const ModuleOptions& overrides = {}) {
   static const Module kModule =
-      must(Module::from_file(TILEPIPE_SOURCE_DIR "/tests/modules/item_kernels.h"));
+      must(Module::from_file(source_file("tests/modules/item_kernels.h")));
   return must(kModule.kernel(device, "tilepipe::testing::" + type, overrides));
 }
 

@@ -8,6 +8,7 @@
 #include <tilepipe/ops/gemm/reference.h>
 #include <tilepipe/runtime/module/module.h>
 
+#include "tests/support/paths.h"
 #include "tests/support/testing.h"
 
 namespace tilepipe::testing {
@@ -77,7 +78,7 @@ inline HostTensor dft_of(const HostTensor& x, i64 n, int sign = -1) {
 
 // Built quickly, and on a GPU from the built-in code alone, whose bits the tests know.
 inline Module test_module(const std::string& file) {
-  Module module = must(Module::from_file(TILEPIPE_SOURCE_DIR "/tests/tile/" + file));
+  Module module = must(Module::from_file(source_file("tests/tile/" + file)));
   REQUIRE_OK(set_module_options({.enable_mathdx_gemm = false,
                                  .enable_mathdx_solver = false,
                                  .enable_mathdx_fft = false,

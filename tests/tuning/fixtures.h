@@ -11,6 +11,7 @@
 #include <tilepipe/runtime/module/module.h>
 #include <tilepipe/runtime/tuning/mode.h>
 
+#include "tests/support/paths.h"
 #include "tests/support/testing.h"
 #include "tests/tuning/kernels.h"
 
@@ -52,7 +53,7 @@ class Settings {
 
 inline const Module& test_module() {
   static const Module kModule =
-      Module::built_in("kernels.h", must(read_file(TILEPIPE_SOURCE_DIR "/tests/tuning/kernels.h")) +
+      Module::built_in("kernels.h", must(read_file(source_file("tests/tuning/kernels.h"))) +
                                         "using namespace tilepipe;\nusing namespace testing;");
   return kModule;
 }

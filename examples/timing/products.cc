@@ -1,0 +1,228 @@
+// The suites of matrix products: their shapes, peers and targets.
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "peers.h"
+#include "session.h"
+
+namespace tilepipe::timing {
+namespace {
+
+using Shapes = std::vector<Shape>;
+
+constexpr i64 kMostDecodeRows = 128;
+constexpr Timing kShortTiming{.sample_seconds = 0.005, .rounds = 11};
+
+void add(Shapes& shapes, bool fp8, Weights weights,
+         std::initializer_list<std::array<i64, 4>> sizes) {
+  for (const auto& [m, n, k, experts] : sizes) shapes.push_back({fp8, m, n, k, experts, weights});
+}
+
+Shapes shapes_of(const std::string& suite) {
+  using enum Weights;
+  const auto has = [&](const char* part) { return suite == part || suite == "invariant"; };
+  Shapes s;
+  if (has("dense")) {
+    add(s, false, kDense, {{2048, 2048, 2048}, {4096, 4096, 4096}, {8192, 8192, 8192}});
+    add(s, false, kDense, {{4096, 14336, 4096}, {4096, 4096, 14336}});
+  }
+  if (has("fp8")) {
+    add(s, true, kDense, {{4096, 7168, 16384}, {4096, 4096, 7168}, {4096, 24576, 1536}});
+    add(s, true, kDense, {{4096, 2112, 7168}, {4096, 32768, 512}});
+  }
+  for (const bool fp8 : {false, true}) {
+    if (has("middle")) add(s, fp8, kDense, {{512, 4096, 4096}, {1024, 7168, 2048}});
+    for (const auto& [n, k] : {std::pair<i64, i64>{7168, 16384}, {4096, 7168}, {4096, 4096}}) {
+      if (has("decode")) add(s, fp8, kDense, {{1, n, k}, {16, n, k}, {64, n, k}, {128, n, k}});
+    }
+    if (has("grouped")) {
+      add(s, fp8, kDense, {{4096, 4096, 7168, 8}, {4096, 7168, 2048, 8}});
+      add(s, fp8, kDense, {{128, 4096, 7168, 32}, {16, 7168, 2048, 32}});
+    }
+    if (has("sparse")) {
+      add(s, fp8, kSparse, {{4096, 4096, 4096}, {8192, 8192, 8192}, {4096, 14336, 4096}});
+      add(s, fp8, kSparse, {{16, 14336, 4096}, {128, 14336, 4096}});
+    }
+    if (suite == "host") add(s, fp8, kDense, {{16, 4096, 4096}, {2048, 2048, 2048}});
+  }
+  for (const Weights format : {kMxFp4, kNvFp4}) {
+    if (suite == "fp4")
+      add(s, false, format, {{1, 7168, 16384}, {16, 7168, 16384}, {4096, 7168, 16384}});
+  }
+  return s;
+}
+
+// One of each op, all of one size, so that they share kernels.
+Shapes shrunk(const Shapes& shapes) {
+  Shapes small;
+  for (const Shape& s : shapes) {
+    if (std::ranges::count(small, s.op(), &Shape::op) == 0)
+      small.push_back({s.fp8, 16, 128, 512, std::min<i64>(s.experts, 2), s.weights});
+  }
+  return small;
+}
+
+struct Variant {
+  std::string name;
+  GemmOptions options;
+};
+
+std::vector<Variant> variants_of(const Shape& s) {
+  if (s.weights == Weights::kSparse) {
+    return {
+        {"", {}},
+        {"constant weights, fast sums", {.constant_weights = true, .fast_accumulation = s.fp8}}};
+  }
+  if (s.m > kMostDecodeRows || s.experts > 0) return {{"", {}}};
+  return {{"", {}}, {"constant weights", {.constant_weights = true}}};
+}
+
+struct Rival {
+  std::string name;
+  std::optional<double> min_ratio;
+  const char* goal = "";
+  Candidates (*candidates)(const Problem&) = nullptr;  // Null if it is not run here.
+};
+
+constexpr const char* kCopy = "copy";
+
+std::vector<Rival> rivals_of(const Shape& s) {
+  const std::optional<double> none;
+  if (s.weights == Weights::kSparse) {
+    return {{"cuSPARSELt", none, kSparseGoal.name, cusparselt_product},
+            {"dense cuBLASLt", s.fp8 ? none : 1.5, "", cublaslt_product}};
+  }
+  if (s.weights != Weights::kDense)
+    return {{"cuBLASLt bf16", s.m <= 16 ? 3.2 : 0.85, "", cublaslt_product}};
+  if (s.experts > 0 && !s.fp8) return {{"cuBLASLt, batched", none, "", cublaslt_product}};
+
+  const bool decode = s.experts == 0 && s.m <= kMostDecodeRows;
+  const char* goal = (decode ? kDecodeGoal : s.fp8 ? kBlockScaledGoal : kDenseGoal).name;
+  const bool large_fp8 = s.fp8 && s.experts == 0 && s.m >= 4096;
+  std::vector<Rival> rivals{{s.experts > 0 ? "cuBLASLt, per expert" : "cuBLASLt",
+                             large_fp8 ? 1.25 : kLeastRatio, goal, cublaslt_product}};
+  if (s.fp8) rivals.push_back({"DeepGEMM", kLeastRatio, goal});
+  if (decode && s.m <= 64 && s.weight_bytes() > 100'000'000) rivals.push_back({kCopy, 0.9});
+  return rivals;
+}
+
+absl::StatusOr<std::unique_ptr<Problem>> problem_in(const Session& session, const Shape& shape) {
+  return Problem::create(session.stream, shape, session.real() ? kRotationBytes : 0);
+}
+
+Timing timing_for(const Shape& shape) {
+  // These wait for memory, so they do not need the time that power takes to settle.
+  return shape.m <= kMostDecodeRows ? kShortTiming : Timing{};
+}
+
+// The tiling and the workspace, where the op tells them.
+void describe_choice(const Problem& problem, const GemmOptions& options, Row& row) {
+  const absl::StatusOr<GemmCandidate> choice = problem.our_choice(options);
+  if (!choice.ok()) return;
+  row.add_note(to_string(choice->tiling));
+  row.mib = static_cast<double>(choice->workspace_bytes) / (1 << 20);
+  if (row.min_ratio) row.max_mib = 32;
+}
+
+absl::Status beside_peers(const Shape& shape, Session& session, const Row& base) {
+  TILEPIPE_ASSIGN_OR_RETURN(const auto problem, problem_in(session, shape));
+  std::vector<Variant> variants = variants_of(shape);
+  const std::vector<Rival> rivals = rivals_of(shape);
+  std::vector<Entry> entries;
+  for (Variant& variant : variants) {
+    variant.options.batch_invariant = session.options.batch_invariant;
+    entries.push_back(our_entry(problem->ours(variant.options)));
+  }
+  for (const Rival& rival : rivals) {
+    if (rival.candidates != nullptr)
+      entries.push_back({rival.name, [&] { return rival.candidates(*problem); }});
+  }
+  const std::vector<Time> times =
+      session.time(entries, problem->copies().size(), timing_for(shape));
+  for (size_t i = 0; i < variants.size(); ++i) {
+    size_t next = variants.size();
+    for (const Rival& rival : rivals) {
+      Row row = base;
+      row.variant = variants[i].name;
+      row.peer = rival.name;
+      row.min_ratio = rival.min_ratio;
+      row.goal = rival.goal;
+      if (&rival == rivals.data()) describe_choice(*problem, variants[i].options, row);
+      session.report(row, times[i],
+                     rival.candidates != nullptr ? times[next++]
+                     : rival.name == kCopy       ? session.time_to_move(shape.bytes())
+                                                 : time_from_file());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status beside_our_fastest(const Shape& shape, Session& session, const Row& base) {
+  TILEPIPE_ASSIGN_OR_RETURN(const auto problem, problem_in(session, shape));
+  const GemmOptions invariant{.batch_invariant = true};
+  const std::vector<Time> times =
+      session.time({our_entry(problem->ours(invariant)), our_entry(problem->ours())},
+                   problem->copies().size(), kShortTiming);
+  Row row = base;
+  row.peer = "tilepipe";
+  row.goal = kInvariantGoal.name;
+  describe_choice(*problem, invariant, row);
+  session.report(row, times[0], times[1]);
+  return absl::OkStatus();
+}
+
+// A burst is far shorter than the driver's queue, so that no call waits for the card.
+absl::StatusOr<double> us_per_call(const Session& session, const Entry& entry) {
+  TILEPIPE_RETURN_IF_ERROR(session.admit(entry));
+  session.options.announce(entry);
+  TILEPIPE_ASSIGN_OR_RETURN(const Contender best, best_of(entry, 1, session.stream));
+  const int calls = session.real() ? 100 : 1;
+  std::vector<double> bursts(session.real() ? 51 : 1);
+  for (double& us : bursts) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < calls; ++i) TILEPIPE_RETURN_IF_ERROR(best.launch(0));
+    const std::chrono::duration<double, std::micro> burst =
+        std::chrono::steady_clock::now() - start;
+    us = burst.count() / calls;
+    TILEPIPE_RETURN_IF_ERROR(session.stream.synchronize());
+  }
+  return median(bursts);
+}
+
+absl::Status host_time(const Shape& shape, Session& session, const Row& base) {
+  TILEPIPE_ASSIGN_OR_RETURN(const auto problem, Problem::create(session.stream, shape, 0));
+  const auto time = [&](const Entry& entry) {
+    const absl::StatusOr<double> us = us_per_call(session, entry);
+    return Time{us.status(), us.value_or(0)};
+  };
+  Row row = base;
+  row.peer = "cuBLASLt";
+  row.min_ratio = 1;
+  row.max_us = 5;
+  row.measured = "the host's time in a call";
+  const Time ours =
+      time(our_entry(problem->ours({.batch_invariant = session.options.batch_invariant})));
+  session.report(row, ours, time({row.peer, [&] { return cublaslt_product(*problem); }}));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<Shape> product_shapes() { return shapes_of("invariant"); }
+
+std::vector<Case> product_cases(const std::string& suite, bool small) {
+  const auto run = suite == "invariant" ? beside_our_fastest
+                   : suite == "host"    ? host_time
+                                        : beside_peers;
+  // A file of peers must not match the rows that measure something else.
+  const std::string prefix = run == beside_peers ? "" : suite + " ";
+  std::vector<Case> cases;
+  for (const Shape& shape : small ? shrunk(shapes_of(suite)) : shapes_of(suite)) {
+    cases.push_back({{.op = prefix + shape.op(), .shape = shape.text(), .suite = suite},
+                     std::bind_front(run, shape)});
+  }
+  return cases;
+}
+
+}  // namespace tilepipe::timing

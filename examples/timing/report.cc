@@ -1,0 +1,300 @@
+#include "report.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <ranges>
+#include <set>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+
+#include <tilepipe/runtime/device/status.h>
+
+namespace tilepipe::timing {
+namespace {
+
+using Number = std::optional<double>;
+using Cells = std::vector<std::string>;
+
+// One with neither member is computed from the others.
+struct Column {
+  const char* name;
+  std::string Row::* text = nullptr;
+  Number Row::* number = nullptr;
+};
+
+constexpr auto kColumns = std::to_array<Column>({{"op", &Row::op},
+                                                 {"shape", &Row::shape},
+                                                 {"us", nullptr, &Row::us},
+                                                 {"peer", &Row::peer},
+                                                 {"peer_us", nullptr, &Row::peer_us},
+                                                 {"ratio"},
+                                                 {"suite", &Row::suite},
+                                                 {"variant", &Row::variant},
+                                                 {"mib", nullptr, &Row::mib},
+                                                 {"min_ratio", nullptr, &Row::min_ratio},
+                                                 {"max_us", nullptr, &Row::max_us},
+                                                 {"max_mib", nullptr, &Row::max_mib},
+                                                 {"met"},
+                                                 {"goal", &Row::goal},
+                                                 {"device", &Row::device},
+                                                 {"measured", &Row::measured},
+                                                 {"note", &Row::note}});
+constexpr std::array kGoals{kDenseGoal, kBlockScaledGoal, kDecodeGoal, kSparseGoal, kInvariantGoal};
+// A hand-written kernel, which ours must come within 2% of.
+constexpr const char* kRawPeer = "raw";
+
+std::string text_of(Number number, int decimals = 3) {
+  return number ? absl::StrFormat("%.*f", decimals, *number) : "";
+}
+
+std::string quoted_cell(const std::string& cell) {
+  std::string flat = absl::StrReplaceAll(cell, {{"\n", " "}, {"\r", " "}, {"\"", "\"\""}});
+  return flat.find_first_of(",\"") == std::string::npos ? flat : absl::StrFormat("\"%s\"", flat);
+}
+
+Cells cells_of(const std::string& line) {
+  Cells cells(1);
+  bool quoting = false;
+  for (size_t i = 0; i < line.size(); ++i) {
+    if (line[i] == '"') {
+      if (!quoting && i > 0 && line[i - 1] == '"') cells.back() += '"';
+      quoting = !quoting;
+    } else if (line[i] == ',' && !quoting) {
+      cells.emplace_back();
+    } else if (line[i] != '\r' && line[i] != '\n') {
+      cells.back() += line[i];
+    }
+  }
+  return cells;
+}
+
+Cells column_names() {
+  Cells names(kColumns.size());
+  std::ranges::transform(kColumns, names.begin(), &Column::name);
+  return names;
+}
+
+absl::StatusOr<Row> parse_row(const Cells& names, const std::string& line) {
+  const Cells cells = cells_of(line);
+  if (cells.size() != names.size())
+    return bad_argument("it has %d cells, for %d columns", cells.size(), names.size());
+  Row row;
+  for (const Column& column : kColumns) {
+    const size_t at = std::ranges::find(names, column.name) - names.begin();
+    if (at == names.size() || cells[at].empty()) continue;
+    if (column.text != nullptr) row.*column.text = cells[at];
+    if (column.number == nullptr) continue;
+    double value = 0;
+    const bool memory = column.number == &Row::mib;
+    if (!absl::SimpleAtod(cells[at], &value) || !(value >= (memory ? 0 : 1e-3) && value < 1e15))
+      return bad_argument("%s is '%s'; it must be a positive number", column.name, cells[at]);
+    row.*column.number = value;
+  }
+  return row;
+}
+
+absl::StatusOr<std::vector<Row>> parse_rows(const std::string& text, const Cells& required) {
+  const Cells lines = absl::StrSplit(text, '\n');
+  const Cells names = cells_of(lines.empty() ? "" : lines[0]);
+  for (const std::string& name : required) {
+    if (std::ranges::count(names, name) > 0) continue;
+    return bad_argument("it has no column '%s'; its first line must name %s", name,
+                        absl::StrJoin(required, ", "));
+  }
+  std::vector<Row> rows;
+  for (size_t i = 1; i < lines.size(); ++i) {
+    if (lines[i].empty() || lines[i] == "\r") continue;
+    const absl::StatusOr<Row> row = parse_row(names, lines[i]);
+    TILEPIPE_RETURN_IF_ERROR(in_context(absl::StrFormat("line %d", i + 1), row.status()));
+    rows.push_back(*row);
+  }
+  return rows;
+}
+
+std::string with_variant(const std::string& name, const std::string& variant) {
+  return variant.empty() ? name : absl::StrFormat("%s (%s)", name, variant);
+}
+
+std::string target_of(const Row& row) {
+  Cells parts;
+  if (row.min_ratio) parts.push_back(absl::StrFormat(">=%.3g", *row.min_ratio));
+  if (row.max_us) parts.push_back(absl::StrFormat("<%.0fus", *row.max_us));
+  if (row.max_mib) parts.push_back(absl::StrFormat("<=%.0fMiB", *row.max_mib));
+  return absl::StrJoin(parts, " ");
+}
+
+std::string table_cells(const std::array<std::string, 10>& c) {
+  std::string line = absl::StrFormat("%-40s %-18s %11s  %-20s %11s %6s %4s  %-21s %-10s %s", c[0],
+                                     c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8], c[9]);
+  absl::StripTrailingAsciiWhitespace(&line);
+  return line + "\n";
+}
+
+std::string goal_line(const Goal& goal, const std::string& variant, std::span<const Row> rows) {
+  std::map<std::pair<std::string, std::string>, double> least;
+  int missing = 0;
+  for (const Row& row : rows) {
+    if (row.goal != goal.name || row.variant != variant) continue;
+    missing += row.ratio() ? 0 : 1;
+    if (!row.ratio()) continue;
+    double& ratio = least.try_emplace({row.op, row.shape}, *row.ratio()).first->second;
+    ratio = std::min(ratio, *row.ratio());
+  }
+  const std::string name = with_variant(goal.name, variant);
+  if (least.empty()) return absl::StrFormat("goal %s: unmeasured\n", name);
+  double log_sum = 0;
+  for (const auto& [shape, ratio] : least) log_sum += std::log(ratio);
+  const double mean = std::exp(log_sum / static_cast<double>(least.size()));
+  const std::string verdict = missing > 0 ? absl::StrFormat("open, for want of %d figures", missing)
+                              : mean >= goal.mean ? "met"
+                                                  : "missed";
+  return absl::StrFormat("goal %s: geometric mean %.3f of %d shapes; target %.3g: %s\n", name, mean,
+                         least.size(), goal.mean, verdict);
+}
+
+}  // namespace
+
+Number Row::ratio() const { return us && peer_us ? Number(*peer_us / *us) : std::nullopt; }
+
+std::string Row::met() const {
+  if (!us) return "failed";
+  if (!min_ratio && !max_us && !max_mib) return "";
+  if ((min_ratio && ratio() && *ratio() < *min_ratio) || (max_us && *us >= *max_us) ||
+      (max_mib && mib && *mib > *max_mib)) {
+    return "no";
+  }
+  return (min_ratio && !ratio()) || (max_mib && !mib) ? "unmeasured" : "yes";
+}
+
+void Row::add_note(const std::string& text) {
+  if (!text.empty()) note += (note.empty() ? "" : "; ") + text;
+}
+
+std::string to_csv(const Row& row) {
+  Cells cells;
+  for (const Column& column : kColumns) {
+    const bool is_ratio = column.name == std::string("ratio");
+    cells.push_back(column.text != nullptr     ? quoted_cell(row.*column.text)
+                    : column.number != nullptr ? text_of(row.*column.number)
+                    : is_ratio                 ? text_of(row.ratio())
+                                               : row.met());
+  }
+  return absl::StrJoin(cells, ",") + "\n";
+}
+
+std::string to_csv(std::span<const Row> rows) {
+  std::string text = absl::StrJoin(column_names(), ",") + "\n";
+  for (const Row& row : rows) text += to_csv(row);
+  return text;
+}
+
+absl::StatusOr<Row> row_from_csv(const std::string& line) {
+  return parse_row(column_names(), line);
+}
+
+absl::StatusOr<std::vector<Row>> rows_from_csv(const std::string& text) {
+  return parse_rows(text, {"op", "shape", "us", "peer", "peer_us", "suite"});
+}
+
+absl::StatusOr<std::vector<Row>> peers_from_csv(const std::string& text) {
+  if (rows_from_csv(text).ok())
+    return bad_argument("it holds tilepipe's own results, not a peer's");
+  TILEPIPE_ASSIGN_OR_RETURN(std::vector<Row> peers,
+                            parse_rows(text, {"op", "peer", "shape", "us"}));
+  for (const Row& row : peers) {
+    if (!row.us || row.peer.empty())
+      return bad_argument("the row of %s %s needs both a peer and a time", row.op, row.shape);
+  }
+  return peers;
+}
+
+void add_peers(std::span<const Row> peers, std::vector<Row>& rows) {
+  for (const Row& peer : peers) {
+    const auto take = [&](Row& row) {
+      row.peer_us = peer.us;
+      row.note.clear();
+      row.measured = "GPU time; the peer's is from another process";
+    };
+    // Each variant's last row, and whether one of its rows names this peer.
+    std::map<std::string, std::pair<size_t, bool>> variants;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      Row& row = rows[i];
+      if (row.op != peer.op || row.shape != peer.shape || !row.us || row.simulated()) continue;
+      auto& [last, named] = variants[row.variant];
+      last = i;
+      named |= row.peer == peer.peer;
+      if (row.peer == peer.peer && !row.peer_us) take(row);
+    }
+    std::map<size_t, Row, std::greater<>> added;
+    for (const auto& [last, named] : std::views::values(variants)) {
+      if (named) continue;
+      Row& row = added[last] = rows[last];
+      row.peer = peer.peer;
+      row.min_ratio = peer.peer == kRawPeer ? Number(1 / 1.02) : std::nullopt;
+      row.max_us = row.max_mib = std::nullopt;
+      row.goal.clear();
+      take(row);
+    }
+    for (const auto& [last, row] : added) rows.insert(rows.begin() + last + 1, row);
+  }
+}
+
+double Series::geometric_mean() const {
+  double log_sum = 0;
+  for (const Row& row : rows) log_sum += std::log(*row.ratio());
+  return std::exp(log_sum / static_cast<double>(rows.size()));
+}
+
+std::vector<Series> series_of(std::span<const Row> rows) {
+  std::vector<Series> all;
+  for (const Row& row : rows) {
+    if (!row.ratio() || row.simulated()) continue;
+    const std::string name = with_variant(row.suite, row.variant);
+    auto series = std::ranges::find_if(
+        all, [&](const Series& each) { return each.name == name && each.peer == row.peer; });
+    if (series == all.end()) series = all.insert(series, {name, row.peer, {}});
+    series->rows.push_back(row);
+  }
+  return all;
+}
+
+std::string table_heading() {
+  return table_cells({"op", "shape", "us", "peer", "peer_us", "ratio", "MiB", "target", "met", ""});
+}
+
+std::string table_line(const Row& row) {
+  return table_cells({with_variant(row.op, row.variant), row.shape, text_of(row.us, 2), row.peer,
+                      text_of(row.peer_us, 2), text_of(row.ratio()), text_of(row.mib, 0),
+                      target_of(row), row.met(), row.note});
+}
+
+std::string summary(std::span<const Row> rows) {
+  std::string text;
+  for (const Series& series : series_of(rows)) {
+    const Row& worst = *std::ranges::min_element(series.rows, {}, &Row::ratio);
+    absl::StrAppendFormat(&text, "%s against %s: geometric mean %.3f; worst %.3f, at %s %s\n",
+                          series.name, series.peer, series.geometric_mean(), *worst.ratio(),
+                          worst.op, worst.shape);
+  }
+  for (const Goal& goal : kGoals) {
+    std::set<std::string> variants;
+    for (const Row& row : rows) {
+      if (row.goal == goal.name) variants.insert(row.variant);
+    }
+    for (const std::string& variant : variants) text += goal_line(goal, variant, rows);
+  }
+  const auto count = [&](const char* verdict) {
+    return std::ranges::count(rows, verdict, &Row::met);
+  };
+  return absl::StrFormat("%srows: %d; targets met: %d, missed: %d, unmeasured: %d; failed: %d\n",
+                         text, rows.size(), count("yes"), count("no"), count("unmeasured"),
+                         count("failed"));
+}
+
+}  // namespace tilepipe::timing
