@@ -125,7 +125,10 @@ template <class Ring> class BlockScaledMma {
     mma_async(partial_, a_.template rows<kWarpgroupRows>(row_block),
               b_.template rows<kChunkCols>(col_block), false, site);
     mma_commit(site);
-    if constexpr (!kScaled) return;
+    if constexpr (kScaled) combine_scales(row_block, col_block);
+  }
+
+  TILEPIPE_DEVICE void combine_scales(int row_block, int col_block) {
     TILEPIPE_UNROLL
     for (int i = 0; i < 2 * kChunkCols / kSpan; ++i) {
       scales_[i] =
