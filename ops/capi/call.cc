@@ -104,15 +104,16 @@ absl::StatusOr<std::pair<u64, u64>> reach_of(const TensorRef& view) {
 // Only its own elements, since another thread may be writing those between them.
 void copy_elements(const TensorRef& view, int dimension, const u8* from, u8* to) {
   const i64 element = size_of(view.dtype);
-  if (dimension == view.rank()) {
-    std::memcpy(to, from, element);
-  } else if (dimension + 1 == view.rank() && view.strides.back() == 1) {
-    std::memcpy(to, from, element * view.cols());
-  } else {
-    for (i64 i = 0; i < view.shape[dimension]; ++i) {
-      const i64 offset = i * view.strides[dimension] * element;
-      copy_elements(view, dimension + 1, from + offset, to + offset);
-    }
+  const bool packed_row = dimension + 1 == view.rank() && view.strides.back() == 1;
+  if (packed_row || dimension == view.rank()) {
+    const i64 bytes = packed_row ? element * view.cols() : element;
+    // A part of an output that is only read, as a given tensor scale is, may be read-only memory.
+    if (std::memcmp(to, from, bytes) != 0) std::memcpy(to, from, bytes);
+    return;
+  }
+  for (i64 i = 0; i < view.shape[dimension]; ++i) {
+    const i64 offset = i * view.strides[dimension] * element;
+    copy_elements(view, dimension + 1, from + offset, to + offset);
   }
 }
 

@@ -99,14 +99,11 @@ def assert_same_run(model, run, arguments):
     assert all(same_bits(*pair) for pair in zip([*run(), *arguments], expected, strict=True))
 
 
-@pytest.mark.parametrize(
-    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.exhaustive)]
-)
 @torch.no_grad()
-def test_one_compiled_graph_serves_any_rows(device, backend):
+def test_one_compiled_graph_serves_any_rows(device):
     torch.compiler.reset()
     model = Model()
-    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=backend)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
     for rows, stance in ((M, "default"), (7, "fail_on_recompile")):
         arguments = inputs(rows)
         with torch.compiler.set_stance(stance):

@@ -59,14 +59,7 @@ def test_fp8_follows_the_documented_rule(device, format, block_rows):
     assert max(quantized.scales.stride()) % 4 == 0
 
 
-@pytest.mark.parametrize(
-    ("format", "loss"),
-    [
-        ("nvfp4", 0.12),
-        pytest.param("mxfp4", 0.15, marks=pytest.mark.exhaustive),
-        pytest.param("mxfp8", 0.04, marks=pytest.mark.exhaustive),
-    ],
-)
+@pytest.mark.parametrize(("format", "loss"), [("nvfp4", 0.12), ("mxfp4", 0.15), ("mxfp8", 0.04)])
 def test_microscaled_weights_with_an_odd_k(device, format, loss):
     x, weight = normal(M, K - 1), normal(N, K - 1)
     quantized = tilepipe.quantize(weight, format)
@@ -148,6 +141,13 @@ def test_the_simulator_takes_a_mapped_file_s_unaligned_tensor():
     x = np.frombuffer(bytearray(25), np.float32, offset=1).reshape(3, 2)
     x[...] = [1, 2]
     assert tilepipe.column_sum(x).tolist() == [3, 6]
+
+
+def test_a_given_tensor_scale_may_be_read_only_memory(tmp_path):
+    np.save(tmp_path / "scale.npy", np.float32(0.5))
+    scale = np.load(tmp_path / "scale.npy", mmap_mode="r")
+    x = np.full((2, 16), 3, ml_dtypes.bfloat16)
+    assert (tilepipe.dequantize(tilepipe.quantize(x, "nvfp4", tensor_scale=scale)) == 3).all()
 
 
 def test_the_simulator_runs_only_when_asked():
