@@ -220,10 +220,10 @@ std::vector<Target> tensor_targets() {
         "tilepipe_block=1x128\ntilepipe_format=fp8-block\nw e5m2 2 1 4\nw_scale_inv f32 2 1 1|?",
         "tilepipe_format_version=1\nweight e4m3 2 33|8\nweight_scale ue8m0 2 2|}",
         "x_blocks u8 2 1 2 16|7\nx_scales u8 2 1 2|~",
-        "tilepipe_columns=3\nweight u8 2 2|!\x02\nweight_scale e4m3 2 1|8\nweight_scale_2 f32|?\n"
-        "input_scale f32 1|?",
-        "weight_packed u8 2 0 8\nweight_scale u8 2 0 1\nweight_global_scale f16 2|<\n"
-        "input_global_scale bf16|?"},
+        ("tilepipe_columns=3\nweight u8 2 2|!\x02\nweight_scale e4m3 2 1|8\nweight_scale_2 f32|?\n"
+         "input_scale f32 1|?"),
+        ("weight_packed u8 2 0 8\nweight_scale u8 2 0 1\nweight_global_scale f16 2|<\n"
+         "input_global_scale bf16|?")},
        words("f64 f32 f16 bf16 e4m3 e5m2 ue8m0 u8 i32 weight weight_packed weight_scale qweight "
              "weight_scale_inv weight_scale_2 x.blocks x.scales mxfp4 nvfp4 \x1b \xff "
              "\ntilepipe_columns=1\n \ntilepipe_format=mxfp8\n")},
