@@ -1,5 +1,9 @@
 set(targets tensor_targets.cc text_targets.cc)
 tilepipe_add_test(fuzz_test SOURCES fuzz_test.cc ${targets})
+# It writes thousands of files, and on a disk each would wait for fsync.
+if(IS_DIRECTORY /dev/shm)
+  set_property(TEST fuzz_test APPEND PROPERTY ENVIRONMENT TMPDIR=/dev/shm)
+endif()
 
 option(TILEPIPE_LIBFUZZER "Build the fuzz targets with clang's libFuzzer too" OFF)
 if(NOT TILEPIPE_LIBFUZZER)
