@@ -138,10 +138,7 @@ class Reference {
       }
     }
     const double steps = activates ? kActivationError : bias != nullptr ? kBiasError : 0;
-    // Each instruction, of at least 8 products, cuts a subnormal sum to f32's least step.
-    const double underflow = static_cast<double>(ceil_div<i64>(product.a.cols(), 8)) * 0x1p-149 *
-                             std::sqrt(static_cast<double>(sums.expected.size()));
-    allowance_.add(slope * (sums.bound * of_sums.get() + underflow + steps * of_inputs.get()));
+    allowance_.add(slope * (sums.bound * of_sums.get() + steps * of_inputs.get()));
   }
 
   std::vector<double> values_;

@@ -100,9 +100,10 @@ absl::StatusOr<GemmCheck> check_gemm(const HostTensor& a, const HostTensor& b, c
   const double summing = size_of(input) == 1 ? 0x1p-7 : (depth + 64) * 0x1p-24;
   // Near 1 for unrelated operands. Where their products cancel, the same error weighs more.
   const double cancellation = finite_norm(a) * finite_norm(b) / (std::sqrt(depth) * norm);
-  const double underflow = std::ldexp(std::sqrt(static_cast<double>(d.size())),
-                                      output.least_exponent() - output.mantissa_bits) /
-                           norm;
+  // Each instruction, of at least 8 products, cuts a subnormal sum to f32's least step.
+  const double least = std::ldexp(1.0, output.least_exponent() - output.mantissa_bits) +
+                       std::ceil(depth / 8) * 0x1p-149;
+  const double underflow = least * std::sqrt(static_cast<double>(check.expected.size())) / norm;
   check.bound += summing * std::max(1.0, cancellation) + underflow;
   return check;
 }
