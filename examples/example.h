@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdio>
+#include <cstdlib>
+#include <string>
 
 #include <absl/functional/function_ref.h>
 
@@ -26,6 +28,13 @@ inline int run_example(int argc, char** argv,
   absl::FPrintF(stderr, "%s\n", status.message());
   if (device.ok()) return 1;
   return absl::IsNotFound(status) ? kNoSuchGpu : 2;
+}
+
+// `path` is where a kernel was when the example was built. The card bundle has its own copy.
+inline std::string kernel_file(const std::string& path) {
+  const char* root = std::getenv("TILEPIPE_TEST_SOURCES");
+  const size_t below_root = path.rfind("/examples/");
+  return root == nullptr || below_root == std::string::npos ? path : root + path.substr(below_root);
 }
 
 struct Matrix {

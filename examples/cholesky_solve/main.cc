@@ -40,7 +40,7 @@ absl::Status run(const DeviceContext& device) {
   TILEPIPE_RETURN_IF_ERROR(bind(device, "x", x, p.x));
   TILEPIPE_RETURN_IF_ERROR(bind(device, "info", info, p.info));
 
-  TILEPIPE_ASSIGN_OR_RETURN(const Module module, Module::from_file(KERNEL_FILE));
+  TILEPIPE_ASSIGN_OR_RETURN(const Module module, Module::from_file(kernel_file(KERNEL_FILE)));
   // One warp holds the matrix in its registers.
   TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel,
                             module.kernel(device, "CholeskySolve", {.block_dim = 32}));

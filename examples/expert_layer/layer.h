@@ -11,6 +11,7 @@
 #include <tilepipe/pipeline/bind.h>
 #include <tilepipe/runtime/module/module.h>
 
+#include "../example.h"
 #include "kernel.h"
 #include "weights.h"
 
@@ -74,7 +75,7 @@ struct ExpertLayer {
     const auto fp8 = [&](i64 rows, i64 cols) {
       return Fp8Tensor::allocate(device, rows, cols, Fp8Block::k1x128);
     };
-    TILEPIPE_ASSIGN_OR_RETURN(Module module, Module::from_file(KERNEL_FILE));
+    TILEPIPE_ASSIGN_OR_RETURN(Module module, Module::from_file(kernel_file(KERNEL_FILE)));
     TILEPIPE_RETURN_IF_ERROR(set_module_options({.block_dim = kWarpThreads}, module));
     TILEPIPE_ASSIGN_OR_RETURN(auto router, device.upload(weights.router));
     TILEPIPE_ASSIGN_OR_RETURN(auto gate_and_up, upload_stacked(device, weights, {kGate, kUp}));

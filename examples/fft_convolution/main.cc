@@ -40,7 +40,7 @@ absl::Status run(const DeviceContext& device) {
   TILEPIPE_RETURN_IF_ERROR(bind(device, "filter", filter.device, p.filter));
   TILEPIPE_RETURN_IF_ERROR(bind(device, "out", out, p.out));
 
-  TILEPIPE_ASSIGN_OR_RETURN(const Module module, Module::from_file(KERNEL_FILE));
+  TILEPIPE_ASSIGN_OR_RETURN(const Module module, Module::from_file(kernel_file(KERNEL_FILE)));
   // 16 points to a thread leave registers for both spectra.
   TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel,
                             module.kernel(device, "FftConvolution", {.block_dim = 64}));

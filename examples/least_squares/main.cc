@@ -53,7 +53,7 @@ absl::Status run(const DeviceContext& device) {
   Descend::Params descending{.w = {}, .rate = 0.4F};
   TILEPIPE_RETURN_IF_ERROR(bind(device, "w", w, descending.w));
 
-  TILEPIPE_ASSIGN_OR_RETURN(Module module, Module::from_file(KERNEL_FILE));
+  TILEPIPE_ASSIGN_OR_RETURN(Module module, Module::from_file(kernel_file(KERNEL_FILE)));
   // Products this small are not worth the seconds that libmathdx takes to generate each.
   TILEPIPE_RETURN_IF_ERROR(
       set_module_options({.enable_mathdx_gemm = false, .block_dim = 64}, module));

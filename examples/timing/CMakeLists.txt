@@ -4,8 +4,7 @@ add_library(tilepipe_timing STATIC chart.cc compare.cc conversions.cc cusparselt
 tilepipe_own_target(tilepipe_timing)
 target_link_libraries(tilepipe_timing PUBLIC tilepipe::ops)
 # These run once, and not while anything is timed.
-set_source_files_properties(chart.cc conversions.cc cusparselt.cc report.cc session.cc solvers.cc
-                            PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(chart.cc report.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 function(tilepipe_add_peer source definition)
   target_sources(tilepipe_timing PRIVATE ${source})

@@ -18,7 +18,7 @@ constexpr double kWidth = 900;
 constexpr double kMargin = 20;
 constexpr double kPeerColumn = 280;
 constexpr double kLeft = 440;
-constexpr double kRight = 825;
+constexpr double kRight = 815;
 constexpr double kTop = 116;
 constexpr double kLineHeight = 22;
 

@@ -166,7 +166,6 @@ absl::Status beside_our_fastest(const Shape& shape, Session& session, const Row&
                    problem->copies().size(), kShortTiming);
   Row row = base;
   row.peer = "tilepipe";
-  row.goal = kInvariantGoal.name;
   describe_choice(*problem, invariant, row);
   session.report(row, times[0], times[1]);
   return absl::OkStatus();
@@ -219,8 +218,12 @@ std::vector<Case> product_cases(const std::string& suite, bool small) {
   const std::string prefix = run == beside_peers ? "" : suite + " ";
   std::vector<Case> cases;
   for (const Shape& shape : small ? shrunk(shapes_of(suite)) : shapes_of(suite)) {
-    cases.push_back({{.op = prefix + shape.op(), .shape = shape.text(), .suite = suite},
-                     std::bind_front(run, shape)});
+    const char* goal = run == beside_peers ? rivals_of(shape)[0].goal
+                       : run == host_time  ? ""
+                                           : kInvariantGoal.name;
+    cases.push_back(
+        {{.op = prefix + shape.op(), .shape = shape.text(), .suite = suite, .goal = goal},
+         std::bind_front(run, shape)});
   }
   return cases;
 }

@@ -151,6 +151,7 @@ std::string goal_line(const Goal& goal, const std::string& variant, std::span<co
   double log_sum = 0;
   for (const auto& [shape, ratio] : least) log_sum += std::log(ratio);
   const double mean = std::exp(log_sum / static_cast<double>(least.size()));
+  if (missing == 0) missing = static_cast<int>(goal.shapes - std::min(least.size(), goal.shapes));
   const std::string verdict = missing > 0 ? absl::StrFormat("open, for want of %d figures", missing)
                               : mean >= goal.mean ? "met"
                                                   : "missed";

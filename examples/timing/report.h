@@ -18,13 +18,14 @@ inline constexpr double kLeastRatio = 0.98;
 struct Goal {
   const char* name;
   double mean;
+  size_t shapes;  // It is open until all have a figure.
 };
 
-inline constexpr Goal kDenseGoal{"dense bf16", 1.03};
-inline constexpr Goal kBlockScaledGoal{"block-scaled fp8", 1.05};
-inline constexpr Goal kDecodeGoal{"M up to 128", 1.15};
-inline constexpr Goal kSparseGoal{"2:4", 1.05};
-inline constexpr Goal kInvariantGoal{"batch-invariant", 1 / 1.05};
+inline constexpr Goal kDenseGoal{"dense bf16", 1.03, 7};
+inline constexpr Goal kBlockScaledGoal{"block-scaled fp8", 1.05, 11};
+inline constexpr Goal kDecodeGoal{"M up to 128", 1.15, 24};
+inline constexpr Goal kSparseGoal{"2:4", 1.05, 10};
+inline constexpr Goal kInvariantGoal{"batch-invariant", 1 / 1.05, 56};
 
 // One of our figures beside one peer's.
 struct Row {

@@ -15,7 +15,7 @@ class Session;
 
 // What is set up once, and gives one row or a few.
 struct Case {
-  Row row;  // Its suite, op and shape.
+  Row row;  // Its suite, op, shape and goal.
   std::function<absl::Status(Session&, const Row&)> run;
 };
 

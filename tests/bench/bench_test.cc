@@ -206,11 +206,30 @@ TEST_CASE("a goal takes each shape's faster peer, and is open while one is missi
   CHECK_EQ(rows[2].peer_us, 90);
   CHECK_EQ(rows[4].peer, "raw");
   CHECK_EQ(rows[4].met(), "no");
-  CHECK(StrContains(summary(rows), "0.995 of 2 shapes; target 1.05: missed"));
+  CHECK(StrContains(summary(rows), "0.995 of 2 shapes; target 1.05: open, for want of 9"));
   const std::string svg = must(read_file(path("chart.svg")));
   CHECK(StrContains(svg, "tilepipe on A &lt;card&gt;"));
   CHECK(StrContains(svg, "class='no'><title>fp8 block-scaled 2x2x2: 0.900x"));
   CHECK(StrContains(svg, "DeepGEMM *"));
+}
+
+TEST_CASE("a goal is decided once all its shapes have a figure") {
+  for (const timing::Goal& goal :
+       {timing::kDenseGoal, timing::kBlockScaledGoal, timing::kDecodeGoal, timing::kSparseGoal,
+        timing::kInvariantGoal}) {
+    std::vector<Row> rows;
+    for (const char* suite :
+         {"dense", "middle", "fp8", "decode", "grouped", "sparse", "invariant"}) {
+      for (const timing::Case& each : timing::product_cases(suite, false)) {
+        if (each.row.goal == goal.name) rows.push_back(each.row);
+      }
+    }
+    REQUIRE_EQ(rows.size(), goal.shapes);
+    for (const auto& [factor, verdict] : {std::pair{1.01, ": met\n"}, {0.99, ": missed\n"}}) {
+      for (Row& row : rows) std::tie(row.us, row.peer_us) = std::pair(1, factor * goal.mean);
+      CHECK(StrContains(summary(rows), verdict));
+    }
+  }
 }
 
 TEST_CASE("limits on time and memory decide a row too") {
