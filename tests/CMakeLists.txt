@@ -12,6 +12,10 @@ target_link_libraries(tilepipe_testing PUBLIC tilepipe::ops doctest::doctest)
 set(TILEPIPE_TEST_ENVIRONMENT "TILEPIPE_CACHE_PATH=${PROJECT_BINARY_DIR}/kernel-cache"
     "ASAN_OPTIONS=intercept_tls_get_addr=0" CACHE INTERNAL "")
 
+if(TILEPIPE_HAS_CUDA)
+  find_program(TILEPIPE_NVDISASM nvdisasm HINTS "${CUDAToolkit_BIN_DIR}" "${PROJECT_SOURCE_DIR}/build/tools/bin")
+endif()
+
 # tilepipe_add_test(<name> SOURCES <file>... [SUITES gpu golden disassembly exhaustive])
 # One program, and a CTest entry for its plain tests and for each of its suites. The exhaustive
 # ones take too long for every change, and run only with `ctest -C Exhaustive`.
@@ -34,6 +38,12 @@ function(tilepipe_add_test name)
     set_tests_properties(${name}.${suite} PROPERTIES
       LABELS ${suite} SKIP_RETURN_CODE 77 ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
   endforeach()
+  if("disassembly" IN_LIST arg_SUITES)
+    target_compile_definitions(${name} PRIVATE "TILEPIPE_NVDISASM=\"${TILEPIPE_NVDISASM}\"")
+    if(NOT TILEPIPE_NVDISASM)
+      set_tests_properties(${name}.disassembly PROPERTIES DISABLED ON)
+    endif()
+  endif()
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

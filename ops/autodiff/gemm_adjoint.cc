@@ -2,19 +2,11 @@
 #include <tilepipe/ops/autodiff/gemm_adjoint.h>
 #include <tilepipe/ops/gemm/gemm.h>
 #include <tilepipe/ops/gemm/problem.h>
+#include <tilepipe/ops/views.h>
 #include <tilepipe/runtime/module/options.h>
 
 namespace tilepipe {
 namespace {
-
-// One matrix of a batch, or the matrix that all share.
-TensorRef matrix_in(const TensorRef& tensor, i64 index) {
-  if (tensor.rank() == 2) return tensor;
-  return {tensor.slice(0, index, index + 1).data,
-          tensor.dtype,
-          {tensor.rows(), tensor.cols()},
-          {tensor.strides[1], tensor.strides[2]}};
-}
 
 // gradient += alpha * d_gradient * other
 absl::Status add_gradient(const std::optional<TensorRef>& gradient, const TensorRef& d_gradient,
@@ -23,9 +15,11 @@ absl::Status add_gradient(const std::optional<TensorRef>& gradient, const Tensor
   const GemmOptions adding{.epilogue = {.alpha = alpha, .beta = 1}};
   if (gradient->rank() == d_gradient.rank())
     return gemm(d_gradient, other.transposed(), *gradient, stream, adding);
+  // An operand that the whole batch shares gets the sum of its gradients.
   for (i64 i = 0; i < d_gradient.shape[0]; ++i) {
-    TILEPIPE_RETURN_IF_ERROR(gemm(matrix_in(d_gradient, i), matrix_in(other, i).transposed(),
-                                  *gradient, stream, adding));
+    const TensorRef its_other = other.rank() == 2 ? other : detail::matrix_in(other, i);
+    TILEPIPE_RETURN_IF_ERROR(
+        gemm(detail::matrix_in(d_gradient, i), its_other.transposed(), *gradient, stream, adding));
   }
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 #include <tilepipe/ops/arguments.h>
 #include <tilepipe/ops/blackwell/launch.h>
 #include <tilepipe/ops/blackwell/parts.h>
+#include <tilepipe/ops/spelling.h>
 #include <tilepipe/pipeline/bind.h>
 
 namespace tilepipe::detail {
@@ -171,17 +172,24 @@ std::vector<BlackwellConfig> blackwell_accesses() {
 }
 
 std::string blackwell_kernel_type(const char* kernel, const BlackwellConfig& c) {
-  const auto type = [](DType of) {
-    return absl::StrFormat("tilepipe::%s", of == DType::kE2m1 ? "DType::kE2m1" : spelling_of(of));
-  };
-  const auto flag = [](bool set) { return set ? "true" : "false"; };
-  return absl::StrFormat(
-      "tilepipe::detail::%s<tilepipe::detail::BlackwellConfig{.a = %s, .b = %s, .scale_block = %d, "
-      ".output = %s, .tile_m = %d, .tile_n = %d, .tile_k = %d, .stages = %d, .output_rows = %d, "
-      ".tma_operands = %s, .tma_scales = %s, .tma_output = %s, .spread_fp4 = %s}>",
-      kernel, type(c.a), type(c.b), c.scale_block, type(c.output), c.tile_m, c.tile_n, c.tile_k,
-      c.stages, c.output_rows, flag(c.tma_operands), flag(c.tma_scales), flag(c.tma_output),
-      flag(c.spread_fp4));
+  constexpr BlackwellConfig kUsual;
+  const auto type = [](DType of) { return absl::StrCat("tilepipe::", spelling_of(of)); };
+  Members members;
+  members.add("a", type(c.a));
+  members.add("b", type(c.b));
+  members.add_number("scale_block", c.scale_block, kUsual.scale_block);
+  members.add("output", type(c.output));
+  members.add_number("tile_m", c.tile_m, kUsual.tile_m);
+  members.add_number("tile_n", c.tile_n, kUsual.tile_n);
+  members.add_number("tile_k", c.tile_k, kUsual.tile_k);
+  members.add_number("stages", c.stages, kUsual.stages);
+  members.add_number("output_rows", c.output_rows, kUsual.output_rows);
+  members.add_flag("tma_operands", c.tma_operands, kUsual.tma_operands);
+  members.add_flag("tma_scales", c.tma_scales, kUsual.tma_scales);
+  members.add_flag("tma_output", c.tma_output, kUsual.tma_output);
+  members.add_flag("spread_fp4", c.spread_fp4, kUsual.spread_fp4);
+  return absl::StrFormat("tilepipe::detail::%s<tilepipe::detail::BlackwellConfig%s>", kernel,
+                         members.text());
 }
 
 }  // namespace tilepipe::detail

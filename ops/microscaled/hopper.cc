@@ -1,13 +1,11 @@
 #include <array>
 #include <memory>
-#include <mutex>
-
-#include <absl/container/flat_hash_map.h>
 
 #include <tilepipe/ops/gemm/choice.h>
 #include <tilepipe/ops/microscaled/binding.h>
 #include <tilepipe/ops/microscaled/hopper.h>
 #include <tilepipe/ops/microscaled/hopper_kernel.h>
+#include <tilepipe/ops/plan_cache.h>
 
 namespace tilepipe::detail {
 namespace {
@@ -39,13 +37,12 @@ struct Bound {
   }
 };
 
-// All that a plan depends on.
+// All that a plan depends on, beside a custom step.
 struct Key {
   UnpackingPlan given;
   std::array<i64, 6> sizes;
   bool one_order;
   GemmTiling pinned;
-  std::array<std::string, 2> custom;
 
   friend bool operator==(const Key&, const Key&) = default;
   template <class H> friend H AbslHashValue(H state, const Key& key) {
@@ -53,24 +50,19 @@ struct Key {
   }
 };
 
-// Choosing and laying out take microseconds, which a product of a few tokens would notice.
 absl::StatusOr<std::shared_ptr<const Bound>> remembered(const UnpackingPlan& given,
                                                         const GroupedShape& shape, int sms,
                                                         const GemmOptions& options) {
-  constexpr size_t kMostKnown = 4096;
-  static std::mutex mutex;
-  static absl::flat_hash_map<Key, std::shared_ptr<const Bound>> known;
-  const std::optional<CustomStep>& custom = options.epilogue.custom;
+  static PlanCache<Key, Bound> plans;
   const Key key{given,
                 {shape.m, shape.n, shape.k, shape.groups, shape.expected_count, sms},
                 needs_one_order(options),
-                options.tiling,
-                {custom ? custom->source : "", custom ? custom->type : ""}};
-  const std::lock_guard lock(mutex);
-  if (const auto found = known.find(key); found != known.end()) return found->second;
-  TILEPIPE_ASSIGN_OR_RETURN(const UnpackingPlan plan, choose_unpacking(given, shape, sms, options));
-  if (known.size() >= kMostKnown) known.clear();
-  return known[key] = std::make_shared<const Bound>(plan, custom);
+                options.tiling};
+  return plans.find_or_make(key, options.epilogue.custom, [&]() -> absl::StatusOr<Bound> {
+    TILEPIPE_ASSIGN_OR_RETURN(const UnpackingPlan plan,
+                              choose_unpacking(given, shape, sms, options));
+    return Bound(plan, options.epilogue.custom);
+  });
 }
 
 // Interleaved scales as `TmaScales` takes them, if they lie so that it can.

@@ -126,8 +126,7 @@ absl::StatusOr<UnpackingPlan> choose_unpacking(const UnpackingPlan& given,
   if (plans.empty()) {
     return bad_argument(
         "the tiling is '%s', which no microscaled kernel has here; they are swapped, with 16 to "
-        "128 "
-        "tokens by 128 or 256 rows%s",
+        "128 tokens by 128 or 256 rows%s",
         to_string(options.tiling), one_order ? ", and one order of summing rules out a split" : "");
   }
   return std::ranges::min(plans, {},

@@ -3,6 +3,7 @@
 #include <absl/strings/escaping.h>
 
 #include <tilepipe/ops/microscaled/tensor.h>
+#include <tilepipe/ops/views.h>
 #include <tilepipe/pipeline/bind.h>
 
 namespace tilepipe {
@@ -30,10 +31,7 @@ TensorRef matrix_of(const TensorRef& tensor, i64 index) {
   if (tensor.rank() != 3 || tensor.strides.size() != 3 || index < 0 || index >= tensor.shape[0]) {
     return {};
   }
-  return {tensor.slice(0, index, index + 1).data,
-          tensor.dtype,
-          {tensor.shape[1], tensor.shape[2]},
-          {tensor.strides[1], tensor.strides[2]}};
+  return detail::matrix_in(tensor, index);
 }
 
 // Calls `visit(index in a row-major tensor of the shape `plain`, index in one that is `stored`,

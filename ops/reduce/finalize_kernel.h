@@ -24,7 +24,7 @@ struct SumTilesParams {
 
 template <class In, class Out> struct SumTiles {
   using Params = SumTilesParams;
-  using Sum = SumOf<In>;
+  using Sum = Widened<In>;
 
   TILEPIPE_DEVICE static void item(const Params& p, i64 index) {
     GlobalPtr<const In> in{p.in};

@@ -57,7 +57,7 @@ struct FindRuns {
 // An item is one column of a run, or of a chunk.
 template <class T, Combine Op> struct FoldRuns {
   using Params = FoldParams;
-  using Wide = SumOf<T>;
+  using Wide = Widened<T>;
 
   template <class Sum>
   TILEPIPE_DEVICE static Sum fold_records(const Params& p, Sum sum, i64 begin, i64 count, i64 col) {

@@ -5,6 +5,7 @@
 #include <tilepipe/ops/sparse/checks.h>
 #include <tilepipe/ops/sparse/compress.h>
 #include <tilepipe/ops/sparse/compress_kernel.h>
+#include <tilepipe/ops/views.h>
 
 namespace tilepipe {
 namespace {
@@ -194,7 +195,7 @@ absl::Status prune(const TensorRef& dense, const TensorRef& out, const Stream& s
   TILEPIPE_RETURN_IF_ERROR(detail::check_argument(output, {dense.dtype}));
   TILEPIPE_RETURN_IF_ERROR(
       detail::check_shape(output, dense.rows(), dense.cols(), "to match dense"));
-  const bool in_place = out.data == dense.data && out.strides == dense.strides;
+  const bool in_place = detail::is_same_view(dense, out);
   TILEPIPE_RETURN_IF_ERROR(in_place ? detail::check_output(output, {})
                                     : detail::check_output(output, {input}));
   return launch_pieces(kPrune, input, output, {}, stream);

@@ -1,10 +1,8 @@
 #include <memory>
-#include <mutex>
 #include <set>
-#include <tuple>
+#include <utility>
 
-#include <absl/container/flat_hash_map.h>
-
+#include <tilepipe/ops/plan_cache.h>
 #include <tilepipe/ops/sparse/bind.h>
 #include <tilepipe/ops/sparse/choice.h>
 #include <tilepipe/ops/sparse/compress.h>
@@ -20,10 +18,7 @@ using detail::GemmProblem;
 using detail::SparseCall;
 using Way = MatrixAccess::Way;
 
-// A server sees a new M now and then for as long as it runs.
-constexpr size_t kMaxPlans = 8192;
-
-// All that the launches of one problem share, since working it out takes longer than they do.
+// All that the launches of one problem share.
 struct Plan {
   GemmConfig config;
   KernelSpec kernel;
@@ -50,15 +45,11 @@ struct Plan {
 
 absl::StatusOr<std::shared_ptr<const Plan>> plan_of(const GemmProblem& problem, MetadataWay way,
                                                     const std::optional<CustomStep>& custom) {
-  using Key = std::tuple<GemmProblem, MetadataWay, std::string, std::string>;
-  static std::mutex mutex;
-  static absl::flat_hash_map<Key, std::shared_ptr<const Plan>> plans;
-  const Key key{problem, way, custom ? custom->source : "", custom ? custom->type : ""};
-  const std::lock_guard lock(mutex);
-  if (const auto known = plans.find(key); known != plans.end()) return known->second;
-  TILEPIPE_ASSIGN_OR_RETURN(const GemmConfig config, detail::choose_sparse(problem, way));
-  if (plans.size() >= kMaxPlans) plans.clear();
-  return plans[key] = std::make_shared<const Plan>(config, way, custom);
+  static detail::PlanCache<std::pair<GemmProblem, MetadataWay>, Plan> plans;
+  return plans.find_or_make({problem, way}, custom, [&]() -> absl::StatusOr<Plan> {
+    TILEPIPE_ASSIGN_OR_RETURN(const GemmConfig config, detail::choose_sparse(problem, way));
+    return Plan(config, way, custom);
+  });
 }
 
 absl::Status bind_tensors(const DeviceContext& device, const SparseCall& call, const Plan& plan,

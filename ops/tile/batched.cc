@@ -4,6 +4,7 @@
 #include <tilepipe/ops/arguments.h>
 #include <tilepipe/ops/tile/batched.h>
 #include <tilepipe/ops/tile/config.h>
+#include <tilepipe/ops/views.h>
 
 namespace tilepipe {
 namespace {
@@ -25,10 +26,6 @@ absl::StatusOr<KernelSpec> kernel_for(const char* name, DType type, i64 n, bool 
       detail::merged(options, defaults)};
 }
 
-bool is_same_view(const TensorRef& a, const TensorRef& b) {
-  return a.data == b.data && a.shape == b.shape && a.strides == b.strides;
-}
-
 absl::Status check_pair(Argument in, Argument out) {
   TILEPIPE_RETURN_IF_ERROR(check_matrix(in.name, in.tensor, in.tensor.dtype));
   TILEPIPE_RETURN_IF_ERROR(check_matrix(out.name, out.tensor, in.tensor.dtype));
@@ -36,7 +33,7 @@ absl::Status check_pair(Argument in, Argument out) {
     return bad_argument("%s has the shape %s; it must be %s to match %s", out.name,
                         to_string(out.tensor.shape), to_string(in.tensor.shape), in.name);
   }
-  if (is_same_view(in.tensor, out.tensor)) return detail::check_output(out, {});
+  if (detail::is_same_view(in.tensor, out.tensor)) return detail::check_output(out, {});
   return detail::check_output(out, {in});
 }
 

@@ -1,4 +1,5 @@
-// The kernels behind batched.h, in which a block takes one problem.
+// The kernels behind batched.h, in which a block takes one problem. Not part of the public
+// interface.
 #pragma once
 
 #include <tilepipe/ops/tile/config.h>

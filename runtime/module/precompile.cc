@@ -10,6 +10,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 
+#include <tilepipe/runtime/device/architecture.h>
 #include <tilepipe/runtime/io/file.h>
 #include <tilepipe/runtime/module/precompile.h>
 #include <tilepipe/runtime/module/recipe.h>
@@ -63,9 +64,9 @@ int most_in(const std::string& log, std::string_view unit) {
 }
 
 absl::StatusOr<detail::Target> target_for(const std::string& arch) {
-  for (const std::string number : {"90", "100", "120"}) {
-    const std::string gpu = "sm_" + number + "a";
-    if (arch == gpu || arch == "sim:sm" + number) return detail::Target{gpu, arch != gpu};
+  for (const detail::Architecture& each : detail::kArchitectures) {
+    if (arch == each.target || arch == each.simulator)
+      return detail::Target{each.target, arch == each.simulator};
   }
   return bad_argument(
       "the arch is '%s'; it must be sm_90a, sm_100a, sm_120a or a simulator, such as sim:sm90",

@@ -22,7 +22,7 @@ bool same_parts(const HostMicro& a, const HostMicro& b) {
 }
 
 // NaN equals NaN, and -0 differs from 0.
-bool same_values(const HostTensor& a, const HostTensor& b) {
+bool same_signed_values(const HostTensor& a, const HostTensor& b) {
   return a.shape() == b.shape() &&
          std::ranges::equal(values_of(a), values_of(b), [](double x, double y) {
            return std::isnan(x) ? std::isnan(y) : x == y && std::signbit(x) == std::signbit(y);
@@ -58,8 +58,9 @@ HostMicro quantized(const DeviceContext& device, const HostTensor& given, const 
   CHECK(same_parts(got, must(reference_quantize_microscaled(x, recipe.format, recipe.rule,
                                                             recipe.tensor_scale))));
   REQUIRE_OK(dequantize_microscaled(out, floats, device.stream()));
-  CHECK(same_values(must(floats.download()),
-                    must(must(must(dequantize(got)).converted(DType::kF32)).converted(x.dtype()))));
+  CHECK(same_signed_values(
+      must(floats.download()),
+      must(must(must(dequantize(got)).converted(DType::kF32)).converted(x.dtype()))));
   return got;
 }
 
@@ -144,7 +145,7 @@ DEVICE_TEST("zeros keep finite scales, and a NaN or an infinity spoils only its 
           matrix_of(DType::kF32, 2, 256, [&](i64 row, i64) { return row == 0 ? 0 : other_row; });
       const HostMicro q = quantized(device, x, {format});
       CHECK(std::ranges::all_of(values_of(q.scales), [](double s) { return std::isfinite(s); }));
-      CHECK(same_values(must(must(dequantize(q)).converted(DType::kBf16)), x));
+      CHECK(same_signed_values(must(must(dequantize(q)).converted(DType::kBf16)), x));
     }
     const int block = block_of(format);
     for (const double bad : {NAN, -INFINITY}) {
@@ -155,8 +156,8 @@ DEVICE_TEST("zeros keep finite scales, and a NaN or an infinity spoils only its 
       const HostMicro q = quantized(
           device, ones_but([&](i64 row, i64 col) { return col == block + row; }, bad), {format});
       CHECK_EQ(q.scales.bytes()[1], format == kNvFp4 ? 0x7f : 0xff);
-      CHECK(same_values(must(must(dequantize(q)).converted(DType::kBf16)),
-                        ones_but([&](i64, i64 col) { return col / block == 1; }, NAN)));
+      CHECK(same_signed_values(must(must(dequantize(q)).converted(DType::kBf16)),
+                               ones_but([&](i64, i64 col) { return col / block == 1; }, NAN)));
     }
   }
   CHECK_EQ(quantized(device, row_of({NAN}), {kMxFp4}).values.bytes()[0] >> 4, 0);

@@ -1,5 +1,5 @@
 // Compiles the microscaled kernels with NVRTC, and reads ptxas's account. None of it needs a GPU.
-#include "tests/blackwell/machine_code.h"
+#include "tests/support/machine_code.h"
 
 #include <algorithm>
 

@@ -21,10 +21,6 @@ HostMicro random_micro(MicroFormat format, const Extents& shape, u64 seed, doubl
   return must(reference_quantize_microscaled(x, format));
 }
 
-HostTensor part_of(const HostTensor& tensor, i64 begin, i64 end) {
-  return must(HostTensor::copy_of(tensor.view().slice(0, begin, end)));
-}
-
 HostTensor matrix_at(const HostTensor& tensor, i64 index) {
   const TensorRef one = tensor.view().slice(0, index, index + 1);
   return must(HostTensor::copy_of({one.data, one.dtype, {one.rows(), one.cols()}}));
@@ -75,8 +71,9 @@ DEVICE_TEST("every code times every scale unpacks exactly, stored or prepared") 
     const HostTensor expected = must(dequantize(weights));
     const auto check_unpacked = [&](const MicroWeights& form) {
       const HostTensor got = times_identity(device, form, kRows, kCols);
-      CHECK((values_of(part_of(got, 0, kRows - 1)) == values_of(part_of(expected, 0, kRows - 1))));
-      CHECK(std::ranges::all_of(values_of(part_of(got, kRows - 1, kRows)),
+      CHECK((values_of(part_of(got, 0, 0, kRows - 1)) ==
+             values_of(part_of(expected, 0, 0, kRows - 1))));
+      CHECK(std::ranges::all_of(values_of(part_of(got, 0, kRows - 1, kRows)),
                                 [](double x) { return std::isnan(x); }));
     };
     const PreparedWeights prepared = must(PreparedWeights::upload(device, weights));
@@ -139,8 +136,9 @@ DEVICE_TEST("many tokens agree with float64, and a row's bits do not depend on t
   check_product(x, must(dequantize(weights)), all);
   CHECK(same_bits(all, product(device, a, must(MicroTensor::upload(device, weights)), DType::kBf16,
                                kM, kN, largest)));
-  CHECK(same_bits(part_of(all, 140, 141), product(device, a.view().slice(0, 140, 141), prepared,
-                                                  DType::kBf16, 1, kN, {.batch_invariant = true})));
+  CHECK(same_bits(part_of(all, 0, 140, 141),
+                  product(device, a.view().slice(0, 140, 141), prepared, DType::kBf16, 1, kN,
+                          {.batch_invariant = true})));
 }
 
 DEVICE_TEST("what TMA cannot address is copied by threads, and K may be odd or 0") {
@@ -211,7 +209,7 @@ DEVICE_TEST("gpt-oss's experts run from 4 bits, with their bias and their gate")
   for (i64 expert = 0, first = 0; expert < kExperts; ++expert) {
     const i64 end = first + static_cast<i64>(sizes[expert]);
     const HostTensor sums =
-        must(reference_gemm(part_of(tokens, first, end), matrix_at(exact, expert)));
+        must(reference_gemm(part_of(tokens, 0, first, end), matrix_at(exact, expert)));
     for (i64 i = 0; i < sums.size(); i += 2) {
       const double gate = std::min(sums.get(i) + bias.get(expert * kN + i % kN), 7.0);
       const double up = std::clamp(sums.get(i + 1) + bias.get(expert * kN + i % kN + 1), -7.0, 7.0);
@@ -238,9 +236,9 @@ DEVICE_TEST("masked experts and batches each use their own scales") {
                                       {.tiling = {.tile_m = 64, .tile_n = 256}}));
   HostTensor got = must(y.download());
   check_product(matrix_at(tokens, 0), matrix_at(exact, 0), matrix_at(got, 0));
-  check_product(part_of(matrix_at(tokens, 1), 0, 5), matrix_at(exact, 1),
-                part_of(matrix_at(got, 1), 0, 5));
-  CHECK(same_bits(part_of(matrix_at(got, 1), 5, kM), filled(DType::kBf16, {kM - 5, kN}, -1)));
+  check_product(part_of(matrix_at(tokens, 1), 0, 0, 5), matrix_at(exact, 1),
+                part_of(matrix_at(got, 1), 0, 0, 5));
+  CHECK(same_bits(part_of(matrix_at(got, 1), 0, 5, kM), filled(DType::kBf16, {kM - 5, kN}, -1)));
 
   const HostMicro shared = random_micro(kMxFp8, {kM, kK}, 15);
   REQUIRE_OK(microscaled_gemm(must(MicroTensor::upload(device, shared, ScaleLayout::kRowMajor)),

@@ -1,23 +1,16 @@
 // Compiles the SM100 kernels for sm_100a, and reads what comes out.
-#include "tests/blackwell/machine_code.h"
-
-#include <algorithm>
+#include <absl/strings/match.h>
 
 #include <tilepipe/ops/blackwell/sm100_gemm.h>
+
+#include "tests/blackwell/formats.h"
 
 namespace tilepipe::testing {
 namespace {
 
-using detail::BlackwellConfig;
 using enum DType;
 
 constexpr const char* kArch = "sm_100a";
-
-struct Format {
-  BlackwellConfig types;
-  const char* ptx;
-  const char* sass;
-};
 
 constexpr Format kFormats[] = {
     {{kE2m1, kE2m1, 16}, "kind::mxf4nvf4.block_scale.block16 ", "UTCOMMA.4X "},
@@ -27,25 +20,10 @@ constexpr Format kFormats[] = {
     {{.a = kBf16, .b = kBf16, .tile_n = 256}, "kind::f16 ", "UTCHMMA "},
 };
 
-void check_listed_and_clean(const BlackwellConfig& config) {
-  static const std::vector<KernelSpec> kAll = detail::sm100_kernels();
-  const KernelSpec kernel = detail::sm100_kernel(config);
-  CHECK_EQ(std::ranges::count(kAll, kernel.type, &KernelSpec::type), 1);
-  check_clean(kArch, kernel);
-}
-
 TEST_CASE("each format compiles for sm_100a with no local memory, by each way of loading") {
-  for (const Format& format : kFormats) {
-    BlackwellConfig config = format.types;
-    check_listed_and_clean(config);
-    config.tile_n = 128;
-    config.tma_scales = !config.block_scaled();
-    config.output = kF32;
-    check_listed_and_clean(config);
-    config.tma_operands = config.tma_scales = config.tma_output = false;
-    config.output = kF16;
-    check_listed_and_clean(config);
-  }
+  const std::vector<KernelSpec> listed = detail::sm100_kernels();
+  for (const Format& format : kFormats)
+    check_each_way_of_loading(kArch, format.types, detail::sm100_kernel, listed);
 }
 
 TEST_CASE("each format's kernel has its instruction") {

@@ -1,10 +1,6 @@
 tilepipe_add_test(sm120_test SOURCES emitter_test.cc tile_test.cc SUITES golden)
 if(TILEPIPE_HAS_CUDA)
   tilepipe_add_test(sm120_code_test SOURCES machine_code_test.cc SUITES disassembly)
-  target_compile_definitions(sm120_code_test PRIVATE "TILEPIPE_NVDISASM=\"${TILEPIPE_NVDISASM}\"")
-  if(NOT TILEPIPE_NVDISASM)
-    set_tests_properties(sm120_code_test.disassembly PROPERTIES DISABLED ON)
-  endif()
 endif()
 
 add_test(NAME refusal.sm120 COMMAND "${CMAKE_COMMAND}"

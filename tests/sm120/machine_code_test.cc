@@ -1,25 +1,16 @@
 // Compiles the SM120 kernels for sm_120a, and reads what comes out. None of it needs a GPU.
-#include "tests/blackwell/machine_code.h"
-
-#include <algorithm>
-
 #include <absl/strings/match.h>
 
 #include <tilepipe/ops/blackwell/sm120_gemm.h>
 
+#include "tests/blackwell/formats.h"
+
 namespace tilepipe::testing {
 namespace {
 
-using detail::BlackwellConfig;
 using enum DType;
 
 constexpr const char* kArch = "sm_120a";
-
-struct Format {
-  BlackwellConfig types;
-  const char* ptx;
-  const char* sass;
-};
 
 constexpr Format kFormats[] = {
     {{kE2m1, kE2m1, 16},
@@ -40,24 +31,10 @@ constexpr Format kFormats[] = {
     {{kBf16, kBf16}, "m16n8k16.row.col.f32.bf16.bf16.f32", "HMMA.16816.F32.BF16"},
 };
 
-void check_listed_and_clean(const BlackwellConfig& config) {
-  static const std::vector<KernelSpec> kAll = detail::sm120_kernels();
-  const KernelSpec kernel = detail::sm120_kernel(config);
-  CHECK_EQ(std::ranges::count(kAll, kernel.type, &KernelSpec::type), 1);
-  check_clean(kArch, kernel);
-}
-
 TEST_CASE("each format compiles for sm_120a with no local memory, by each way of loading") {
-  for (const Format& format : kFormats) {
-    BlackwellConfig config = format.types;
-    check_listed_and_clean(config);
-    config.tma_scales = !config.block_scaled();
-    config.output = kF32;
-    check_listed_and_clean(config);
-    config.tma_operands = config.tma_scales = config.tma_output = false;
-    config.output = kF16;
-    check_listed_and_clean(config);
-  }
+  const std::vector<KernelSpec> listed = detail::sm120_kernels();
+  for (const Format& format : kFormats)
+    check_each_way_of_loading(kArch, format.types, detail::sm120_kernel, listed);
 }
 
 TEST_CASE("each format's kernel has its instruction, and no multicast") {

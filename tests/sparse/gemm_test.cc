@@ -133,6 +133,11 @@ DEVICE_TEST("any strides multiply, and nothing around D is touched") {
     check_exact(device, type, type, {5, 0, 8}, run);
     if (linear) check_exact(device, type, type, size, run);
   }
+  // The threads' own loads start early too.
+  const GemmOptions early{.constant_weights = true};
+  check_exact(device, kF16, kF16, size, {.options = early, .dense = down, .meta = odd, .d = odd});
+  const Run by_threads{.options = early, .dense = odd, .values = down, .meta = down, .d = down};
+  for (const Size each : {size, Size{5, 7, 0}}) check_exact(device, kE4m3, kE4m3, each, by_threads);
 }
 
 DEVICE_TEST("FP8 keeps small terms unless fast accumulation is asked for") {

@@ -1,5 +1,5 @@
 // What NVRTC makes of the sparse kernels. None of it needs a GPU.
-#include "tests/blackwell/machine_code.h"
+#include "tests/support/machine_code.h"
 
 #include <algorithm>
 #include <map>

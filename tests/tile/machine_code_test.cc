@@ -1,19 +1,19 @@
 // What NVIDIA's compilers make of the tile operations, with libmathdx and without. No GPU is
 // needed.
+#include "tests/support/machine_code.h"
+
 #include <cstdlib>
 #include <iostream>
-#include <regex>
 
 #include <absl/strings/match.h>
 
 #include <tilepipe/ops/tile/batched.h>
 #include <tilepipe/runtime/module/mathdx.h>
 
-#include "tests/support/testing.h"
-
 namespace tilepipe::testing {
 namespace {
 
+constexpr const char* kArch = "sm_90a";
 const ModuleOptions kBuiltIn{
     .enable_mathdx_gemm = false, .enable_mathdx_solver = false, .enable_mathdx_fft = false};
 
@@ -45,23 +45,8 @@ const Module& products() {
   return kModule;
 }
 
-Cubin compiled(const KernelSpec& spec, const std::string& arch = "sm_90a") {
-  return must(spec.module.compile_for_gpu(spec.type, {.arch = arch}, spec.overrides));
-}
-
-std::string ptx_of(KernelSpec spec) {
-  spec.overrides.cuda_output = CudaOutput::kPtx;
-  return compiled(spec).bytes;
-}
-
-void check_in_registers(const Cubin& cubin) {
-  INFO(cubin.log);
-  CHECK(absl::StrContains(cubin.log, " 0 bytes stack frame"));
-  CHECK_FALSE(std::regex_search(cubin.log, std::regex("[1-9][0-9]* bytes (stack|spill)|warning")));
-}
-
 void check_built_in(const Cubin& cubin) {
-  check_in_registers(cubin);
+  check_clean(cubin);
   CHECK(cubin.linked.empty());
   for (const char* library : {"cublasdx", "cusolverdx", "cufftdx"})
     CHECK_FALSE(absl::StrContains(cubin.bytes, library));
@@ -71,7 +56,7 @@ TEST_CASE("the batched kernels stay in registers, and have no block barrier") {
   for (const KernelSpec& spec :
        {must(batched_cholesky_kernel(DType::kF32, 32, {.module = kBuiltIn})),
         must(batched_fft_kernel(DType::kF32, 1024, {.module = kBuiltIn}))}) {
-    const Cubin cubin = compiled(spec);
+    const Cubin cubin = compiled(kArch, spec);
     check_built_in(cubin);
     CHECK(absl::StrContains(cubin.log, "used 0 barriers"));
   }
@@ -79,15 +64,16 @@ TEST_CASE("the batched kernels stay in registers, and have no block barrier") {
 
 TEST_CASE("tile_matmul takes the tensor cores for bf16 on every architecture, and not for float") {
   const KernelSpec narrow{products(), "Product<bf16>", kBuiltIn};
-  for (const char* arch : {"sm_90a", "sm_100a", "sm_120a"}) check_built_in(compiled(narrow, arch));
-  const std::string ptx = ptx_of(narrow);
+  for (const char* arch : {"sm_90a", "sm_100a", "sm_120a"}) check_built_in(compiled(arch, narrow));
+  const std::string ptx = ptx_of(kArch, narrow);
   CHECK(absl::StrContains(ptx, "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"));
   CHECK(absl::StrContains(ptx, "ldmatrix.sync.aligned.m8n8.x4.trans"));
-  CHECK_FALSE(absl::StrContains(ptx_of({products(), "Product<float>", kBuiltIn}), "mma.sync"));
+  CHECK_FALSE(
+      absl::StrContains(ptx_of(kArch, {products(), "Product<float>", kBuiltIn}), "mma.sync"));
 }
 
 TEST_CASE("a switch governs its own family alone") {
-  check_built_in(compiled({products(), "Solves", {.enable_mathdx_solver = false}}));
+  check_built_in(compiled(kArch, {products(), "Solves", {.enable_mathdx_solver = false}}));
 }
 
 TEST_CASE("the examples and their adjoints stay in registers") {
@@ -98,7 +84,7 @@ TEST_CASE("the examples and their adjoints stay in registers") {
                         absl::StrFormat("%s/examples/%s/kernel.h", TILEPIPE_SOURCE_DIR, folder))),
                     type, kBuiltIn};
     spec.overrides.block_dim = threads;
-    check_built_in(compiled(spec));
+    check_built_in(compiled(kArch, spec));
     if (!absl::EndsWith(type, "Adjoint")) continue;
     spec.overrides.enable_backward = false;
     CHECK_REFUSED(spec.module.compile_for_gpu(type, {}, spec.overrides), "needs_enable_backward");
@@ -113,14 +99,14 @@ TEST_CASE("each switch links libmathdx's code in" * doctest::test_suite("mathdx"
   }
   const auto check = [](const KernelSpec& spec, const std::vector<std::string>& linked,
                         const char* own_name) {
-    const Cubin cubin = compiled(spec);
+    const Cubin cubin = compiled(kArch, spec);
     INFO(spec.type, "\n", cubin.log);
     CHECK(cubin.linked == linked);
     CHECK(absl::StrContains(cubin.bytes, "tilepipe_facts"));
     CHECK(absl::StrContains(cubin.bytes, own_name));
     // The call was resolved and inlined: no such function is left, and its operands need no stack.
     CHECK_FALSE(absl::StrContains(cubin.log, "tilepipe_mathdx"));
-    check_in_registers(cubin);
+    check_clean(cubin);
   };
   check(must(batched_cholesky_kernel(DType::kF32, 32)), {"libmathdx cholesky 32x32 f32"},
         "cusolverdx");
@@ -131,7 +117,7 @@ TEST_CASE("each switch links libmathdx's code in" * doctest::test_suite("mathdx"
 
   // It has no FFT with 32 doubles to a thread, so the built-in one serves.
   const Cubin fallback =
-      compiled(must(batched_fft_kernel(DType::kF64, 64, {.module = {.block_dim = 2}})));
+      compiled(kArch, must(batched_fft_kernel(DType::kF64, 64, {.module = {.block_dim = 2}})));
   CHECK(fallback.linked.empty());
   CHECK(absl::StrContains(fallback.log, "libmathdx has no fft 64 f64"));
 }

@@ -6,7 +6,7 @@
 namespace tilepipe::detail {
 
 // What a sum of T is kept in.
-template <class T> using SumOf = Select<sizeof(T) == 2, float, T>;
+template <class T> using Widened = Select<sizeof(T) == 2, float, T>;
 
 // Between a type and its sum's.
 template <class To, class From> TILEPIPE_DEVICE To converted(From value) {

@@ -1,0 +1,50 @@
+// What NVRTC makes of a kernel. None of it needs a GPU.
+#pragma once
+
+#include <string>
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
+
+#include <tilepipe/runtime/module/precompile.h>
+
+#include "tests/support/program.h"
+
+namespace tilepipe::testing {
+
+inline Cubin compiled(const std::string& arch, const KernelSpec& kernel) {
+  return must(kernel.module.compile_for_gpu(kernel.type, {.arch = arch}, kernel.overrides));
+}
+
+// ptxas reports on each function that it did not inline, and any of them may spill. It tells of
+// what it had to work around only as information, numbered C75xx.
+inline void check_clean(const Cubin& cubin) {
+  constexpr const char* kNoStack = " 0 bytes stack frame";
+  INFO(cubin.log);
+  CHECK(absl::StrContains(cubin.log, kNoStack));
+  const std::string rest = absl::StrReplaceAll(cubin.log, {{kNoStack, ""}, {" 0 bytes spill", ""}});
+  for (const std::string fault : {"bytes stack frame", "bytes spill", "(C75", "warning"})
+    CHECK_FALSE_MESSAGE(absl::StrContains(rest, fault), fault);
+}
+
+inline void check_clean(const std::string& arch, const KernelSpec& kernel) {
+  INFO(kernel.type);
+  const Cubin cubin = compiled(arch, kernel);
+  CHECK(absl::StrContains(cubin.log, "for '" + arch + "'"));
+  check_clean(cubin);
+}
+
+inline std::string ptx_of(const std::string& arch, KernelSpec kernel) {
+  kernel.overrides.cuda_output = CudaOutput::kPtx;
+  return compiled(arch, kernel).bytes;
+}
+
+#ifdef TILEPIPE_NVDISASM  // In a program that has the suite "disassembly".
+inline std::string listing_of(const std::string& arch, const KernelSpec& kernel) {
+  const std::string path = scratch_folder() / "listed.cubin";
+  REQUIRE_OK(write_file(path, compiled(arch, kernel).bytes));
+  return run_program({TILEPIPE_NVDISASM, "--print-code", path}).out;
+}
+#endif
+
+}  // namespace tilepipe::testing
