@@ -206,8 +206,7 @@ absl::StatusOr<CacheEntry> Recipe::find_or_compile() const {
   if (cache.config().miss_is_error) {
     return absl::NotFoundError(absl::StrFormat(
         "%s of '%s' is neither cached nor precompiled (no sound %s in the folders [%s]), and a "
-        "miss "
-        "is set to be an error",
+        "miss is set to be an error",
         type_, name_, precompiled_file(), absl::StrJoin(cache.config().precompiled, ", ")));
   }
   TILEPIPE_ASSIGN_OR_RETURN(CacheEntry entry, compile());

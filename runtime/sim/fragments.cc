@@ -135,8 +135,7 @@ std::optional<std::string> unpack_narrow_fragments(ThreadOperands threads, MmaMa
       !selectors_exist(threads, &MmaOperands::b_scales, 4)) {
     return absl::StrFormat(
         "a warp must agree on an MMA's scale selectors: a byte id below 4 that is a multiple of "
-        "%d, "
-        "and a thread id below 2 for A and below 4 for B",
+        "%d, and a thread id below 2 for A and below 4 for B",
         op.scales());
   }
   const auto a_id = static_cast<size_t>(threads[0].a_scales.thread_id);
