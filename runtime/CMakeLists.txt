@@ -27,7 +27,7 @@ set_property(SOURCE module/cache.cc module/host_compiler.cc module/recipe.cc APP
   COMPILE_DEFINITIONS "TILEPIPE_VERSION=\"${PROJECT_VERSION}\"" "TILEPIPE_PROCESSOR=\"${CMAKE_SYSTEM_PROCESSOR}\"")
 # Vector clocks and tensor-core operands are loops that -O2 leaves scalar.
 set_source_files_properties(sim/clock.cc sim/fragments.cc sim/tensor_core_vector.cc PROPERTIES
-  COMPILE_OPTIONS "-O3;-Wno-psabi")
+  COMPILE_OPTIONS "-O3;-Wno-psabi;-DTILEPIPE_NO_COMMON_HEADERS")
 
 if(TILEPIPE_HAS_CUDA)
   target_sources(tilepipe_runtime PRIVATE device/cuda_driver.cc device/gpu_backend.cc module/nvrtc.cc

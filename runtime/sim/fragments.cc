@@ -77,7 +77,7 @@ bool strip_containers(DType type, std::vector<u8>& elements) {
   const int used = ((1 << format_of(type).bits()) - 1) << shift;
   for (u8& element : elements) {
     if ((element & ~used) != 0) return false;
-    element >>= shift;
+    element = static_cast<u8>(element >> shift);
   }
   return true;
 }
