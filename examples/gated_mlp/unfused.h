@@ -5,6 +5,7 @@
 #include <tilepipe/runtime/device/kernel.h>
 
 #include "../timing/compare.h"
+#include "../timing/peers.h"
 #include "unfused_kernel.h"
 
 inline absl::Status activate(const Stream& stream, const TensorRef& products, const TensorRef& h) {
@@ -21,13 +22,14 @@ absl::Status time_beside_unfused(const DeviceContext& device, Fused fused, i64 m
   TILEPIPE_ASSIGN_OR_RETURN(const auto problem,
                             timing::Problem::create(stream, {false, m, 2 * n, k}, 0));
   TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor h, device.allocate(DType::kBf16, {m, n}));
-  const timing::Operands& x = problem.copies()[0];
-  const absl::StatusOr<timing::Contender> peer = timing::best_cublaslt(problem, stream);
+  const timing::Operands& x = problem->copies()[0];
+  const absl::StatusOr<timing::Contender> peer =
+      timing::best_of({"cuBLASLt", [&] { return timing::cublaslt_product(*problem); }}, 1, stream);
   return timing::compare(
       stream, absl::StrFormat("gated MLP %dx%dx%d", m, n, k),
       [&] { return fused(stream, x.a.values, x.b.values, h); }, "cuBLASLt and an activation kernel",
       [&]() -> absl::Status {
-        TILEPIPE_RETURN_IF_ERROR(peer.ok() ? peer->run(x, stream) : peer.status());
+        TILEPIPE_RETURN_IF_ERROR(peer.ok() ? peer->launch(0) : peer.status());
         return activate(stream, x.d, h);
       });
 }
