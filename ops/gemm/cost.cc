@@ -99,6 +99,8 @@ GemmEstimate estimate(const GemmPlan& plan, const GemmProblem& problem) {
   if (c.schedule == Schedule::kPingPong) cycles += c.tile_m * c.tile_n / 16.0;
   // MMAs on rows that are not there waste power, and only swapped kernels load weights ahead.
   if (!c.swapped() && work.rows <= (problem.constant_weights ? 128 : 64)) cycles *= 1.04;
+  // A block with no rows helps to fetch B, but its partner must still take all of it in.
+  if (c.cluster_m > 1 && work.rows <= c.tile_m) cycles *= 1.15;
   if (cluster > 1) cycles += 150;
   if (c.cluster_k > 1) cycles += waves * (500 + 2 * c.tile_m * c.cluster_k);
   if (plan.slices > 1)

@@ -37,6 +37,7 @@ TEST_CASE("the choice on 132 SMs is the tiling that was fastest in raw kernels")
   for (const i64 m : {1, 16, 64}) {
     for (const GemmShape& shape : {GemmShape{m, 4096, 7168}, fp8(m, 4096, 7168)}) {
       is(shape, "swapped");
+      CHECK_EQ(chosen(shape, {.batch_invariant = true}).cluster_m, 1);
       CHECK_EQ(chosen(shape).tile_n, 64);
       CHECK_EQ(chosen(shape).split_k, 2);
     }
