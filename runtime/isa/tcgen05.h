@@ -138,13 +138,11 @@ template <TmemShape Shape, int Count> constexpr Text tmem_move_suffix() {
 }  // namespace detail
 
 // Every move names 32 registers, of which ptxas keeps those that the instruction has.
-#define TILEPIPE_EACH_OF_32(F)                                                                    \
-  F(0)                                                                                            \
-  F(1)                                                                                            \
-  F(2)                                                                                            \
-  F(3)                                                                                            \
-  F(4) F(5) F(6) F(7) F(8) F(9) F(10) F(11) F(12) F(13) F(14) F(15) F(16) F(17) F(18) F(19) F(20) \
-      F(21) F(22) F(23) F(24) F(25) F(26) F(27) F(28) F(29) F(30) F(31)
+// clang-format off
+#define TILEPIPE_EACH_OF_32(F) \
+  F(0) F(1) F(2) F(3) F(4) F(5) F(6) F(7) F(8) F(9) F(10) F(11) F(12) F(13) F(14) F(15) \
+  F(16) F(17) F(18) F(19) F(20) F(21) F(22) F(23) F(24) F(25) F(26) F(27) F(28) F(29) F(30) F(31)
+// clang-format on
 #define TILEPIPE_MOVE_OUT(I) "mov.b32 %" #I ", r" #I ";"
 #define TILEPIPE_MOVE_IN(I) "mov.b32 r" #I ", %" #I ";"
 #define TILEPIPE_OUTPUT(I) "=r"(all[I]),
