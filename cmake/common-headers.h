@@ -1,4 +1,6 @@
 // The libraries' headers that nearly every source includes. Parsing them once halves the build.
+// A source with an optimisation level of its own opts out: g++ 12 can crash on the mismatch.
+#ifndef TILEPIPE_NO_COMMON_HEADERS
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -21,3 +23,4 @@
 #include <absl/status/statusor.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#endif

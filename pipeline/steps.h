@@ -81,10 +81,11 @@ template <class Out> TILEPIPE_DEVICE auto as_floats(const Out& out) {
   }
 }
 
-template <class Out, class Step> TILEPIPE_DEVICE auto apply_step(Out out, const Step& step) {
-  if constexpr (requires { step.apply(out); }) {
-    return step.apply(out);
+template <class Out, class Step> TILEPIPE_DEVICE auto apply_step(const Out& in, const Step& step) {
+  if constexpr (requires { step.apply(in); }) {
+    return step.apply(in);
   } else {
+    Out out = in;
     Out::for_each([&](int chunk, int i) {
       float& x = out.values.chunks[chunk][i];
       if constexpr (requires { step(x, OutputPoint{}); }) {

@@ -141,6 +141,7 @@ absl::StatusOr<GemmChoice> tune_gemm(const GemmArguments& arguments, const Strea
   if (checked.shape.empty()) return explain_gemm(arguments, device, options);
   TILEPIPE_ASSIGN_OR_RETURN(const Selection selection, Selection::of(checked.problem));
   std::vector<BoundPlan> plans;
+  plans.reserve(selection.tuner.configs().size());
   for (size_t i = 0; i < selection.tuner.configs().size(); ++i)
     plans.emplace_back(selection.ranked[i].plan, options.epilogue.custom);
   const auto plan_of = [&](const TuningConfig& config) -> const BoundPlan& {
