@@ -48,8 +48,8 @@ absl::StatusOr<Lap> plan_lap(const Contender& contender, bool ours, size_t copie
     lap.launches *= static_cast<size_t>(std::clamp(sample_seconds / turn + 0.5, 1.0, most));
   }
   absl::StatusOr<Graph> graph = stream.capture([&] { return lap.run(stream); });
-  if (graph.ok()) lap.graph = *std::move(graph);
   if (!graph.ok() && ours) return in_context("in a graph", graph.status());
+  if (graph.ok()) lap.graph = *std::move(graph);
   return lap;
 }
 

@@ -24,7 +24,7 @@ absl::Status Session::admit(const Entry& entry) const {
 std::vector<Time> Session::time(std::vector<Entry> entries, size_t copies, Timing timing) const {
   for (Entry& entry : entries) {
     if (const absl::Status refusal = admit(entry); !refusal.ok())
-      entry.candidates = [refusal] { return refusal; };
+      entry.candidates = [refusal] { return Candidates(refusal); };
   }
   return race(entries, copies, stream, real() ? timing : kOnce, options.announce);
 }

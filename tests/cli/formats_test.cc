@@ -83,7 +83,8 @@ TEST_CASE("each microscaled format is written as the reference has it, and read 
 
     const std::string out = succeeds(matmul(in.a_file, in.weights, on("sim:sm90") + in.with_bias));
     CHECK(absl::StrContains(
-        out, "bf16, multiplied as bf16\nb: [40, 160] " + name + ", multiplied as " + name));
+        out, absl::StrFormat("bf16, multiplied as bf16\nb: [40, 160] %s, multiplied as %s", name,
+                             name)));
     CHECK(absl::StrContains(out, kLossless));
     in.check_result(in.a, must(dequantize(expected)));
   }

@@ -97,13 +97,13 @@ TEST_CASE("a list of shapes is read however it was saved") {
   std::string utf16 = "\xff\xfe";
   for (const char c : std::string("16x4096x7168\r\nfp8-block:8x32x512x2048\r\n"))
     utf16 += {c, '\0'};
+  const std::string spreadsheet =
+      "\"N\";\"K\";\"M\";Format;Experts;Note\n4096;7168;16;;;q, k and v\n"
+      ";;;;;\n512;2048;32;fp8-block;8;\n";
   for (const std::string& text :
        Words{"# Decode\n16x4096x7168\n\nfp8-block:8x32x512x2048  # Experts",
-             "\xef\xbb\xbf"
-             "16 X 4096 X 7168\r\nFP8-Block 8\u00d732\u00d7512\u00d72048\r\n",
-             "16, 4096, 7168\rfp8-block, 8, 32, 512, 2048\r",
-             "\"N\";\"K\";\"M\";Format;Experts;Note\n4096;7168;16;;;q, k and "
-             "v\n;;;;;\n512;2048;32;fp8-block;8;\n",
+             "\ufeff16 X 4096 X 7168\r\nFP8-Block 8\u00d732\u00d7512\u00d72048\r\n",
+             "16, 4096, 7168\rfp8-block, 8, 32, 512, 2048\r", spreadsheet,
              "m\tn\tk\tformat\te\n16\t4096\t7168\n32\t512\t2048\tfp8-block\t8\n", utf16}) {
     INFO(text);
     CHECK((shapes_in(succeeds(tune_file(text))) == expected));
