@@ -42,7 +42,8 @@ def swap_layers(model: GPT2LMHeadModel, head: bool) -> int:
 @torch.no_grad()
 def predict(model: GPT2LMHeadModel, tokens: torch.Tensor) -> torch.Tensor:
     """The log-probabilities of each token after the first."""
-    return model(tokens[None]).logits[0, :-1].log_softmax(-1)
+    logits: torch.Tensor = model(tokens[None]).logits
+    return logits[0, :-1].log_softmax(-1)
 
 
 def main(arguments: list[str] | None = None) -> int:

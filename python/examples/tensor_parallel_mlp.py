@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 from torch.nn.functional import silu
 
 import tilepipe
@@ -38,11 +39,12 @@ class Mlp(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(silu(self.gate(x)) * self.up(x))
+        y: Tensor = self.down(silu(self.gate(x)) * self.up(x))
+        return y
 
 
 def relative_error(got: Tensor, expected: Tensor) -> float:
-    return ((got - expected).norm() / expected.norm()).item()
+    return float((got - expected).norm() / expected.norm())
 
 
 def run(rank: int, flags: argparse.Namespace, store: str) -> None:
@@ -113,13 +115,13 @@ def main() -> int:
     os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     with tempfile.TemporaryDirectory() as folder:
         try:
-            torch.multiprocessing.start_processes(
+            start_processes(  # type: ignore[no-untyped-call]
                 run,
                 (flags, str(Path(folder) / "store")),
                 flags.processes,
                 start_method="spawn" if on_gpu else "fork",  # CUDA does not survive a fork.
             )
-        except torch.multiprocessing.ProcessExitedException as failure:
+        except ProcessExitedException as failure:
             print(failure, file=sys.stderr)
             return 1
     return 0
