@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <memory>
 
 #include <tilepipe/runtime/sim/tensor_core.h>
 
@@ -80,7 +81,7 @@ Input scaled(Input input, const FloatParts& scale) {
 }
 
 // Eight columns of B.
-struct Panel {
+struct alignas(sizeof(Floats)) Panel {
   std::array<Floats, kMaxDepth> values;
   std::array<Floats, kMaxDepth> units;
   bool slow;
@@ -91,6 +92,17 @@ struct Row {
   std::array<u8, kMaxDepth / 2> partners;
   bool slow;
 };
+
+// Too large for a fiber's stack. No fiber yields while it uses them.
+struct Decoded {
+  std::array<Row, 128> rows;
+  Panel panel;
+};
+
+Decoded& decoded() {
+  thread_local const auto kOfThread = std::make_unique<Decoded>();
+  return *kOfThread;
+}
 
 void decode_panel(const MmaMatrices& in, int first_col, Panel& panel) {
   const InputDecoder decoder(in.op.b);
@@ -171,8 +183,7 @@ void sum_lanes_slowly(const MmaMatrices& in, int row, int first_col, u32* d) {
 
 template <size_t Depth, bool Sparse, int FractionBits = 25>
 [[gnu::always_inline]] inline void sum_all(const MmaMatrices& in, u32* d) {
-  std::array<Row, 128> rows;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled below.
-  Panel panel;                // NOLINT(cppcoreguidelines-pro-type-member-init)
+  auto& [rows, panel] = decoded();
   for (int row = 0; row < in.m; ++row) decode_row(in, row, rows[static_cast<size_t>(row)]);
   for (int col = 0; col < in.op.n; col += kLanes) {
     decode_panel(in, col, panel);
