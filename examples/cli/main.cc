@@ -173,7 +173,7 @@ CLI::App* add_compress(CLI::App& parent, CompressFlags& flags) {
 
 void add_shape_flags(CLI::App& app, ShapeFlags& flags) {
   app.add_option(
-      "shapes", flags.shapes,
+      "SHAPE", flags.shapes,
       "[FORMAT:]MxNxK, or [FORMAT:]ExMxNxK for E experts of M rows; M may be FIRST..LAST");
   app.add_option("--shapes", flags.file, "A text or CSV file with a shape on each line")
       ->check(not_empty());

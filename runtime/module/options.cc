@@ -134,9 +134,8 @@ absl::StatusOr<ModuleOptions> parse_options(const OptionText& text, ModuleOption
     names.emplace_back(rule.name);
     const auto given = text.find(rule.name);
     if (given == text.end()) return;
-    std::remove_reference_t<decltype(base.*member)> value;
-    if (given->second != kUnset) status.Update(parse(rule, given->second, value.emplace()));
-    base.*member = std::move(value);
+    if (given->second == kUnset) return (base.*member).reset();
+    status.Update(parse(rule, given->second, (base.*member).emplace()));
   });
   for (const auto& [key, value] : text) {
     if (std::ranges::count(names, key) == 0) {
