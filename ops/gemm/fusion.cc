@@ -6,6 +6,7 @@
 #include <tilepipe/ops/arguments.h>
 #include <tilepipe/ops/gemm/fusion.h>
 #include <tilepipe/ops/spelling.h>
+#include <tilepipe/ops/views.h>
 
 namespace tilepipe::detail {
 namespace {
@@ -46,9 +47,7 @@ class Binder {
     }
     TILEPIPE_RETURN_IF_ERROR(check_shape({name, tensor}, product_.m, cols, "to match the product"));
     // Each thread reads just the elements that it then writes.
-    const bool in_place = tensor.data == d_.data && tensor.dtype == d_.dtype &&
-                          tensor.shape == d_.shape && tensor.strides == d_.strides;
-    if (!in_place) TILEPIPE_RETURN_IF_ERROR(check_apart({name, tensor}));
+    if (!is_same_view(tensor, d_)) TILEPIPE_RETURN_IF_ERROR(check_apart({name, tensor}));
     input = step_input(tensor);
     kind = {true, tensor.dtype};
     note_pairs(input, tensor.dtype, cols);

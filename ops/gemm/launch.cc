@@ -14,6 +14,12 @@ TmaBox box_of(const Layout& tile, DType type, int blocks) {
 
 }  // namespace
 
+MatrixAccess output_access(const GemmConfig& c) {
+  const Layout slab =
+      c.swapped() ? transposed_slab_layout(c.tile_m) : slab_layout(size_of(c.output));
+  return {c.output, c.tma_output ? Way::kTmaStore : Way::kThreads, box_of(slab, c.output, 1)};
+}
+
 BoundPlan::BoundPlan(const GemmPlan& chosen, const std::optional<CustomStep>& custom)
     : plan(chosen),
       kernel{fused_module(gemm_header(plan.config), custom),
@@ -25,9 +31,7 @@ BoundPlan::BoundPlan(const GemmPlan& chosen, const std::optional<CustomStep>& cu
   a_ = {c.input, operands, box_of(c.stored_layout(c.tile_m, c.a_transposed), c.input, c.cluster_n)};
   b_ = {c.input_b, operands,
         box_of(c.stored_layout(c.tile_n / parts, c.b_transposed), c.input_b, c.cluster_m)};
-  d_ = {c.output, c.tma_output ? Way::kTmaStore : Way::kThreads,
-        box_of(c.swapped() ? transposed_slab_layout(c.tile_m) : slab_layout(size_of(c.output)),
-               c.output, 1)};
+  d_ = output_access(c);
   sfa_ = {DType::kF32, scales, box_of(c.sfa_layout(), DType::kF32, 1)};
   sfb_ = {DType::kF32, scales,
           box_of(c.halves() ? b_scale_layout(kScaleBlock) : c.sfb_layout(), DType::kF32, 1)};

@@ -7,6 +7,9 @@
 
 namespace tilepipe::detail {
 
+// How the epilogue that `GemmParts` picks for this config reaches D.
+MatrixAccess output_access(const GemmConfig& c);
+
 // A plan with all that its launches share, so that a warm one only binds its tensors.
 class BoundPlan {
  public:

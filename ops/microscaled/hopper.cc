@@ -1,7 +1,7 @@
 #include <array>
 #include <memory>
 
-#include <tilepipe/ops/gemm/choice.h>
+#include <tilepipe/ops/gemm/launch.h>
 #include <tilepipe/ops/microscaled/binding.h>
 #include <tilepipe/ops/microscaled/hopper.h>
 #include <tilepipe/ops/microscaled/hopper_kernel.h>
@@ -24,8 +24,9 @@ struct Bound {
   Bound(const UnpackingPlan& chosen, const std::optional<CustomStep>& custom)
       : plan(chosen), kernel(unpacking_kernel(plan, custom)) {
     const auto& [c, u] = plan;
-    const auto access = [](DType type, bool by_tma, const Layout& tile, Way way = Way::kTmaLoad) {
-      return MatrixAccess{type, by_tma ? way : Way::kThreads, TmaBox::of(tile, size_of(type))};
+    const auto access = [](DType type, bool by_tma, const Layout& tile) {
+      return MatrixAccess{type, by_tma ? Way::kTmaLoad : Way::kThreads,
+                          TmaBox::of(tile, size_of(type))};
     };
     tokens = access(DType::kBf16, u.tma_tokens, c.stored_layout(c.tile_m, false));
     values = access(
@@ -33,7 +34,7 @@ struct Bound {
         u.packed ? packed_band_layout(u.weights) : stored_values_layout(u.weights, c.tile_n));
     scales = access(u.tma_scales ? DType::kU32 : DType::kU8, u.tma_scales,
                     scale_atoms_layout(kWeightStageCols / block_of(u.weights)));
-    d = access(c.output, c.tma_output, transposed_slab_layout(c.tile_m), Way::kTmaStore);
+    d = output_access(c);
   }
 };
 

@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include <tilepipe/ops/gemm/launch.h>
 #include <tilepipe/ops/plan_cache.h>
 #include <tilepipe/ops/sparse/bind.h>
 #include <tilepipe/ops/sparse/choice.h>
@@ -35,9 +36,7 @@ struct Plan {
     };
     values = load(detail::sparse_side(c), detail::values_layout(c));
     dense = load(detail::dense_side(c), detail::dense_layout(c));
-    const int width = size_of(c.output);
-    d = {c.output, c.tma_output ? Way::kTmaStore : Way::kThreads,
-         TmaBox::of(c.swapped() ? transposed_slab_layout(c.tile_m) : slab_layout(width), width)};
+    d = detail::output_access(c);
     metadata =
         detail::MetadataAccess::of(way, size_of(c.input), detail::metadata_layout_of(c, way));
   }
