@@ -20,9 +20,9 @@ struct SwappedGemm {
   using Output = typename Parts::Output;
 
   using Params = typename Parts::Params;
-  struct Smem {
+  // The partial sums are a base, so that they take no room where K is not split.
+  struct Smem : Sum::Storage {
     typename Output::Storage slabs;
-    [[no_unique_address]] typename Sum::Storage partials;
     typename Ring::Storage ring;
   };
   static constexpr BlockShape kShape = Parts::kShape;
@@ -63,7 +63,7 @@ struct SwappedGemm {
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
     Operands::prefetch(p);
     Ring ring(smem.ring, "operands");
-    Sum sum(smem.partials);
+    Sum sum(smem);
     Parts::Team::wire_early(ring, sum).run(
         [&](typename Parts::Load) { load(ring.producer(), p); },
         [&](typename Parts::Math) { multiply(ring.consumer(), sum, p, smem); });

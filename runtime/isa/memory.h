@@ -99,34 +99,79 @@ TILEPIPE_DEFINE_ACCESS(global, "global", u64, "l")
 // Where a pointer can reach.
 enum class Reach : u8 { kGlobal, kBlock, kCluster };
 
+#if !TILEPIPE_GPU
+template <Reach Where, class P> MemoryOperand memory_operand(const P& pointer, u32 bytes) {
+  if constexpr (Where == Reach::kGlobal) {
+    return {AddressSpace::kGlobal, pointer.address, bytes, 0};
+  } else {
+    return {AddressSpace::kShared, pointer.address, bytes, pointer.lease.id};
+  }
+}
+#endif
+
+template <Reach Where, class V, class P> TILEPIPE_DEVICE V load_from(const P& pointer, Site site) {
+  static_assert(kOneAccess<V>, "One access moves 1, 2, 4, 8 or 16 bytes.");
+#if TILEPIPE_GPU
+  if constexpr (Where == Reach::kGlobal) {
+    return load_global<V>(pointer.address);
+  } else if constexpr (Where == Reach::kBlock) {
+    return load_shared<V>(pointer.address);
+  } else {
+    return load_cluster<V>(pointer.address);
+  }
+#else
+  V value{};
+  simulator().load(memory_operand<Where>(pointer, sizeof(V)), &value, site);
+  return value;
+#endif
+}
+
+template <Reach Where, class V, class P>
+TILEPIPE_DEVICE void store_to(const P& pointer, const V& value, Site site) {
+  static_assert(kOneAccess<V>, "One access moves 1, 2, 4, 8 or 16 bytes.");
+  static_assert(!tilepipe::detail::kConst<typename P::Element>,
+                "This memory is read-only, as a consumer's tiles are: write to a tile that this "
+                "role produces.");
+#if TILEPIPE_GPU
+  if constexpr (Where == Reach::kGlobal) {
+    store_global(pointer.address, value);
+  } else if constexpr (Where == Reach::kBlock) {
+    store_shared(pointer.address, value);
+  } else {
+    store_cluster(pointer.address, value);
+  }
+#else
+  simulator().store(memory_operand<Where>(pointer, sizeof(V)), &value, site);
+#endif
+}
+
+// U, as const as T is.
+template <class U, class T>
+using Like = tilepipe::detail::Select<tilepipe::detail::kConst<T>, const U, U>;
+
+// Into shared memory.
 template <class T, Reach Where> struct Pointer {
   using Element = T;
   using Value = tilepipe::detail::Mutable<T>;
   using ReadOnly = Pointer<const T, Where>;
-  using Address = tilepipe::detail::Select<Where == Reach::kGlobal, u64, u32>;
-  using Offset = tilepipe::detail::Select<Where == Reach::kGlobal, i64, int>;
-  static constexpr AddressSpace kSpace =
-      Where == Reach::kGlobal ? AddressSpace::kGlobal : AddressSpace::kShared;
+  using Address = u32;
+  using Offset = int;
+  static constexpr AddressSpace kSpace = AddressSpace::kShared;
 
   Address address = 0;
-  // Empty for global memory, so that the pointer is the same 8 bytes to the host and the GPU.
-  struct NoLease {};
-  [[no_unique_address]] tilepipe::detail::Select<Where == Reach::kGlobal, NoLease, Lease> lease =
-      {};
+  Lease lease = {};
 
   template <class U>
     requires(tilepipe::detail::kSame<U, const T>)
   constexpr operator Pointer<U, Where>() const {  // NOLINT(google-explicit-constructor)
-    return with<U>(address);
+    return {address, lease};
   }
   constexpr Pointer operator+(Offset elements) const {
-    return with<T>(address + static_cast<Address>(elements) * Address{sizeof(T)});
+    return {address + static_cast<Address>(elements) * Address{sizeof(T)}, lease};
   }
-  template <Swizzle S> constexpr Pointer swizzled() const { return with<T>(S(address)); }
+  template <Swizzle S> constexpr Pointer swizzled() const { return {S(address), lease}; }
   // The same bytes as another type.
-  template <class U> constexpr auto as() const {
-    return with<tilepipe::detail::Select<tilepipe::detail::kConst<T>, const U, U>>(address);
-  }
+  template <class U> constexpr Pointer<Like<U, T>, Where> as() const { return {address, lease}; }
   static constexpr void require(bool inside, const char* sentence, Site site) {
     require_inside(inside, sentence, site);
   }
@@ -149,66 +194,62 @@ template <class T, Reach Where> struct Pointer {
 #endif
   }
 
-  TILEPIPE_DEVICE Value load(Site site = Site::here()) const { return read<Value>(site); }
+  TILEPIPE_DEVICE Value load(Site site = Site::here()) const {
+    return load_from<Where, Value>(*this, site);
+  }
   // N elements in one access, which must be aligned to its size.
   template <int N> TILEPIPE_DEVICE Vector<Value, N> load(Site site = Site::here()) const {
-    return read<Vector<Value, N>>(site);
+    return load_from<Where, Vector<Value, N>>(*this, site);
   }
-  TILEPIPE_DEVICE void store(Value value, Site site = Site::here()) const { write(value, site); }
+  TILEPIPE_DEVICE void store(Value value, Site site = Site::here()) const {
+    store_to<Where>(*this, value, site);
+  }
   template <int N>
   TILEPIPE_DEVICE void store(const Vector<Value, N>& values, Site site = Site::here()) const {
-    write(values, site);
+    store_to<Where>(*this, values, site);
+  }
+};
+
+// Into global memory. It travels in `Params`, so it is one address and nothing else: CUDA 12.9 and
+// 13.0 give an empty member room that `sizeof` does not count. It has no base class either, which
+// would rule out `{.address = ...}`.
+template <class T> struct Pointer<T, Reach::kGlobal> {
+  using Element = T;
+  using Value = tilepipe::detail::Mutable<T>;
+  using ReadOnly = Pointer<const T, Reach::kGlobal>;
+  using Address = u64;
+  using Offset = i64;
+  static constexpr AddressSpace kSpace = AddressSpace::kGlobal;
+
+  Address address = 0;
+
+  template <class U>
+    requires(tilepipe::detail::kSame<U, const T>)
+  constexpr operator Pointer<U, Reach::kGlobal>() const {  // NOLINT(google-explicit-constructor)
+    return {address};
+  }
+  constexpr Pointer operator+(Offset elements) const {
+    return {address + static_cast<Address>(elements) * Address{sizeof(T)}};
+  }
+  template <Swizzle S> constexpr Pointer swizzled() const { return {S(address)}; }
+  template <class U> constexpr Pointer<Like<U, T>, Reach::kGlobal> as() const { return {address}; }
+  static constexpr void require(bool inside, const char* sentence, Site site) {
+    require_inside(inside, sentence, site);
   }
 
- private:
-  template <class U> constexpr Pointer<U, Where> with(Address other) const {
-    if constexpr (Where == Reach::kGlobal) {
-      return {other};
-    } else {
-      return {other, lease};
-    }
+  TILEPIPE_DEVICE Value load(Site site = Site::here()) const {
+    return load_from<Reach::kGlobal, Value>(*this, site);
   }
-
-  template <class V> TILEPIPE_DEVICE V read(Site site) const {
-    static_assert(kOneAccess<V>, "One access moves 1, 2, 4, 8 or 16 bytes.");
-#if TILEPIPE_GPU
-    if constexpr (Where == Reach::kGlobal) {
-      return load_global<V>(address);
-    } else {
-      return Where == Reach::kBlock ? load_shared<V>(address) : load_cluster<V>(address);
-    }
-#else
-    V value{};
-    simulator().load(operand(sizeof(V)), &value, site);
-    return value;
-#endif
+  template <int N> TILEPIPE_DEVICE Vector<Value, N> load(Site site = Site::here()) const {
+    return load_from<Reach::kGlobal, Vector<Value, N>>(*this, site);
   }
-
-  template <class V> TILEPIPE_DEVICE void write(const V& value, Site site) const {
-    static_assert(kOneAccess<V>, "One access moves 1, 2, 4, 8 or 16 bytes.");
-    static_assert(!tilepipe::detail::kConst<T>,
-                  "This memory is read-only, as a consumer's tiles are: write to a tile that this "
-                  "role produces.");
-#if TILEPIPE_GPU
-    if constexpr (Where == Reach::kGlobal) {
-      store_global(address, value);
-    } else {
-      Where == Reach::kBlock ? store_shared(address, value) : store_cluster(address, value);
-    }
-#else
-    simulator().store(operand(sizeof(V)), &value, site);
-#endif
+  TILEPIPE_DEVICE void store(Value value, Site site = Site::here()) const {
+    store_to<Reach::kGlobal>(*this, value, site);
   }
-
-#if !TILEPIPE_GPU
-  MemoryOperand operand(u32 bytes) const {
-    if constexpr (Where == Reach::kGlobal) {
-      return {kSpace, address, bytes, 0};
-    } else {
-      return {kSpace, address, bytes, lease.id};
-    }
+  template <int N>
+  TILEPIPE_DEVICE void store(const Vector<Value, N>& values, Site site = Site::here()) const {
+    store_to<Reach::kGlobal>(*this, values, site);
   }
-#endif
 };
 
 }  // namespace detail

@@ -11,7 +11,7 @@ namespace tilepipe::isa {
 // A place in tensor memory.
 struct TmemAddress {
   u32 bits = 0;  // kTmemLaneStride * lane + column
-  [[no_unique_address]] Lease lease = {};
+  Lease lease = {};
 
   constexpr TmemAddress operator+(int offset) const {
     return {bits + static_cast<u32>(offset), lease};
@@ -21,7 +21,7 @@ struct TmemAddress {
 // Where an operand lies in shared memory: wgmma's descriptor, with a version in bit 46.
 struct Tcgen05Descriptor {
   u64 bits = 0;
-  [[no_unique_address]] Lease lease = {};
+  Lease lease = {};
 
   static constexpr Tcgen05Descriptor of(MatrixDescriptor matrix) {
     return {matrix.bits() | u64{1} << 46, matrix.lease};

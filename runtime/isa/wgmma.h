@@ -17,7 +17,7 @@ namespace tilepipe::isa {
 struct MatrixDescriptor {
   u32 low = 0;  // Start address and leading offset. Only this half changes as a kernel runs.
   u32 high = 0;
-  [[no_unique_address]] Lease lease = {};
+  Lease lease = {};
 
   // `swizzle_bytes` is 32, 64 or 128, or 16 for none.
   static constexpr MatrixDescriptor make(u32 address, u32 leading_bytes, u32 stride_bytes,

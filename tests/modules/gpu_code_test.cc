@@ -60,6 +60,23 @@ size_t count_of(const std::string& text, const char* word) {
   return std::vector<std::string>(absl::StrSplit(text, word)).size() - 1;
 }
 
+TEST_CASE("pointers in Params are 8 bytes apart in the code for a GPU") {
+  const Module module("fill.h", R"(#include <tilepipe/runtime/isa/memory.h>
+    using namespace tilepipe;
+    struct Fill {
+      struct Params { GlobalPtr<float> x, y; int n; float f; };
+      struct Smem {};
+      static constexpr BlockShape kShape{};
+      TILEPIPE_DEVICE static void run(const Params& p, Smem&) {
+        (GlobalPtr<float>{.address = p.y.address} + p.n).store(p.x.load() + p.f);
+      }
+    };)");
+  const std::string ptx =
+      must(module.compile_for_gpu("Fill", {}, {.cuda_output = CudaOutput::kPtx})).bytes;
+  for (const std::string place : {"param_0[24]", "param_0+8]", "param_0+16]"})
+    CHECK_MESSAGE(StrContains(ptx, place), place, " is not in ", ptx);
+}
+
 bool is_elf(const std::string& bytes) { return bytes.starts_with("\177ELF"); }
 
 TEST_CASE("max_unroll decides for each loop alone") {
