@@ -31,7 +31,7 @@ struct WorkShape {
   int tile_k = 64;
   ClusterShape cluster = {};  // Its blocks along k each take a slice of K.
   Grouping grouping = Grouping::kNone;
-  // A group's first tile starts at a multiple of this, as TMA needs for scales stored along M.
+  // A group's first tile starts at a multiple of this, as TMA needs for whatever is stored along M.
   int row_step = 1;
 
   constexpr bool has_counts() const { return clips_rows() || grouping == Grouping::kDepth; }

@@ -73,7 +73,9 @@ struct GemmConfig {
   constexpr int tile_k() const { return depth * 128 / size_of(input); }
   constexpr ClusterShape cluster() const { return {cluster_m, cluster_n, cluster_k}; }
   constexpr WorkShape work() const {
-    return {tile_m, tile_n, tile_k(), cluster(), grouping, scaled() ? kScaleWindow : 1};
+    const int row_step =
+        max_of(scaled() ? kScaleWindow : 1, a_transposed ? 16 / size_of(input) : 1);
+    return {tile_m, tile_n, tile_k(), cluster(), grouping, row_step};
   }
 
   // As the operand is stored, so [K, rows] if it is transposed.

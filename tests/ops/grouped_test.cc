@@ -86,6 +86,47 @@ DEVICE_TEST("contiguous experts may be empty, and padding rows are left alone") 
   }
 }
 
+// Each matrix stored with its rows or its columns together.
+void check_storage_order(const DeviceContext& device, const Counts& counts, DType type,
+                         bool a_by_columns, bool b_by_columns, const GemmOptions& options) {
+  INFO(name_of(type), " by columns: A ", a_by_columns, ", B ", b_by_columns, ", ",
+       to_string(options.tiling));
+  constexpr i64 kN = 72;
+  constexpr i64 kK = 80;
+  const i64 experts = std::ssize(counts);
+  const auto rows = static_cast<i64>(std::reduce(counts.begin(), counts.end()));
+  const HostTensor a = small_integers(type, rows, kK, 1);
+  const HostTensor b = reshaped(small_integers(type, experts * kN, kK, 2), {experts, kN, kK});
+  const Placed left(device, a, a_by_columns ? Placement{1, round_up<i64>(rows, 16)} : Placement{});
+  const DeviceTensor right = must(
+      device.upload(must(HostTensor::copy_of(b_by_columns ? b.view().transposed() : b.view()))));
+  const Placed d(device, filled(DType::kBf16, {rows, kN}, NAN));
+  REQUIRE_OK(grouped_gemm(left.view(), b_by_columns ? right.view().transposed() : right.view(),
+                          d.view(), {upload_counts(device, counts)}, device.stream(), options));
+  CHECK(same_values(d.read(), expected_rows(a, b, counts, 1)));
+}
+
+DEVICE_TEST("contiguous experts start at any row, in every storage order") {
+  check_storage_order(device, {3, 253}, DType::kBf16, true, false, {});
+  std::mt19937_64 random(5);
+  for (int order = 0; order < 4; ++order) {
+    Counts counts(4);
+    for (double& count : counts) count = static_cast<double>(1 + random() % 150);
+    for (const GemmOptions& options : {tiled(128, 1), GemmOptions{}})
+      check_storage_order(device, counts, DType::kBf16, order % 2 == 1, order / 2 == 1, options);
+  }
+}
+
+TEST_CASE("so do those of every type" * doctest::test_suite("exhaustive")) {
+  std::mt19937_64 random(6);
+  for (int i = 0; i < 48; ++i) {
+    Counts counts(1 + random() % 6);
+    for (double& count : counts) count = static_cast<double>(1 + random() % (i % 3 == 0 ? 9 : 200));
+    constexpr std::array kTypes{DType::kF16, DType::kE4m3, DType::kTf32};
+    check_storage_order(simulator(), counts, kTypes[i / 16], i % 2 == 1, i / 2 % 2 == 1, {});
+  }
+}
+
 DEVICE_TEST("experts of three rows write only their 33 columns") {
   const HostFp8 a{matrix_of(DType::kE4m3, 6, 64, [](i64 row, i64) { return 1 << row; }),
                   filled(DType::kF32, {6, 1}, 1), Fp8Block::k1x128};
