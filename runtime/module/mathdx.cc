@@ -29,7 +29,7 @@ struct Solver {
   enum : u8 { kSize, kType, kPrecision, kSm, kExecution, kBlock, kApi, kFunction, kArrangement };
   enum : u8 { kFill = 9, kSide, kDiagonal, kLeading = 13 };
   enum : u8 { kPotrf = 2, kPotrs, kTrsm };
-  enum : u8 { kSharedBytesTrait = 1 };
+  enum : u8 { kSharedBytesTrait = 1, kWorkspaceTrait = 12 };  // Version 0.5 has only the second.
 };
 struct Fft {
   enum : u8 { kSize, kDirection, kType, kPrecision, kSm, kExecution, kBatch, kPoints, kApi = 10 };
@@ -103,7 +103,8 @@ Call solver_call(int function, int sm, int threads, std::span<const int> rest) {
        {Solver::kArrangement, {a.row_major, x.row_major}},
        {Solver::kFill, {function == kMathdxUpperSolve ? 0 : 1}},
        {Solver::kLeading, {a.leading, x.leading}}},
-      {{Solver::kSharedBytesTrait, a.bytes(n, n) + (factors ? 0 : x.bytes(n, sides))}}};
+      {{{Solver::kSharedBytesTrait, a.bytes(n, n) + (factors ? 0 : x.bytes(n, sides))},
+        {Solver::kWorkspaceTrait, 0}}}};
   // The triangle stands on the left, and its diagonal is not all ones.
   if (substitutes) descriptor.operators.insert({{Solver::kSide, {0}}, {Solver::kDiagonal, {1}}});
   constexpr std::array kNames{"cholesky", "cholesky_solve", "lower_solve", "upper_solve"};
@@ -129,7 +130,7 @@ Call fft_call(int sm, int threads, std::span<const int> rest) {
             {Fft::kBatch, {1}},
             {Fft::kPoints, {points}},
             {Fft::kApi, {0}}},
-           {{Fft::kStorageTrait, points}, {Fft::kSharedBytesTrait, rest[2]}}}};
+           {{{Fft::kStorageTrait, points}}, {{Fft::kSharedBytesTrait, rest[2]}}}}};
 }
 
 // How the name of every `tilepipe_mathdx` starts. Each template argument follows as Li<number>E.

@@ -97,13 +97,18 @@ absl::StatusOr<std::string> generate(const Mathdx& api, const MathdxDescriptor& 
   TILEPIPE_RETURN_IF_ERROR(call("Get" + what + "Size", handle, &size));
   std::string bytes(size, '\0');
   TILEPIPE_RETURN_IF_ERROR(call("Get" + what, handle, size, bytes.data()));
-  for (const auto& [trait, limit] : descriptor.limits) {
-    long long value = 0;
-    TILEPIPE_RETURN_IF_ERROR(call("GetTraitInt64", handle, trait, &value));
-    if (value > limit) {
-      return absl::UnimplementedError(
-          absl::StrFormat("its trait %d is %d, and the tiles allow %d", trait, value, limit));
+  for (const std::map<int, long long>& alternatives : descriptor.limits) {
+    absl::Status known;
+    for (const auto& [trait, limit] : alternatives) {
+      long long value = 0;
+      known = call("GetTraitInt64", handle, trait, &value);
+      if (known.ok() && value > limit) {
+        return absl::UnimplementedError(
+            absl::StrFormat("its trait %d is %d, and the tiles allow %d", trait, value, limit));
+      }
+      if (known.ok()) break;
     }
+    TILEPIPE_RETURN_IF_ERROR(known);
   }
   return bytes;
 }

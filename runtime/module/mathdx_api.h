@@ -17,8 +17,9 @@ struct MathdxDescriptor {
   std::string prefix;  // "cublasdx", "cusolverdx" or "cufftdx"
   std::string symbol;
   std::map<int, std::vector<long long>> operators;
-  // Generation fails if a trait, such as the shared memory that it needs, is above its limit.
-  std::map<int, long long> limits = {};
+  // Generation fails if a trait, such as the shared memory that it needs, is above its limit. Each
+  // entry has the traits by which different versions tell the same, and the first known one counts.
+  std::vector<std::map<int, long long>> limits = {};
 };
 
 // Changes with the library, which is not opened for this. Empty if there is none.
