@@ -90,13 +90,15 @@ TILEPIPE_DEVICE void tcgen05_mma_block_scaled(TmemAddress d, Tcgen05Descriptor a
       Kind >= MmaKind::kMxf8f6f4 && (Block == 32 || (Block == 16 && Kind == MmaKind::kMxf4nvf4)),
       "The kinds with scales take blocks of 32, and kMxf4nvf4 blocks of 16 as well.");
 #if TILEPIPE_GPU
+  // The spellings .block16 and .block32 came only with CUDA 12.9.
+  constexpr int kScales = (Kind == MmaKind::kMxf8f6f4 ? 32 : 64) / Block;
   asm volatile(
       "{.reg .pred add; setp.ne.u32 add, %6, 0;\n"
-      "tcgen05.mma.cta_group::1.kind::%7.block_scale.block%8 [%0], %1, %2, %3, [%4], [%5], add;}" ::
-          "r"(d.bits),
+      "tcgen05.mma.cta_group::1.kind::%7.block_scale.scale_vec::%8X "
+      "[%0], %1, %2, %3, [%4], [%5], add;}" ::"r"(d.bits),
       "l"(a.bits), "l"(b.bits), "r"(instruction), "r"(a_scales.bits), "r"(b_scales.bits),
       "r"(static_cast<u32>(accumulate)),
-      "C"(detail::Spelled<detail::Text{} + detail::ptx_name(Kind)>::kChars), "n"(Block)
+      "C"(detail::Spelled<detail::Text{} + detail::ptx_name(Kind)>::kChars), "n"(kScales)
       : "memory");
 #else
   detail::simulator().tcgen05_mma({Kind,

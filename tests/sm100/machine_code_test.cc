@@ -13,10 +13,10 @@ using enum DType;
 constexpr const char* kArch = "sm_100a";
 
 constexpr Format kFormats[] = {
-    {{kE2m1, kE2m1, 16}, "kind::mxf4nvf4.block_scale.block16 ", "UTCOMMA.4X "},
-    {{kE2m1, kE2m1, 32}, "kind::mxf4.block_scale.block32 ", "UTCOMMA "},
-    {{kE4m3, kE4m3, 32}, "kind::mxf8f6f4.block_scale.block32 ", "UTCQMMA "},
-    {{kE4m3, kE2m1, 32}, "kind::mxf8f6f4.block_scale.block32 ", "UTCQMMA "},
+    {{kE2m1, kE2m1, 16}, "kind::mxf4nvf4.block_scale.scale_vec::4X ", "UTCOMMA.4X "},
+    {{kE2m1, kE2m1, 32}, "kind::mxf4.block_scale.scale_vec::2X ", "UTCOMMA "},
+    {{kE4m3, kE4m3, 32}, "kind::mxf8f6f4.block_scale.scale_vec::1X ", "UTCQMMA "},
+    {{kE4m3, kE2m1, 32}, "kind::mxf8f6f4.block_scale.scale_vec::1X ", "UTCQMMA "},
     {{.a = kBf16, .b = kBf16, .tile_n = 256}, "kind::f16 ", "UTCHMMA "},
 };
 
