@@ -145,12 +145,11 @@ std::vector<KernelSpec> quantize_fp8_kernels() {
 
 absl::StatusOr<std::vector<KernelSpec>> default_kernels(const std::string& arch,
                                                         const DefaultKernelOptions& options) {
-  const auto* found = std::ranges::find_if(detail::kArchitectures, [&](const Architecture& each) {
-    return arch == each.target || arch == each.simulator;
-  });
-  if (found == detail::kArchitectures.end()) {
+  const Architecture* found = detail::find_architecture(arch);
+  if (found == nullptr) {
     return bad_argument(
-        "the arch is '%s'; it must be sm_90a, sm_100a, sm_120a or a simulator, such as sim:sm90",
+        "the arch is '%s'; it must be sm_90a, sm_100a, sm_120a or a simulator, such as sim:sm90 or "
+        "ptx:sm90",
         absl::CEscape(arch));
   }
   if (options.sms < 1) return bad_argument("sms is %d; it must be positive", options.sms);

@@ -59,6 +59,10 @@ class alignas(8) SharedMemBarrier {
   TILEPIPE_DEVICE void wait(u32 phase = 0, Site site = Site::here()) const {
     isa::mbarrier_wait(address(site), phase, site);
   }
+  // The same where other blocks of the cluster have stored what the barrier hands over.
+  TILEPIPE_DEVICE void wait_cluster(u32 phase, Site site = Site::here()) const {
+    isa::mbarrier_wait_cluster(address(site), phase, site);
+  }
   // Whether `wait(phase)` would pass.
   TILEPIPE_DEVICE bool try_wait(u32 phase, Site site = Site::here()) const {
     return isa::mbarrier_test_wait(address(site), phase, site);

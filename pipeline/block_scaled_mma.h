@@ -62,7 +62,7 @@ template <class Ring> class BlockScaledMma {
         add(chunk, k + j == 0, site);
       }
     }
-    stage.release_converged(site);
+    stage.release_after_use(site);
   }
 
   // Step 1: takes a stage and reads its scales. It may come before the last `promote` of the stage
@@ -84,7 +84,7 @@ template <class Ring> class BlockScaledMma {
   // Step 3: waits for the chunk and adds it to the total, or if `first`, begins the total.
   TILEPIPE_DEVICE void promote(int chunk, bool first, Site site = Site::here()) {
     mma_wait<0>(partial_, site);
-    if (chunk == kChunks - 1) running_.release_converged(site);
+    if (chunk == kChunks - 1) running_.release_after_use(site);
     add(chunk, first, site);
   }
 

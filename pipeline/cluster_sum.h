@@ -66,7 +66,7 @@ template <class Team, class Math, class Result, int Slices = Team::kCluster.k> c
       for (int i = 1; i < Slices && round > 0; ++i)
         barrier->arrive_cluster(rank_of((owner + i) & (Slices - 1)), 1, site);
     }
-    barrier->wait(round & 1, site);
+    barrier->wait_cluster(round & 1, site);
     gather(result, warp, site);
     return true;
   }

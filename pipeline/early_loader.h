@@ -6,8 +6,8 @@
 //   wait_for_previous_kernel();
 //   for (int step = 0; step < k_tiles; ++step) loader.load(boxes(step));
 //
-// The kernel must be wired with `wire_early`. No kernel that may still be running in the stream may
-// write the constant tiles.
+// The kernel must be wired with `wire_early`. The kernel before it in the stream must not write the
+// constant tiles.
 #pragma once
 
 #include <tilepipe/pipeline/tile_pipeline.h>

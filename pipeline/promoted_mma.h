@@ -61,7 +61,8 @@ template <class Ring> class PromotedMma {
       mma_commit(site);
       const Scales scales = read(stage, block, k, site);
       mma_wait<0>(partial_, site);
-      if (block == kBlocks - 1) stage.release_converged(site);
+      // ptxas multiplies the scales while the MMA runs, which the machine-code tests hold it to.
+      if (block == kBlocks - 1) stage.release_after_use(site);
       TILEPIPE_UNROLL
       for (int i = 0; i < kCols / 2; ++i) {
         const float scale =

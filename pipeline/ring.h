@@ -140,11 +140,11 @@ template <int N> class ProducerConsumerPipeline {
     }
     TILEPIPE_DEVICE void arrive(Site site = Site::here()) const {
       static_assert(!ArrivesOnExit, "This stage arrives when it ends: use consume_explicit().");
-      mbar()->arrive(site);
+      signal(site);
     }
     TILEPIPE_DEVICE void release(Site site = Site::here()) {
       end(site);
-      if constexpr (ArrivesOnExit) mbar()->arrive(site);
+      if constexpr (ArrivesOnExit) signal(site);
     }
     TILEPIPE_DEVICE void release_without_signal(Site site = Site::here()) {
       static_assert(Consumes, "A producer's stage never signals as it ends: call release().");
@@ -157,6 +157,12 @@ template <int N> class ProducerConsumerPipeline {
         : ring_(&ring),
           index_(Consumes ? ring.consumer_stage() : ring.producer_stage()),
           site_(site) {}
+    // The ring cannot see how a stage was read, and TMA's refill could overtake ordinary loads.
+    // A consumer that makes none saves the fence with `consume_explicit` and `mbar()->arrive()`.
+    TILEPIPE_DEVICE void signal(Site site) const {
+      if constexpr (Consumes) isa::fence_proxy_async();
+      mbar()->arrive(site);
+    }
     TILEPIPE_DEVICE void end(Site site) {
       isa::require(open_, "the stage is released twice", site);
       open_ = false;

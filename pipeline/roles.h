@@ -15,6 +15,7 @@
 #pragma once
 
 #include <tilepipe/pipeline/cluster.h>
+#include <tilepipe/pipeline/dependent_launch.h>
 #include <tilepipe/pipeline/tile_pipeline.h>
 #include <tilepipe/runtime/isa/thread.h>
 
@@ -25,9 +26,6 @@ struct RoleShape {
   int registers = 0;           // For each thread; 0 keeps the launch's even share.
   int teams = 1;               // A consumer's equal parts, where each stage is for only one.
 };
-
-// For a kernel wired with `wire_early`.
-TILEPIPE_DEVICE void wait_for_previous_kernel() { isa::griddepcontrol_wait(); }
 
 template <int Length> struct RoleName {
   char text[Length] = {};
@@ -171,7 +169,6 @@ template <ClusterShape Cluster, class... Members> class ClusterRoles {
       isa::cluster_arrive_relaxed(site);
       isa::cluster_wait(site);
     }
-    isa::griddepcontrol_launch_dependents();
     const auto finish = [&](auto role) {
       first.finish(role);
       (rest.finish(role), ...);

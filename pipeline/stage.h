@@ -29,7 +29,11 @@ template <class Pipe, bool ReadOnly> class StageHandle {
   StageHandle& operator=(const StageHandle&) = delete;
 
   // The index of this group of tiles, and of its barriers.
-  constexpr u32 stage() const { return stage_; }
+  constexpr u32 stage() const {
+    // The caller may load from arrays of its own at this index, which no lease would notice.
+    if constexpr (ReadOnly) pipe_->consumer_loads = true;
+    return stage_;
+  }
 
   // Tile I of the payload, for member `j` of the group.
   template <int I> constexpr auto tile(int j = 0, Site site = Site::here()) const {
@@ -37,7 +41,7 @@ template <class Pipe, bool ReadOnly> class StageHandle {
     isa::require_inside(j >= 0 && j < Pipe::k_group_size, "j is outside the stage's group", site);
     const auto arrays = pipe_->arrays();
     auto view = member<I>(arrays)[static_cast<int>(stage_) * Pipe::k_group_size + j];
-    view.ptr.lease = lease_;
+    view.ptr.lease = lease_.noting_loads_in(ReadOnly ? &pipe_->consumer_loads : nullptr);
     if constexpr (ReadOnly) {
       return view.read_only();
     } else {
@@ -202,6 +206,9 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
 // A full stage, with read-only tiles. It signals `empty` exactly once: when it is released,
 // assigned over or destroyed. An MMA keeps reading after its issue, so keep the handle until the
 // wait that retires it; the MMA roles do.
+//
+// A signal does not wait for ordinary loads, so TMA's refill could overtake them. A role that makes
+// any from its tiles therefore gets a proxy fence before each signal, and no other role does.
 template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, true> {
   using Base = detail::StageHandle<Pipe, true>;
 
@@ -234,13 +241,41 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
   constexpr MbarPtr mbar() const { return this->pipe_->pipeline.consumer_mbar(this->stage_); }
 
   TILEPIPE_DEVICE void release(Site site = Site::here()) {
+    finish_loads();
     // One lane speaks for the warp, so the others must have finished reading.
     if constexpr (Pipe::kConsumer.threads > 1) isa::sync_warp(site);
-    release_converged(site);
+    signal(site);
   }
 
   // The same directly after a collective, such as an MMA's wait, that has already joined the warp.
   TILEPIPE_DEVICE void release_converged(Site site = Site::here()) {
+    finish_loads();
+    signal(site);
+  }
+
+  // The same with no fence, directly after an MMA's wait, for a role that has used every value
+  // that it loaded from the stage before that wait. A use waits for its load.
+  TILEPIPE_DEVICE void release_after_use(Site site = Site::here()) {
+    isa::assume_loads_over();
+    signal(site);
+  }
+
+  // Ends the handle where you signal `mbar()` yourself, after a proxy fence if you loaded.
+  TILEPIPE_DEVICE void release_without_signal(Site site = Site::here()) { this->end(site); }
+
+  template <class... Args> constexpr void load(const Args&... /*unused*/) { refuse<Args...>(); }
+  template <class... Args> constexpr void add(const Args&... /*unused*/) { refuse<Args...>(); }
+  template <class... Args> constexpr void commit(const Args&... /*unused*/) { refuse<Args...>(); }
+  template <class... Args> constexpr void expect_bytes(const Args&... /*unused*/) {
+    refuse<Args...>();
+  }
+
+ private:
+  TILEPIPE_DEVICE void finish_loads() const {
+    if (this->pipe_->consumer_loads) isa::fence_proxy_async();
+  }
+
+  TILEPIPE_DEVICE void signal(Site site) {
     constexpr ClusterShape kShared = Pipe::kSharedBy;
     constexpr bool kAlone = Pipe::kConsumer.threads == 1;
     this->end(site);
@@ -258,17 +293,6 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
     }
   }
 
-  // Ends the handle where you signal `mbar()` yourself.
-  TILEPIPE_DEVICE void release_without_signal(Site site = Site::here()) { this->end(site); }
-
-  template <class... Args> constexpr void load(const Args&... /*unused*/) { refuse<Args...>(); }
-  template <class... Args> constexpr void add(const Args&... /*unused*/) { refuse<Args...>(); }
-  template <class... Args> constexpr void commit(const Args&... /*unused*/) { refuse<Args...>(); }
-  template <class... Args> constexpr void expect_bytes(const Args&... /*unused*/) {
-    refuse<Args...>();
-  }
-
- private:
   template <class... Args> static constexpr void refuse() {
     static_assert(
         detail::kNever<Args...>,

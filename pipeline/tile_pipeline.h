@@ -133,6 +133,7 @@ struct InputTilePipeline : PayloadT::template Arrays<NumGroupStages * KGroupSize
 
   Pipeline pipeline;
   bool drained = false;
+  mutable bool consumer_loads = false;  // This thread reads stages with ordinary loads.
 
   // Neither touches memory. `arrays` are the payload's, in its order.
   template <class... Each>

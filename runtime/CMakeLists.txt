@@ -10,12 +10,15 @@ add_custom_command(
   VERBATIM)
 
 tilepipe_find_sources(sources)
-list(FILTER sources EXCLUDE REGEX "/device/(cuda_driver|gpu_backend)\\.cc$|/nvjitlink\\.cc$")
+set(needs_toolkit "/device/(cuda_driver|gpu_[a-z]+)\\.cc$|/sim/driver/[a-z]+\\.cc$|/nvjitlink\\.cc$")
+set(toolkit_sources ${sources})
+list(FILTER toolkit_sources INCLUDE REGEX "${needs_toolkit}")
+list(FILTER sources EXCLUDE REGEX "${needs_toolkit}")
 tilepipe_add_layer(runtime ${sources} "${embedded}")
 target_link_libraries(tilepipe_runtime
   PUBLIC tilepipe::layout absl::status absl::statusor absl::str_format absl::strings absl::inlined_vector
          absl::function_ref
-  PRIVATE absl::cleanup absl::cord absl::flat_hash_map absl::flat_hash_set Boost::context Threads::Threads
+  PRIVATE absl::btree absl::cleanup absl::cord absl::flat_hash_map absl::flat_hash_set Boost::context Threads::Threads
           ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           $<BUILD_INTERFACE:range-v3::range-v3>)
 target_include_directories(tilepipe_runtime SYSTEM PRIVATE "${TILEPIPE_XXHASH_DIR}")
@@ -30,8 +33,7 @@ set_source_files_properties(sim/clock.cc sim/fragments.cc sim/tensor_core_vector
   COMPILE_OPTIONS "-O3;-Wno-psabi;-DTILEPIPE_NO_COMMON_HEADERS")
 
 if(TILEPIPE_HAS_CUDA)
-  target_sources(tilepipe_runtime PRIVATE device/cuda_driver.cc device/gpu_backend.cc module/nvrtc.cc
-                 module/nvjitlink.cc)
+  target_sources(tilepipe_runtime PRIVATE ${toolkit_sources} module/nvrtc.cc)
   tilepipe_use_toolkit_headers(tilepipe_runtime)
   set_source_files_properties(device/shared_library.cc PROPERTIES COMPILE_DEFINITIONS
     "TILEPIPE_CUDA_LIBRARY_DIR=\"${CUDAToolkit_LIBRARY_DIR}\"")

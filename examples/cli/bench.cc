@@ -223,7 +223,7 @@ absl::StatusOr<Card> find_card(const DeviceFlags& flags) {
   });
   Card card;
   TILEPIPE_RETURN_IF_ERROR(child.listen(kHostTimeoutSeconds, [&](const std::string& name) {
-    card = {name, name.starts_with("sim:")};
+    card = {name, name.starts_with("sim:") || name.starts_with("ptx:")};
   }));
   return card;
 }
@@ -266,8 +266,9 @@ absl::Status run_bench(const BenchFlags& flags) {
   for (const auto& [flag, path] : {std::pair{"--csv", flags.csv}, {"--chart", flags.chart}}) {
     if (!path.empty()) TILEPIPE_RETURN_IF_ERROR(in_context(flag, check_writable(path)));
   }
-  if (flags.device.debug || !flags.device.trace.empty()) {
-    return bad_argument("--trace and --debug change what is timed; use them with matmul or demo");
+  if (flags.device.debug || !flags.device.trace.empty() || !flags.device.profile.empty()) {
+    return bad_argument(
+        "--profile, --trace and --debug change what is timed; use them with matmul or demo");
   }
   std::vector<Row> peers;
   for (const std::string& path : flags.peers) {

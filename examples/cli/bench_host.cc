@@ -147,7 +147,7 @@ Row row_for(Step step, const Shape& shape, const absl::StatusOr<Cost>& cost) {
 }  // namespace
 
 std::vector<timing::Case> simulator_cases(DeviceFlags flags, bool small) {
-  if (!flags.device.starts_with("sim")) flags.device = "sim:sm90";
+  if (flags.device.empty() || flags.device == "gpu") flags.device = "sim:sm90";
   // The third is ten times the work of the second.
   std::vector<Shape> shapes{{false, 512, 512, 512},
                             {false, 1024, 1024, 1024},

@@ -27,6 +27,7 @@ struct DeviceFlags {
   bool debug = false;
   std::string trace;
   std::string report_json;
+  std::string profile;
 };
 
 // What becomes of a product's sums.

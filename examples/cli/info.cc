@@ -63,6 +63,8 @@ absl::Status run_info() {
   show("gpu", described(DeviceContext::open("gpu")));
   for (const char* name : {"sim:sm90", "sim:sm100", "sim:sm120"})
     show("simulator", described(DeviceContext::open(name)));
+  for (const char* name : {"ptx:sm90", "ptx:sm100", "ptx:sm120"})
+    show("PTX simulator", described(DeviceContext::open(name)));
   show("NVRTC", toolchain.nvrtc);
   show("host compiler", toolchain.host_compiler);
   show("libmathdx", mathdx_version());

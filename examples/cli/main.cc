@@ -76,7 +76,8 @@ CLI::Validator not_empty() {
 void add_device_flags(CLI::App& app, DeviceFlags& flags) {
   app.option_defaults()->group("Device");
   app.add_option("--device", flags.device,
-                 "gpu, sim:sm90, sim:sm100 or sim:sm120 (default: the GPU if there is one)");
+                 "gpu; sim:sm90, sim:sm100 or sim:sm120; or the same with ptx: to simulate the "
+                 "GPU's own code (default: the GPU if there is one)");
   add_choice(app, "--deterministic", flags.deterministic,
              Choices<DeterministicMode>{{"off", DeterministicMode::kNotGuaranteed},
                                         {"run-to-run", DeterministicMode::kRunToRun},
@@ -92,6 +93,9 @@ void add_device_flags(CLI::App& app, DeviceFlags& flags) {
   app.add_flag("--no-checks", flags.no_checks, "Simulate without the race checks");
   app.add_flag("--debug", flags.debug, "On a GPU, end a hang with a report");
   app.add_option("--trace", flags.trace, "Write a Perfetto timeline to this file");
+  app.add_option("--profile", flags.profile,
+                 "On a ptx: device, write counts of what ran to this file")
+      ->check(not_empty());
   app.add_option("--report-json", flags.report_json,
                  "Write a report, if there is one, to this file");
   app.option_defaults()->group(app.get_help_ptr()->get_group());
@@ -196,7 +200,8 @@ CLI::App* add_tune(CLI::App& parent, TuneFlags& flags) {
 CLI::App* add_precompile(CLI::App& parent, PrecompileFlags& flags) {
   CLI::App& app = *parent.add_subcommand(
       "precompile", "Build the default kernels, or those for some shapes, with no GPU");
-  app.add_option("--arch", flags.arch, "sm_90a, sm_100a, sm_120a, or a simulator such as sim:sm90")
+  app.add_option("--arch", flags.arch,
+                 "sm_90a, sm_100a, sm_120a, or a simulator such as sim:sm90 or ptx:sm90")
       ->required();
   app.add_option("--out", flags.out, "The folder to give a process as TILEPIPE_PRECOMPILED")
       ->required();

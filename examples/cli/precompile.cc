@@ -28,7 +28,7 @@ class KernelList {
 
   absl::Status add(const ProductShape& shape) {
     const Format format = shape.format;
-    if (flags_.arch != "sm_90a" && flags_.arch != "sim:sm90") return add_for_blackwell(shape);
+    if (flags_.arch != "sm_90a" && !flags_.arch.ends_with(":sm90")) return add_for_blackwell(shape);
     if (!is_for_gemm(format)) {
       return bad_argument("this format's kernels are not listed by shape on sm_90a; use --only %s",
                           name_of(format.kind == Kind::kSparse ? KernelFamily::kSparse
@@ -73,7 +73,7 @@ class KernelList {
 };
 
 absl::Status build(const PrecompileFlags& flags, const std::vector<KernelSpec>& kernels) {
-  const bool simulated = flags.arch.starts_with("sim:");
+  const bool simulated = !flags.arch.starts_with("sm_");
   const auto show = [&](const PrecompiledKernel& kernel, int done, int total) {
     const std::string of_gpu =
         absl::StrFormat(", %d registers, %d bytes of spills", kernel.registers, kernel.spill_bytes);

@@ -52,7 +52,10 @@ void Progress::clear() {
 
 std::string describe(const DeviceInfo& info) {
   return absl::StrFormat("%s (%s, %d SMs)", info.name,
-                         info.simulated ? "the CPU simulator" : info.arch, info.sms);
+                         info.ptx         ? "the GPU's code on the CPU simulator"
+                         : info.simulated ? "the CPU simulator"
+                                          : info.arch,
+                         info.sms);
 }
 
 absl::StatusOr<DeviceContext> open_device(const DeviceFlags& flags,
@@ -62,17 +65,21 @@ absl::StatusOr<DeviceContext> open_device(const DeviceFlags& flags,
                               .sms = flags.sms,
                               .seed = flags.seed,
                               .checks = !flags.no_checks,
-                              .progress = std::move(progress)};
+                              .progress = std::move(progress),
+                              .profile = !flags.profile.empty()};
+  if (options.profile && !flags.device.starts_with("ptx:"))
+    return bad_argument("--profile needs a ptx: device, as in --device ptx:sm90");
   return flags.device.empty() ? DeviceContext::gpu_or_simulator(options)
                               : DeviceContext::open(flags.device, options);
 }
 
 absl::Status on_device(const DeviceFlags& flags,
                        absl::FunctionRef<absl::Status(const Workbench&)> work) {
-  if (!flags.trace.empty())
-    TILEPIPE_RETURN_IF_ERROR(in_context("--trace", check_writable(flags.trace)));
-  if (!flags.report_json.empty())
-    TILEPIPE_RETURN_IF_ERROR(in_context("--report-json", check_writable(flags.report_json)));
+  for (const auto& [flag, path] : {std::pair{"--trace", flags.trace},
+                                   {"--report-json", flags.report_json},
+                                   {"--profile", flags.profile}}) {
+    if (!path.empty()) TILEPIPE_RETURN_IF_ERROR(in_context(flag, check_writable(path)));
+  }
   if (flags.deterministic) TILEPIPE_RETURN_IF_ERROR(apply(*flags.deterministic));
   TILEPIPE_RETURN_IF_ERROR(use_table(flags.table, true));
   Progress progress;
@@ -88,6 +95,11 @@ absl::Status on_device(const DeviceFlags& flags,
       !flags.trace.empty() && (status.ok() || !launches.empty())) {
     for (const Timeline& launch : launches) absl::PrintF("%s", launch.summary());
     status.Update(write_file(flags.trace, to_perfetto_json(launches)));
+  }
+  if (!flags.profile.empty() && status.ok()) {
+    const std::vector<Profile> launches = device.take_profiles();
+    for (const Profile& launch : launches) absl::PrintF("%s", launch.summary());
+    status = write_file(flags.profile, to_json(launches) + "\n");
   }
   if (const std::optional<Report> report = Report::from(status);
       report && !flags.report_json.empty()) {

@@ -47,7 +47,7 @@ absl::StatusOr<DeviceContext> open_device(const DeviceFlags& flags,
 absl::Status use_table(const std::string& path, bool must_exist);
 
 // Sets the mode and the table, opens the device, says which it is, runs `work`, and writes the
-// trace or the report.
+// trace, the profile or the report.
 absl::Status on_device(const DeviceFlags& flags,
                        absl::FunctionRef<absl::Status(const Workbench&)> work);
 

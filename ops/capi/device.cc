@@ -41,14 +41,14 @@ absl::Status tilepipe_device::convert(
   // A word of its own, so that no call gets another thread's verdict.
   TILEPIPE_ASSIGN_OR_RETURN(const SparseErrorWord errors, SparseErrorWord::create(context));
   TILEPIPE_RETURN_IF_ERROR(work(errors));
-  return errors.check();
+  return errors.check(stream);
 }
 
 absl::Status tilepipe_device::check() {
   const std::lock_guard lock(mutex_);
+  TILEPIPE_RETURN_IF_ERROR(context.synchronize());
   for (const auto& entry : workspaces_) TILEPIPE_RETURN_IF_ERROR(entry.second.check());
-  if (captured_errors_) return captured_errors_->check();
-  return context.stream().synchronize();
+  return captured_errors_ ? captured_errors_->check() : absl::OkStatus();
 }
 
 tilepipe_code tilepipe_device_open(const char* name, const tilepipe_device_options* options,

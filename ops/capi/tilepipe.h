@@ -71,15 +71,17 @@ typedef struct tilepipe_device_options {
   uint64_t seed;
 } tilepipe_device_options;
 
-// "gpu", "sim:sm90", "sim:sm100" or "sim:sm120". None ever falls back to another.
+// "gpu", "sim:sm90", "sim:sm100" or "sim:sm120", or one of those with "ptx:", which runs the code
+// that was compiled for the GPU on the simulator. None ever falls back to another.
 tilepipe_code tilepipe_device_open(const char* name, const tilepipe_device_options* options,
                                    tilepipe_device** device);
 // Its work must have ended, and graphs that hold its calls may not be launched again.
 void tilepipe_device_close(tilepipe_device* device);
 // "NVIDIA H100 80GB HBM3" or "sim:sm90". The text lives as long as the device.
 const char* tilepipe_device_name(const tilepipe_device* device);
-// Waits for the device. Reports and clears the faults in data that calls could not wait for: stray
-// indices of `tilepipe_scatter_add`, and those of 2:4 conversions in a graph.
+// Waits for all streams of the device, so no capture may be under way. Reports and clears the
+// faults in data that calls could not wait for: stray indices of `tilepipe_scatter_add`, and those
+// of 2:4 conversions in a graph.
 tilepipe_code tilepipe_device_check(tilepipe_device* device);
 
 // For the whole process: 1 is on, 0 is off, and -1 leaves it to the environment.

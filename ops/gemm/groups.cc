@@ -83,7 +83,7 @@ absl::Status add_groups(OperandShape a, OperandShape b, const Groups& groups, Gr
 absl::Status check_counts(const Groups& groups, i64 extent, const Stream& stream) {
   TILEPIPE_RETURN_IF_ERROR(check_groups(groups));
   std::vector<i32> counts(static_cast<size_t>(groups.counts.cols()));
-  TILEPIPE_RETURN_IF_ERROR(stream.device().read(
+  TILEPIPE_RETURN_IF_ERROR(stream.read(
       {reinterpret_cast<u8*>(counts.data()), counts.size() * sizeof(i32)}, groups.counts.data));
   const char* unit = groups.layout == Groups::Layout::kAlongK ? "columns" : "rows";
   i64 end = 0;

@@ -2,6 +2,7 @@
 // of one scale. Not part of the public interface.
 #pragma once
 
+#include <tilepipe/pipeline/dependent_launch.h>
 #include <tilepipe/pipeline/micro/matrix.h>
 #include <tilepipe/pipeline/register_math.h>
 
@@ -51,8 +52,7 @@ struct PatchGrid {
                           static_cast<int>(thread / PatchShape::kRowLanes),
                       static_cast<int>(block % across) * patch.cols() +
                           static_cast<int>(thread % PatchShape::kRowLanes) * patch.width};
-    isa::griddepcontrol_launch_dependents();
-    isa::griddepcontrol_wait();
+    wait_for_previous_kernel();
     return place;
   }
 };

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <tilepipe/pipeline/block_scales.h>
+#include <tilepipe/pipeline/dependent_launch.h>
 #include <tilepipe/pipeline/matrix_io.h>
 #include <tilepipe/pipeline/requantize.h>
 #include <tilepipe/runtime/isa/arithmetic.h>
@@ -106,8 +107,7 @@ template <QuantizeConfig C> struct QuantizeFp8 {
     const int patch = isa::block_index() % p.patches;
     const int row = patch / p.scales.cols * kPatchRows + thread / kRowLanes;
     const int col = patch % p.scales.cols * kScaleBlock + thread % kRowLanes * kWidth;
-    isa::griddepcontrol_launch_dependents();
-    isa::griddepcontrol_wait();
+    wait_for_previous_kernel();
 
     Piece pieces[kPasses];
     TILEPIPE_UNROLL

@@ -33,11 +33,15 @@ template <class Key> struct SortOnHost {
   }
 };
 
+// CUB's sort is machine code, so this stands in for it on a `ptx:` device too.
 absl::Status sort_on_simulator(TilepipeCubSort& sort, const Stream& stream) {
-  const DeviceContext& device = stream.device();
-  TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel, sort.key_bytes == 4
-                                                     ? load_kernel<SortOnHost<u32>>(device)
-                                                     : load_kernel<SortOnHost<u64>>(device));
+  const KernelImage image{.name = absl::StrFormat("the sort of %d-byte keys", sort.key_bytes),
+                          .simulated = sort.key_bytes == 4
+                                           ? &isa::detail::kSimulated<SortOnHost<u32>>
+                                           : &isa::detail::kSimulated<SortOnHost<u64>>};
+  TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel, Kernel::load(stream.device(), image.name, [&] {
+                              return absl::StatusOr<KernelImage>(image);
+                            }));
   sort.sorted = 1;
   return kernel.launch(stream, 1, sort);
 }

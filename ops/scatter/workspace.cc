@@ -35,6 +35,10 @@ constexpr size_t kMaxSources = 1024;
 constexpr size_t kLogBytes = FaultLog::kWords * sizeof(u64);
 constexpr size_t kAlignment = 256;
 
+absl::Status other_device() {
+  return bad_argument("the workspace belongs to another device than the stream");
+}
+
 void describe(const detail::FaultSource& source, std::span<const u64> log,
               std::vector<absl::Status>& faults) {
   const auto add = [&](absl::StatusCode code, const std::string& text) {
@@ -75,23 +79,29 @@ void describe(const detail::FaultSource& source, std::span<const u64> log,
 
 absl::StatusOr<AtomicsWorkspace> AtomicsWorkspace::create(const DeviceContext& device) {
   TILEPIPE_ASSIGN_OR_RETURN(DeviceBuffer logs, device.allocate(kMaxSources * kLogBytes));
-  TILEPIPE_RETURN_IF_ERROR(device.stream().fill(logs.data(), 0, logs.size()));
-  TILEPIPE_RETURN_IF_ERROR(device.stream().synchronize());
+  const Stream side = detail::DeviceAccess::side_stream(device);
+  TILEPIPE_RETURN_IF_ERROR(side.fill(logs.data(), 0, logs.size()));
+  TILEPIPE_RETURN_IF_ERROR(side.synchronize());
   return AtomicsWorkspace(std::make_shared<detail::AtomicsWorkspaceState>(std::move(logs)));
 }
 
 absl::Status AtomicsWorkspace::check() const {
+  TILEPIPE_RETURN_IF_ERROR(state_->logs.device().synchronize());
+  return check(detail::DeviceAccess::side_stream(state_->logs.device()));
+}
+
+absl::Status AtomicsWorkspace::check(const Stream& stream) const {
+  if (state_->logs.device() != stream.device()) return other_device();
   const std::lock_guard lock(state_->mutex);
-  const DeviceContext& device = state_->logs.device();
   std::vector<u64> words(state_->sources.size() * FaultLog::kWords);
   const std::span bytes(reinterpret_cast<u8*>(words.data()), words.size() * sizeof(u64));
-  TILEPIPE_RETURN_IF_ERROR(device.read(bytes, state_->logs.data()));
+  TILEPIPE_RETURN_IF_ERROR(stream.read(bytes, state_->logs.data()));
   std::vector<absl::Status> faults;
   for (size_t i = 0; i < state_->sources.size(); ++i)
     describe(state_->sources[i], std::span(words).subspan(i * FaultLog::kWords), faults);
   if (faults.empty()) return absl::OkStatus();
   std::ranges::fill(words, 0);
-  TILEPIPE_RETURN_IF_ERROR(device.write(state_->logs.data(), bytes));
+  TILEPIPE_RETURN_IF_ERROR(stream.write(state_->logs.data(), bytes));
   const auto append = [](std::string* text, const absl::Status& fault) {
     *text += std::string(fault.message());
   };
@@ -114,12 +124,11 @@ absl::Status WorkspaceUse::run(const char* op, const AtomicsWorkspace* workspace
     TILEPIPE_ASSIGN_OR_RETURN(const AtomicsWorkspace own,
                               AtomicsWorkspace::create(stream.device()));
     absl::Status status = run(op, &own, stream, work);
-    status.Update(own.check());
+    status.Update(own.check(stream));
     return status;
   }
   AtomicsWorkspaceState& state = *workspace->state_;
-  if (state.logs.device() != stream.device())
-    return bad_argument("the workspace belongs to another device than the stream");
+  if (state.logs.device() != stream.device()) return other_device();
   const std::lock_guard lock(state.mutex);
   WorkspaceUse use(state, stream);
   return work(use);

@@ -28,6 +28,8 @@ class AtomicsWorkspace {
   // Waits for the device. Reports the overflows and stray indices of all calls and graph replays
   // since the last check, and clears them.
   absl::Status check() const;
+  // The same where only this stream has used the workspace. It waits for no other.
+  absl::Status check(const Stream& stream) const;
 
   // The device memory that it holds for records.
   size_t bytes() const;

@@ -73,6 +73,8 @@ absl::Status launch_pieces(const char* name, Argument dense, Argument values, Pa
                 params, stream);
 }
 
+constexpr auto kNoFault = bit_cast<std::array<u8, 8>>(detail::SparseFault::kNone);
+
 bool has_vectors(const TensorRef& matrix, i64 bytes) {
   const i64 row_bytes = matrix.rows() > 1 ? matrix.strides[0] * size_of(matrix.dtype) : 0;
   return matrix.strides[1] == 1 && row_bytes % bytes == 0 &&
@@ -98,30 +100,29 @@ absl::Status scan_metadata(const SparseRef& matrix, void* packed, const Stream& 
   TILEPIPE_RETURN_IF_ERROR(launch(kPack, matrix.values.dtype,
                                   ceil_div<i64>(params.warps, detail::PackMetadata<1>::kWarps),
                                   params, stream));
-  return errors.check();
+  return errors.check(stream);
 }
 
 }  // namespace
 
 absl::StatusOr<SparseErrorWord> SparseErrorWord::create(const DeviceContext& device) {
   TILEPIPE_ASSIGN_OR_RETURN(DeviceBuffer word, device.allocate(sizeof(u64)));
-  SparseErrorWord errors(std::move(word));
-  TILEPIPE_RETURN_IF_ERROR(errors.clear());
-  return errors;
-}
-
-absl::Status SparseErrorWord::clear() const {
-  return word_.device().write(word_.data(),
-                              bit_cast<std::array<u8, 8>>(detail::SparseFault::kNone));
+  TILEPIPE_RETURN_IF_ERROR(detail::DeviceAccess::side_stream(device).write(word.data(), kNoFault));
+  return SparseErrorWord(std::move(word));
 }
 
 absl::Status SparseErrorWord::check() const {
+  TILEPIPE_RETURN_IF_ERROR(word_.device().synchronize());
+  return check(detail::DeviceAccess::side_stream(word_.device()));
+}
+
+absl::Status SparseErrorWord::check(const Stream& stream) const {
+  TILEPIPE_RETURN_IF_ERROR(word_of(*this, stream).status());
   std::array<u8, 8> bytes{};
-  TILEPIPE_RETURN_IF_ERROR(word_.device().read(bytes, word_.data()));
-  const u64 word = bit_cast<u64>(bytes);
-  if (word == detail::SparseFault::kNone) return absl::OkStatus();
-  TILEPIPE_RETURN_IF_ERROR(clear());
-  return detail::refusal(detail::SparseFault::of(word));
+  TILEPIPE_RETURN_IF_ERROR(stream.read(bytes, word_.data()));
+  if (bytes == kNoFault) return absl::OkStatus();
+  TILEPIPE_RETURN_IF_ERROR(stream.write(word_.data(), kNoFault));
+  return detail::refusal(detail::SparseFault::of(bit_cast<u64>(bytes)));
 }
 
 absl::Status compress(const TensorRef& dense, const SparseRef& out, const SparseErrorWord& errors,
@@ -158,7 +159,7 @@ absl::StatusOr<SparseTensor> compress(const TensorRef& dense, const Stream& stre
                                                    dense.cols(), options.meta_dtype));
   TILEPIPE_ASSIGN_OR_RETURN(const SparseErrorWord errors, SparseErrorWord::create(stream.device()));
   TILEPIPE_RETURN_IF_ERROR(compress(dense, out, errors, stream, options));
-  TILEPIPE_RETURN_IF_ERROR(errors.check());
+  TILEPIPE_RETURN_IF_ERROR(errors.check(stream));
   return out;
 }
 
@@ -184,7 +185,7 @@ absl::StatusOr<DeviceTensor> decompress(const SparseRef& matrix, const Stream& s
       stream.device().allocate(matrix.values.dtype, {matrix.rows(), matrix.cols()}));
   TILEPIPE_ASSIGN_OR_RETURN(const SparseErrorWord errors, SparseErrorWord::create(stream.device()));
   TILEPIPE_RETURN_IF_ERROR(decompress(matrix, out, errors, stream));
-  TILEPIPE_RETURN_IF_ERROR(errors.check());
+  TILEPIPE_RETURN_IF_ERROR(errors.check(stream));
   return out;
 }
 

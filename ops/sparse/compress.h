@@ -24,12 +24,13 @@ class SparseErrorWord {
 
   // Waits for the device's work, gives the fault if there was one, and clears it.
   absl::Status check() const;
+  // The same where only this stream has used the word. It waits for no other.
+  absl::Status check(const Stream& stream) const;
 
   const DeviceBuffer& buffer() const { return word_; }
 
  private:
   explicit SparseErrorWord(DeviceBuffer word) : word_(std::move(word)) {}
-  absl::Status clear() const;
 
   DeviceBuffer word_;
 };

@@ -45,7 +45,7 @@ template <class Ring, class Weights> class UnpackingMma {
 
   TILEPIPE_DEVICE Result& finish(Site site = Site::here()) {
     mma_wait<0>(site);
-    running_.release_converged(site);
+    running_.release_after_use(site);
     TILEPIPE_UNROLL
     for (auto& chunk : sums_.chunks) {
       isa::pin(chunk.registers);
@@ -72,7 +72,7 @@ template <class Ring, class Weights> class UnpackingMma {
                 !first || part > 0, site);
       mma_commit(site);
       mma_wait<1>(site);
-      if (turn == 0 && !first) running_.release_converged(site);
+      if (turn == 0 && !first) running_.release_after_use(site);
     }
     running_.adopt(stage);
   }

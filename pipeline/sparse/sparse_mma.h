@@ -103,7 +103,7 @@ template <class Ring, SparseMmaOptions Options = SparseMmaOptions{}> class Spars
     for (int j = 0; j < Ring::k_group_size; ++j) {
       if (j > 0 && j >= members) break;
       multiply_member(operands(stage, j, place, site), accumulate || j > 0, site, [&] {
-        if (j + 1 == Ring::k_group_size || j + 1 == members) stage.release_converged(site);
+        if (j + 1 == Ring::k_group_size || j + 1 == members) stage.release_after_use(site);
       });
     }
   }

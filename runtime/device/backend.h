@@ -13,6 +13,7 @@
 #include <tilepipe/runtime/isa/backend.h>
 #include <tilepipe/runtime/isa/operands.h>
 #include <tilepipe/runtime/isa/options.h>
+#include <tilepipe/runtime/sim/profile.h>
 #include <tilepipe/runtime/sim/timeline.h>
 
 namespace tilepipe {
@@ -47,7 +48,7 @@ struct Grid {
 // A compiled kernel, in the form for one backend or the other.
 struct KernelImage {
   std::string name;
-  std::string cubin = {};
+  std::string cubin = {};  // Or PTX.
   const isa::detail::SimulatedKernel* simulated = nullptr;
   Handle owner = {};  // Keeps `simulated` loaded.
   KernelOrigin origin = {};
@@ -59,6 +60,7 @@ struct LoadedKernel {
   int resident_blocks = 0;  // That the whole device holds at once.
   Handle code;
   KernelOrigin origin = {};
+  const isa::detail::SimulatedKernel* simulated = nullptr;  // If the host's build is what runs.
 };
 
 class Backend {
@@ -72,14 +74,19 @@ class Backend {
 
   virtual absl::StatusOr<void*> allocate(size_t bytes) = 0;
   virtual void free(void* pointer) = 0;
-  // These wait for all the device's work, and are complete when they return.
-  virtual absl::Status write(void* device, const void* host, size_t bytes) = 0;
-  virtual absl::Status read(void* host, const void* device, size_t bytes) = 0;
+  // These take their turn in a stream that is not being captured, and are complete when they
+  // return.
+  virtual absl::Status write(void* stream, void* device, const void* host, size_t bytes) = 0;
+  virtual absl::Status read(void* stream, void* host, const void* device, size_t bytes) = 0;
   virtual absl::StatusOr<TensorMap> encode(const TensorMapSpec& spec) = 0;
 
   // A stream of null is the default one.
   virtual absl::StatusOr<Handle> create_stream() = 0;
+  virtual absl::StatusOr<Handle> borrow_stream(void* native) = 0;
+  // One that has no other work, and is never captured.
+  virtual void* side_stream() = 0;
   virtual absl::Status synchronize(void* stream) = 0;
+  virtual absl::Status synchronize_all() = 0;
   virtual absl::Status fill(void* stream, void* device, u8 value, size_t bytes) = 0;
   virtual absl::Status copy(void* stream, void* to, const void* from, size_t bytes) = 0;
   virtual absl::StatusOr<Handle> record_event(void* stream) = 0;
@@ -94,11 +101,14 @@ class Backend {
   virtual absl::Status launch(void* stream, const LoadedKernel& kernel, Grid grid,
                               std::span<const u8> params) = 0;
   virtual std::vector<Timeline> take_timelines() = 0;
+  virtual std::vector<Profile> take_profiles() { return {}; }
 };
 
 absl::StatusOr<std::shared_ptr<Backend>> open_gpu(const DeviceOptions& options);
 absl::StatusOr<std::shared_ptr<Backend>> open_simulator(const Architecture& architecture,
                                                         const DeviceOptions& options);
+absl::StatusOr<std::shared_ptr<Backend>> open_interpreter(const Architecture& architecture,
+                                                          const DeviceOptions& options);
 
 // Refuses what the card would not launch.
 absl::Status validate(const std::string& name, const isa::detail::KernelFacts& facts,

@@ -20,7 +20,17 @@ struct DeviceState {
   absl::flat_hash_map<std::string, std::unique_ptr<Slot>> kernels;
 };
 
+DeviceContext DeviceAccess::on(std::shared_ptr<Backend> backend) {
+  auto state = std::make_shared<DeviceState>();
+  state->backend = std::move(backend);
+  return DeviceContext(std::move(state));
+}
+
 Backend& DeviceAccess::backend(const DeviceContext& device) { return *device.state_->backend; }
+
+Stream DeviceAccess::side_stream(const DeviceContext& device) {
+  return {device, Handle(Handle(), backend(device).side_stream())};
+}
 
 absl::StatusOr<std::shared_ptr<const LoadedKernel>> DeviceAccess::kernel(
     const DeviceContext& device, const std::string& key,
@@ -86,11 +96,29 @@ detail::Backend& backend_of(const DeviceContext& device) {
 
 absl::StatusOr<std::shared_ptr<detail::Backend>> open_backend(const std::string& name,
                                                               const DeviceOptions& options) {
-  if (name == "gpu") return detail::open_gpu(options);
-  for (const detail::Architecture& architecture : detail::kArchitectures) {
-    if (name == architecture.simulator) return detail::open_simulator(architecture, options);
+  const detail::Architecture* architecture = detail::find_architecture(name);
+  if (name != "gpu" && (architecture == nullptr || name == architecture->target)) {
+    return bad_argument(
+        "the device is '%s'; it must be gpu, sim:sm90, sim:sm100 or sim:sm120, or ptx:sm90, "
+        "ptx:sm100 or ptx:sm120",
+        name);
   }
-  return bad_argument("the device is '%s'; it must be gpu, sim:sm90, sim:sm100 or sim:sm120", name);
+  const bool runs_ptx = architecture != nullptr && name == architecture->interpreter;
+  if (options.profile && !runs_ptx)
+    return bad_argument("the device is %s; a profile needs a ptx: device, such as ptx:sm90", name);
+  if (architecture != nullptr && !runs_ptx) return detail::open_simulator(*architecture, options);
+  if (!(options.wait_limit_seconds > 0 && options.wait_limit_seconds <= 3600)) {
+    return bad_argument("wait_limit_seconds is %g; it must be above 0 and at most 3600",
+                        options.wait_limit_seconds);
+  }
+  return runs_ptx ? detail::open_interpreter(*architecture, options) : detail::open_gpu(options);
+}
+
+absl::Status refuse_in_capture(const Stream& stream, const char* what) {
+  TILEPIPE_ASSIGN_OR_RETURN(const bool capturing, stream.is_capturing());
+  if (!capturing) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrFormat("%s waits for its stream, so it cannot be captured", what));
 }
 
 absl::Status other_device(const char* what) {
@@ -101,9 +129,8 @@ absl::Status other_device(const char* what) {
 
 absl::StatusOr<DeviceContext> DeviceContext::open(const std::string& name,
                                                   const DeviceOptions& options) {
-  auto state = std::make_shared<detail::DeviceState>();
-  TILEPIPE_ASSIGN_OR_RETURN(state->backend, open_backend(name, options));
-  return DeviceContext(std::move(state));
+  TILEPIPE_ASSIGN_OR_RETURN(std::shared_ptr<detail::Backend> backend, open_backend(name, options));
+  return detail::DeviceAccess::on(std::move(backend));
 }
 
 absl::StatusOr<DeviceContext> DeviceContext::gpu_or_simulator(const DeviceOptions& options) {
@@ -121,9 +148,8 @@ absl::StatusOr<Stream> DeviceContext::create_stream() const {
 }
 
 absl::StatusOr<Stream> DeviceContext::borrow_stream(void* native) const {
-  if (info().simulated && native != nullptr)
-    return bad_argument("the simulator cannot use the CUDA stream %p", native);
-  return Stream(*this, detail::Handle(detail::Handle(), native));
+  TILEPIPE_ASSIGN_OR_RETURN(detail::Handle handle, state_->backend->borrow_stream(native));
+  return Stream(*this, std::move(handle));
 }
 
 absl::StatusOr<DeviceBuffer> DeviceContext::allocate(size_t bytes) const {
@@ -144,16 +170,23 @@ absl::StatusOr<DeviceTensor> DeviceContext::allocate(DType type, Extents shape) 
 
 absl::StatusOr<DeviceTensor> DeviceContext::upload(const HostTensor& tensor) const {
   TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor result, allocate(tensor.dtype(), tensor.shape()));
-  TILEPIPE_RETURN_IF_ERROR(write(result.view().data, tensor.bytes()));
+  TILEPIPE_RETURN_IF_ERROR(
+      detail::DeviceAccess::side_stream(*this).write(result.view().data, tensor.bytes()));
   return result;
 }
 
+absl::Status DeviceContext::synchronize() const { return state_->backend->synchronize_all(); }
+
 absl::Status DeviceContext::write(void* device, std::span<const u8> host) const {
-  return host.empty() ? absl::OkStatus() : state_->backend->write(device, host.data(), host.size());
+  if (host.empty()) return absl::OkStatus();
+  TILEPIPE_RETURN_IF_ERROR(synchronize());
+  return detail::DeviceAccess::side_stream(*this).write(device, host);
 }
 
 absl::Status DeviceContext::read(std::span<u8> host, const void* device) const {
-  return host.empty() ? absl::OkStatus() : state_->backend->read(host.data(), device, host.size());
+  if (host.empty()) return absl::OkStatus();
+  TILEPIPE_RETURN_IF_ERROR(synchronize());
+  return detail::DeviceAccess::side_stream(*this).read(host, device);
 }
 
 absl::StatusOr<TensorMap> DeviceContext::encode(const TensorMapSpec& spec) const {
@@ -163,6 +196,10 @@ absl::StatusOr<TensorMap> DeviceContext::encode(const TensorMapSpec& spec) const
 
 std::vector<Timeline> DeviceContext::take_timelines() const {
   return state_->backend->take_timelines();
+}
+
+std::vector<Profile> DeviceContext::take_profiles() const {
+  return state_->backend->take_profiles();
 }
 
 void DeviceBuffer::Free::operator()(void* pointer) const { backend_of(device).free(pointer); }
@@ -186,6 +223,18 @@ absl::Status Stream::fill(void* device, u8 value, size_t bytes) const {
 
 absl::Status Stream::copy(void* to, const void* from, size_t bytes) const {
   return bytes == 0 ? absl::OkStatus() : backend_of(device_).copy(native(), to, from, bytes);
+}
+
+absl::Status Stream::write(void* device, std::span<const u8> host) const {
+  if (host.empty()) return absl::OkStatus();
+  TILEPIPE_RETURN_IF_ERROR(refuse_in_capture(*this, "a write from the host"));
+  return backend_of(device_).write(native(), device, host.data(), host.size());
+}
+
+absl::Status Stream::read(std::span<u8> host, const void* device) const {
+  if (host.empty()) return absl::OkStatus();
+  TILEPIPE_RETURN_IF_ERROR(refuse_in_capture(*this, "a read to the host"));
+  return backend_of(device_).read(native(), host.data(), device, host.size());
 }
 
 absl::StatusOr<Event> Stream::record() const {

@@ -22,6 +22,7 @@
 #include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/device/tensor.h>
 #include <tilepipe/runtime/device/tensor_map.h>
+#include <tilepipe/runtime/sim/profile.h>
 #include <tilepipe/runtime/sim/report.h>
 #include <tilepipe/runtime/sim/timeline.h>
 
@@ -38,7 +39,8 @@ struct DeviceAccess;
 
 class DeviceContext {
  public:
-  // "gpu", "sim:sm90", "sim:sm100" or "sim:sm120". None ever falls back to another.
+  // "gpu"; "sim:sm90", "sim:sm100" or "sim:sm120", which run a kernel's source on the CPU; or the
+  // same with "ptx:", which run the PTX that was compiled for the GPU. None falls back to another.
   static absl::StatusOr<DeviceContext> open(const std::string& name,
                                             const DeviceOptions& options = {});
   // For tools and examples: the GPU if there is a supported one, else the simulator. Tell the user
@@ -59,7 +61,11 @@ class DeviceContext {
   absl::StatusOr<DeviceTensor> allocate(DType type, Extents shape) const;
   absl::StatusOr<DeviceTensor> upload(const HostTensor& tensor) const;
 
-  // These copies wait for all the device's work, and are complete when they return.
+  // Waits for all the device's work. It leaves alone a capture by `Stream::capture`, or of a stream
+  // from `create_stream`, and then waits for the other streams that a `Stream` stands for. Any
+  // other capture it would break, as every wait for a whole GPU does.
+  absl::Status synchronize() const;
+  // These copies begin with that wait, and are complete when they return.
   absl::Status write(void* device, std::span<const u8> host) const;
   absl::Status read(std::span<u8> host, const void* device) const;
 
@@ -67,6 +73,8 @@ class DeviceContext {
 
   // Of the launches since the last call, if the device was opened with `trace`.
   std::vector<Timeline> take_timelines() const;
+  // The same with `profile`.
+  std::vector<Profile> take_profiles() const;
 
   friend bool operator==(const DeviceContext&, const DeviceContext&) = default;
 
@@ -153,6 +161,9 @@ class Stream {
   absl::Status synchronize() const;
   absl::Status fill(void* device, u8 value, size_t bytes) const;
   absl::Status copy(void* to, const void* from, size_t bytes) const;
+  // These wait for this stream's work alone, so they break no other stream's capture.
+  absl::Status write(void* device, std::span<const u8> host) const;
+  absl::Status read(std::span<u8> host, const void* device) const;
   absl::StatusOr<Event> record() const;
   absl::Status wait(const Event& event) const;
 
@@ -164,6 +175,7 @@ class Stream {
 
  private:
   friend DeviceContext;
+  friend struct detail::DeviceAccess;
   Stream(DeviceContext device, detail::Handle handle)
       : device_(std::move(device)), handle_(std::move(handle)) {}
 
@@ -178,7 +190,10 @@ absl::Status require_arch(const DeviceContext& device, const std::string& op,
                           const std::string& arch);
 
 struct DeviceAccess {
+  static DeviceContext on(std::shared_ptr<Backend> backend);
   static Backend& backend(const DeviceContext& device);
+  // For the host's own reads and writes. It waits for no other stream, and is never captured.
+  static Stream side_stream(const DeviceContext& device);
   // The kernel that this device has under `key`, loaded from `build` the first time.
   static absl::StatusOr<std::shared_ptr<const LoadedKernel>> kernel(
       const DeviceContext& device, const std::string& key,

@@ -1,12 +1,14 @@
 #include <tilepipe/runtime/device/cuda_driver.h>
 #include <tilepipe/runtime/device/shared_library.h>
 #include <tilepipe/runtime/device/status.h>
+#include <tilepipe/runtime/sim/report.h>
 
 namespace tilepipe::detail {
 namespace {
 
 absl::StatusOr<Driver> load_driver() {
-  const absl::StatusOr<SharedLibrary> library = SharedLibrary::open_from_toolkit("libcuda.so.1");
+  // A Toolkit's folders hold only stubs of it, and containers choose theirs in the loader's cache.
+  const absl::StatusOr<SharedLibrary> library = SharedLibrary::open_by_name("libcuda.so.1");
   TILEPIPE_RETURN_IF_ERROR(in_context("there is no NVIDIA driver", library.status()));
   Driver driver;
   absl::Status found;
@@ -16,6 +18,7 @@ absl::StatusOr<Driver> load_driver() {
 #undef TILEPIPE_FIND
   // A machine with an old driver has no supported GPU, and tools still run on its simulator.
   if (!found.ok()) return absl::NotFoundError(found.message());
+  library->find("cuFuncGetParamInfo", driver.cuFuncGetParamInfo).IgnoreError();
   const CUresult result = driver.cuInit(0);
   if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) {
     return absl::NotFoundError("the NVIDIA driver finds no GPU");
@@ -34,13 +37,16 @@ absl::StatusOr<const Driver*> Driver::get() {
 
 absl::Status Driver::status_of(CUresult result, const char* function) const {
   if (result == CUDA_SUCCESS) return absl::OkStatus();
+  absl::Status reason = take_reason == nullptr ? absl::OkStatus() : take_reason();
+  if (Report::from(reason)) return reason;
   const char* name = nullptr;
   cuGetErrorName(result, &name);
   const auto code = result == CUDA_ERROR_OUT_OF_MEMORY   ? absl::StatusCode::kResourceExhausted
                     : result == CUDA_ERROR_INVALID_VALUE ? absl::StatusCode::kInvalidArgument
                                                          : absl::StatusCode::kInternal;
-  return {code, absl::StrFormat("%s failed with %s (%d)", function,
-                                name == nullptr ? "an error" : name, static_cast<int>(result))};
+  return {code, absl::StrFormat("%s failed with %s (%d)%s%s", function,
+                                name == nullptr ? "an error" : name, static_cast<int>(result),
+                                reason.ok() ? "" : ": ", reason.message())};
 }
 
 }  // namespace tilepipe::detail

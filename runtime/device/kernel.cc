@@ -20,12 +20,30 @@ constexpr i64 kMaxItems = i64{1} << 62;  // So that no index overflows as it ste
 
 struct Registry {
   std::mutex mutex;
-  std::map<std::type_index, std::pair<std::span<const u8>, std::span<const u8>>> cubins;
+  std::map<std::type_index, std::vector<detail::EmbeddedCode>> builds;
 };
 
 Registry& registry() {
   static Registry registry;
   return registry;
+}
+
+absl::StatusOr<std::span<const u8>> embedded_code(const std::type_info& kernel,
+                                                  const std::string& name,
+                                                  const DeviceInfo& device) {
+  const std::lock_guard lock(registry().mutex);
+  const std::vector<detail::EmbeddedCode>& builds = registry().builds[kernel];
+  bool has_arch = false;
+  for (const detail::EmbeddedCode& build : builds) {
+    if (build.arch != device.arch) continue;
+    if (build.probed == device.probed) return device.ptx ? build.ptx : build.cubin;
+    has_arch = true;
+  }
+  return absl::FailedPreconditionError(
+      name + " was not compiled for " +
+      (builds.empty() ? "a GPU: name it to tilepipe_add_kernels, and build with the CUDA Toolkit"
+       : has_arch     ? "debug mode: give tilepipe_add_kernels the option PROBED"
+                      : device.arch + ": add that to the ARCHITECTURES of tilepipe_add_kernels"));
 }
 
 }  // namespace
@@ -103,10 +121,10 @@ absl::StatusOr<Grid> item_grid(const isa::detail::KernelFacts& facts, i64 count,
   return Grid{static_cast<int>(x), static_cast<int>(ceil_div(rows, z)), static_cast<int>(z)};
 }
 
-bool register_cubins(const std::type_info& kernel, std::span<const u8> plain,
-                     std::span<const u8> probed) {
+bool register_code(const std::type_info& kernel, std::span<const EmbeddedCode> builds) {
   const std::lock_guard lock(registry().mutex);
-  return registry().cubins.try_emplace(kernel, plain, probed).second;
+  std::ranges::copy(builds, std::back_inserter(registry().builds[kernel]));
+  return true;
 }
 
 absl::StatusOr<Kernel> load_compiled(const DeviceContext& device, const std::type_info& kernel,
@@ -116,30 +134,10 @@ absl::StatusOr<Kernel> load_compiled(const DeviceContext& device, const std::typ
       device, absl::StrFormat("%p", &simulated), [&]() -> absl::StatusOr<KernelImage> {
         KernelImage image{.name = boost::core::demangle(kernel.name()), .simulated = &simulated};
         image.origin = {options, digest_of({image.name})};
-        if (device.info().simulated) return image;
-        const std::lock_guard lock(registry().mutex);
-        const auto found = registry().cubins.find(kernel);
-        if (found == registry().cubins.end()) {
-          return absl::FailedPreconditionError(
-              image.name +
-              " was not compiled for a GPU: name it to tilepipe_add_kernels, "
-              "and build with the CUDA Toolkit");
-        }
-        if (device.info().arch != "sm_90a") {
-          return absl::FailedPreconditionError(
-              absl::StrFormat("%s was compiled for sm_90a, and this GPU is %s: compile it at run "
-                              "time, through a Module",
-                              image.name, device.info().arch));
-        }
-        const std::span<const u8> cubin =
-            device.info().probed ? found->second.second : found->second.first;
-        if (cubin.empty()) {
-          return absl::FailedPreconditionError(
-              image.name +
-              " was not compiled for debug mode: give tilepipe_add_kernels "
-              "the option PROBED");
-        }
-        image.cubin.assign(cubin.begin(), cubin.end());
+        if (device.info().runs_host_code()) return image;
+        TILEPIPE_ASSIGN_OR_RETURN(const std::span<const u8> code,
+                                  embedded_code(kernel, image.name, device.info()));
+        image.cubin.assign(code.begin(), code.end());
         image.origin.hash = digest_of({image.cubin});
         return image;
       });

@@ -78,9 +78,16 @@ namespace detail {
 // The grid for `count` items. It has a block even for none.
 absl::StatusOr<Grid> item_grid(const isa::detail::KernelFacts& facts, i64 count, i64 max_blocks);
 
+// One build of a kernel by nvcc.
+struct EmbeddedCode {
+  const char* arch;
+  bool probed;
+  std::span<const u8> cubin;
+  std::span<const u8> ptx;
+};
+
 // The code that `tilepipe_add_kernels` generates calls this as the program starts.
-bool register_cubins(const std::type_info& kernel, std::span<const u8> plain,
-                     std::span<const u8> probed);
+bool register_code(const std::type_info& kernel, std::span<const EmbeddedCode> builds);
 
 absl::StatusOr<Kernel> load_compiled(const DeviceContext& device, const std::type_info& kernel,
                                      const isa::detail::SimulatedKernel& simulated,
@@ -88,8 +95,8 @@ absl::StatusOr<Kernel> load_compiled(const DeviceContext& device, const std::typ
 
 }  // namespace detail
 
-// The simulator's code is compiled right here. For a GPU, name the kernel to the CMake function
-// `tilepipe_add_kernels` as well.
+// The simulator's code is compiled right here. For a GPU or a `ptx:` device, name the kernel to the
+// CMake function `tilepipe_add_kernels` as well.
 template <class K> absl::StatusOr<Kernel> load_kernel(const DeviceContext& device) {
   return detail::load_compiled(device, typeid(K), isa::detail::kSimulated<K>, kModuleOptions);
 }

@@ -67,6 +67,10 @@ absl::StatusOr<SharedLibrary> SharedLibrary::open(std::span<const std::string> p
   return open(paths, 0);
 }
 
+absl::StatusOr<SharedLibrary> SharedLibrary::open_by_name(const std::string& file) {
+  return open({&file, 1}, RTLD_NODELETE);
+}
+
 absl::StatusOr<SharedLibrary> SharedLibrary::open_from_toolkit(const std::string& file) {
   std::vector<std::string> paths = toolkit_files(file);
   paths.push_back(file);

@@ -17,6 +17,8 @@ class SharedLibrary {
  public:
   // The first of `paths` that loads; kNotFound, with the loader's reason, if none does.
   static absl::StatusOr<SharedLibrary> open(std::span<const std::string> paths);
+  // Wherever the loader finds it. It stays loaded.
+  static absl::StatusOr<SharedLibrary> open_by_name(const std::string& file);
   // A library of the CUDA Toolkit, such as "libnvrtc.so.13": one that is loaded already, else in
   // the loader's folders, under $CUDA_HOME and $CUDA_PATH, where the Toolkit was when tilepipe was
   // built, and last in the loader's cache. It stays loaded.

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <tilepipe/layout/swizzle.h>
 #include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/device/tensor.h>
@@ -90,6 +92,13 @@ absl::Status validate(const TensorMapSpec& spec) {
     return bad_argument("the box is %d bytes; TMA needs at most %d", box_bytes, kMaxBoxBytes);
   }
   return absl::OkStatus();
+}
+
+i64 detail::span_bytes(const TensorMapSpec& spec) {
+  i64 span = spec.dims[0] * size_of(spec.dtype) / (spec.spread_nibbles ? 2 : 1);
+  for (int i = 1; i < spec.rank; ++i)
+    span += (spec.dims[i] - 1) * std::min(spec.stride_bytes[i - 1], kLargeTensorBytes);
+  return std::min(span, kLargeTensorBytes);
 }
 
 }  // namespace tilepipe

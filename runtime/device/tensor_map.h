@@ -34,4 +34,16 @@ struct TensorMapSpec {
 // The rules of the card, each as a sentence.
 absl::Status validate(const TensorMapSpec& spec);
 
+namespace detail {
+
+// Bit 85 of a Blackwell's map, in its second word, says that the tensor spans at least 128 KiB.
+// Drivers set it for smaller tensors too, and TMA can then fault on one that is not dense.
+inline constexpr u64 kLargeTensorBit = u64{1} << 21;
+inline constexpr i64 kLargeTensorBytes = i64{128} * 1024;
+
+// From the first byte of a valid spec's tensor to its last, but no more than `kLargeTensorBytes`.
+i64 span_bytes(const TensorMapSpec& spec);
+
+}  // namespace detail
+
 }  // namespace tilepipe

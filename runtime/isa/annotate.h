@@ -1,5 +1,6 @@
-// What a kernel tells the simulator about its intent, for better reports. On a GPU none of it
-// emits an instruction, unless the kernel is built for debugging or tracing (see probe.h).
+// What a kernel tells the simulator about its intent. On a GPU none of it emits an instruction,
+// unless the kernel is built for debugging or tracing (see probe.h). Some of it leaves a comment in
+// the PTX, which ptxas skips and a `ptx:` device reads.
 #pragma once
 
 #include <tilepipe/runtime/isa/backend.h>
@@ -12,6 +13,7 @@ namespace tilepipe::isa {
 // Names the calling thread's role. The text must outlive the launch.
 TILEPIPE_DEVICE void name_role(const char* name) {
 #if TILEPIPE_GPU
+  asm volatile("// tilepipe.name_role %0;" ::"l"(name));
   detail::probe_role(name);
 #else
   detail::simulator().name_role(name);
@@ -21,6 +23,8 @@ TILEPIPE_DEVICE void name_role(const char* name) {
 // Names a barrier of this block. The texts must outlive the launch.
 TILEPIPE_DEVICE void name_barrier(u32 barrier, const BarrierName& name) {
 #if TILEPIPE_GPU
+  asm volatile("// tilepipe.name_barrier %0, %1, %2, %3, %4;" ::"r"(barrier), "l"(name.owner),
+               "l"(name.purpose), "r"(name.stage), "l"(name.supplier));
   detail::probe_barrier(barrier, name);
 #else
   detail::simulator().name_barrier(barrier, name);
@@ -30,8 +34,21 @@ TILEPIPE_DEVICE void name_barrier(u32 barrier, const BarrierName& name) {
 // From here on this thread, and TMA on its behalf, may load global memory that nothing has written.
 // For a tile that hangs over into padding whose values reach no output.
 TILEPIPE_DEVICE void allow_unwritten_loads() {
-#if !TILEPIPE_GPU
+#if TILEPIPE_GPU
+  asm volatile("// tilepipe.allow_unwritten_loads;");
+#else
   detail::simulator().allow_unwritten_loads();
+#endif
+}
+
+// States that this warp's ordinary loads from shared memory are over, because an MMA that it has
+// waited for depends on their values, or was issued after their use. TMA may then overwrite what
+// they read, with no proxy fence. The simulator takes the statement on trust.
+TILEPIPE_DEVICE void assume_loads_over() {
+#if TILEPIPE_GPU
+  asm volatile("// tilepipe.assume_loads_over;");
+#else
+  detail::simulator().assume_loads_over();
 #endif
 }
 
@@ -61,6 +78,19 @@ struct Lease {
   static Lease open(Site site) { return {detail::simulator().open_lease(site)}; }
   void close(Site site) const { detail::simulator().close_lease(id, site); }
 #endif
+
+  // A flag of the lease's owner, which every ordinary load sets. The compiler resolves it, and so
+  // drops the owner's fence from code that makes no such load.
+  bool* loaded = nullptr;
+
+  constexpr void note_load() const {
+    if (loaded != nullptr) *loaded = true;
+  }
+  constexpr Lease noting_loads_in(bool* flag) const {
+    Lease lease = *this;
+    lease.loaded = flag;
+    return lease;
+  }
 };
 
 }  // namespace tilepipe::isa

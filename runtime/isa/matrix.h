@@ -18,6 +18,7 @@ template <int Count, bool Transposed, bool SpreadsNibbles, class T>
 TILEPIPE_DEVICE Vector<u32, Count> load_matrices(SharedPtr<T> row, Site site) {
   static_assert(Count == 1 || Count == 2 || Count == 4, "ldmatrix moves 1, 2 or 4 matrices.");
   Vector<u32, Count> v{};
+  row.lease.note_load();
 #if TILEPIPE_GPU
   using Suffix = Spelled<matrix_suffix(Count, Transposed, SpreadsNibbles)>;
   if constexpr (Count == 1) {

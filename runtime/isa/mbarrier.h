@@ -51,11 +51,12 @@ TILEPIPE_DEVICE void mbarrier_arrive_if(bool predicate, u32 barrier, Site site =
 TILEPIPE_DEVICE void mbarrier_arrive_in_block_if(bool predicate, u32 barrier, int rank,
                                                  Site site = Site::here()) {
 #if TILEPIPE_GPU
+  // The other lanes may name no block. A predicated `mapa` would keep its register alive for ever.
   asm volatile(
       "{.reg .pred p; .reg .b32 remote; setp.ne.u32 p, %2, 0;\n"
       "mapa.shared::cluster.u32 remote, %0, %1;\n"
       "@p mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(barrier),
-      "r"(rank), "r"(static_cast<u32>(predicate))
+      "r"(predicate ? rank : 0), "r"(static_cast<u32>(predicate))
       : "memory");
 #else
   if (predicate)
@@ -140,6 +141,24 @@ TILEPIPE_DEVICE void mbarrier_wait(u32 barrier, u32 parity, Site site = Site::he
 #endif
 }
 
+// The same where other blocks of the cluster have stored what the barrier hands over. The wait
+// above acquires only this block's stores, and TMA's.
+TILEPIPE_DEVICE void mbarrier_wait_cluster(u32 barrier, u32 parity, Site site = Site::here()) {
+#if TILEPIPE_GPU
+#ifdef TILEPIPE_PROBE
+  detail::probed_wait(barrier, parity, site);
+#endif
+  asm volatile(
+      "{.reg .pred ready;\n"
+      "AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared.b64 ready, [%0], %1;\n"
+      "@!ready bra AGAIN;}" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+#else
+  mbarrier_wait(barrier, parity, site);
+#endif
+}
+
 // Lets a relaxed cluster barrier publish this thread's `mbarrier_init`s.
 TILEPIPE_DEVICE void fence_mbarrier_init() {
 #if TILEPIPE_GPU
@@ -149,8 +168,8 @@ TILEPIPE_DEVICE void fence_mbarrier_init() {
 #endif
 }
 
-// TMA and wgmma read shared memory through the async proxy, which can miss ordinary stores. Each
-// thread that stored calls this before the barrier that hands the data over.
+// TMA and wgmma reach shared memory through the async proxy, which can miss ordinary stores and
+// overtake ordinary loads. Each thread that made some calls this before it hands the memory over.
 TILEPIPE_DEVICE void fence_proxy_async() {
 #if TILEPIPE_GPU
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -111,6 +111,7 @@ template <Reach Where, class P> MemoryOperand memory_operand(const P& pointer, u
 
 template <Reach Where, class V, class P> TILEPIPE_DEVICE V load_from(const P& pointer, Site site) {
   static_assert(kOneAccess<V>, "One access moves 1, 2, 4, 8 or 16 bytes.");
+  if constexpr (Where != Reach::kGlobal) pointer.lease.note_load();
 #if TILEPIPE_GPU
   if constexpr (Where == Reach::kGlobal) {
     return load_global<V>(pointer.address);

@@ -126,6 +126,8 @@ class Simulator {
   virtual void cluster_arrive(bool relaxed, Site site) = 0;
   virtual void cluster_wait(Site site) = 0;
   virtual void set_max_registers(int count, bool grow, Site site) = 0;
+  virtual void launch_dependents() = 0;
+  virtual void wait_for_previous_kernels() = 0;
 
   virtual void mbarrier_init(u32 barrier, u32 count, Site site) = 0;
   virtual void mbarrier_update(u32 barrier, const BarrierUpdate& update, Site site) = 0;
@@ -160,6 +162,7 @@ class Simulator {
   virtual void name_role(const char* name) = 0;
   virtual void name_barrier(u32 barrier, const BarrierName& name) = 0;
   virtual void allow_unwritten_loads() = 0;
+  virtual void assume_loads_over() = 0;
   virtual u32 open_lease(Site site) = 0;
   virtual void close_lease(u32 lease, Site site) = 0;
   virtual void out_of_bounds(const char* sentence, Site site) = 0;

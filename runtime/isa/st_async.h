@@ -1,5 +1,5 @@
 // st.async: a store into another block's shared memory that credits its bytes to a barrier there.
-// Whoever waits for that barrier sees the data, so neither side needs a fence.
+// Whoever waits for that barrier with `mbarrier_wait_cluster` sees the data, with no fence.
 #pragma once
 
 #include <tilepipe/runtime/isa/memory.h>

@@ -140,16 +140,23 @@ template <int Registers> TILEPIPE_DEVICE void setmaxnreg_dec(Site site = Site::h
 #endif
 }
 
-// Programmatic dependent launch. The simulator ends each launch before it starts the next.
+// Programmatic dependent launch: once a thread of every block has called this, the next kernel of
+// the stream may start, if it is one that `overlaps_previous`. Call it after the wait below, or
+// that kernel may overlap the kernels before this one as well.
 TILEPIPE_DEVICE void griddepcontrol_launch_dependents() {
 #if TILEPIPE_GPU
   asm volatile("griddepcontrol.launch_dependents;");
+#else
+  detail::simulator().launch_dependents();
 #endif
 }
 
+// Waits until the kernels before this one in the stream have ended.
 TILEPIPE_DEVICE void griddepcontrol_wait() {
 #if TILEPIPE_GPU
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#else
+  detail::simulator().wait_for_previous_kernels();
 #endif
 }
 

@@ -25,7 +25,7 @@ struct MatrixDescriptor {
     const u32 mode =
         (8 - static_cast<u32>(tilepipe::detail::floor_log2(static_cast<u64>(swizzle_bytes)))) % 4;
     return {(address >> 4 & 0x3fff) + (leading_bytes >> 4 << 16), stride_bytes >> 4 | mode << 30,
-            lease};
+            lease.noting_loads_in(nullptr)};
   }
   constexpr MatrixDescriptor advanced(u32 bytes) const { return {low + (bytes >> 4), high, lease}; }
   constexpr u64 bits() const { return u64{high} << 32 | low; }

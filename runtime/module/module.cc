@@ -167,7 +167,7 @@ absl::StatusOr<Kernel> Module::kernel(const DeviceContext& device, const std::st
     const DeviceInfo& info = device.info();
     TILEPIPE_ASSIGN_OR_RETURN(
         const Recipe recipe,
-        state->recipe(type, {info.arch, info.simulated, info.probed}, overrides));
+        state->recipe(type, {info.arch, info.runs_host_code(), info.probed, info.ptx}, overrides));
     TILEPIPE_ASSIGN_OR_RETURN(CacheEntry entry, state->find_or_compile(recipe));
     return recipe.load(std::move(entry));
   });

@@ -1,11 +1,14 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <filesystem>
 #include <mutex>
 #include <shared_mutex>
 #include <vector>
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <nvrtc.h>
 
 #include <tilepipe/runtime/device/shared_library.h>
@@ -28,6 +31,14 @@ namespace {
 
 constexpr const char* kLibrary = "libnvrtc.so." TILEPIPE_QUOTE(TILEPIPE_CUDA_MAJOR);
 constexpr const char* kMissing = "NVRTC is missing; set CUDA_HOME to the CUDA Toolkit";
+
+// $TILEPIPE_NVRTC is the path of another than the Toolkit's, which may be of another major version.
+absl::StatusOr<std::string> chosen_library() {
+  const char* path = std::getenv("TILEPIPE_NVRTC");
+  if (path == nullptr || *path == '\0') return std::string();
+  TILEPIPE_RETURN_IF_ERROR(in_context("TILEPIPE_NVRTC", InputFile::open(path).status()));
+  return std::filesystem::absolute(path).string();
+}
 
 // 90 from "sm_90a".
 int number_of(const std::string& arch) {
@@ -94,8 +105,11 @@ struct Nvrtc {
 };
 
 absl::StatusOr<Nvrtc> load_nvrtc() {
-  const auto library = SharedLibrary::open_from_toolkit(kLibrary);
-  TILEPIPE_RETURN_IF_ERROR(in_context(kMissing, library.status()));
+  TILEPIPE_ASSIGN_OR_RETURN(const std::string chosen, chosen_library());
+  const auto library = chosen.empty() ? SharedLibrary::open_from_toolkit(kLibrary)
+                                      : SharedLibrary::open_by_name(chosen);
+  TILEPIPE_RETURN_IF_ERROR(
+      in_context(chosen.empty() ? kMissing : "TILEPIPE_NVRTC", library.status()));
   Nvrtc nvrtc;
   absl::Status found;
 #define TILEPIPE_FIND(function) found.Update(library->find(#function, nvrtc.function));
@@ -110,8 +124,11 @@ absl::StatusOr<Nvrtc> load_nvrtc() {
   std::ranges::sort(nvrtc.archs);
   // NVRTC asks for this by name alone, which works off the loader's path only if it is loaded
   // already. If it is missing here too, the compile says so.
-  SharedLibrary::open_from_toolkit(
-      absl::StrFormat("libnvrtc-builtins.so.%d.%d", nvrtc.major, nvrtc.minor))
+  const std::string builtins =
+      absl::StrFormat("libnvrtc-builtins.so.%d.%d", nvrtc.major, nvrtc.minor);
+  (chosen.empty()
+       ? SharedLibrary::open_from_toolkit(builtins)
+       : SharedLibrary::open_by_name(std::filesystem::path(chosen).replace_filename(builtins)))
       .IgnoreError();
   return nvrtc;
 }
@@ -125,9 +142,32 @@ absl::StatusOr<const Nvrtc*> nvrtc() {
 // Asking NVRTC would mean loading it, which takes far longer than a cache hit, and its version
 // does not tell patch releases apart.
 absl::StatusOr<std::string> fingerprint() {
+  TILEPIPE_ASSIGN_OR_RETURN(const std::string chosen, chosen_library());
+  if (!chosen.empty()) return digest_of_library(chosen);
   const absl::StatusOr<std::string> path = SharedLibrary::locate_in_toolkit(kLibrary);
   TILEPIPE_RETURN_IF_ERROR(in_context(kMissing, path.status()));
   return digest_of_library(*path);
+}
+
+// NVRTC puts the working folder before each name that is no absolute path, such as an embedded
+// header's. A report would then point at no file, and a cached one at another process's folder.
+std::string with_given_names(const std::string& ptx, const TranslationUnit& unit) {
+  std::error_code ignored;
+  const std::string folder = (std::filesystem::current_path(ignored) / "").string();
+  const auto is_given = [&](const std::string& name) {
+    return unit.text.find(name) != std::string::npos ||
+           std::ranges::any_of(unit.headers, [&](const auto& header) {
+             return header.second.find(name) != std::string_view::npos;
+           });
+  };
+  std::vector<std::string> lines = absl::StrSplit(ptx, '\n');
+  for (std::string& line : lines) {
+    if (!line.starts_with("\t.file")) continue;
+    const size_t quote = line.find('"' + folder);
+    if (quote != std::string::npos && !is_given(line.substr(quote, line.rfind('"') - quote)))
+      line.erase(quote + 1, folder.size());
+  }
+  return absl::StrJoin(lines, "\n");
 }
 
 absl::StatusOr<CacheEntry> compile(const Nvrtc& api, const TranslationUnit& unit,
@@ -156,6 +196,7 @@ absl::StatusOr<CacheEntry> compile(const Nvrtc& api, const TranslationUnit& unit
                           : code == GpuCode::kLtoIr
                               ? api.fetch(program, api.nvrtcGetLTOIRSize, api.nvrtcGetLTOIR, false)
                               : api.fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX, true));
+  if (code == GpuCode::kPtx) binary = with_given_names(binary, unit);
   return CacheEntry{std::move(binary), std::move(log)};
 }
 

@@ -14,6 +14,7 @@
 #include <tilepipe/runtime/io/file.h>
 #include <tilepipe/runtime/module/precompile.h>
 #include <tilepipe/runtime/module/recipe.h>
+#include <tilepipe/runtime/sim/ptx/syntax.h>
 
 namespace tilepipe {
 namespace {
@@ -34,7 +35,7 @@ template <class T> T read_at(const std::string& bytes, u64 offset) {
 }
 
 // Shared memory is asked for at the launch, so ptxas does not know how much there is.
-absl::StatusOr<KernelFacts> facts_in(const std::string& cubin) {
+absl::StatusOr<KernelFacts> facts_in_cubin(const std::string& cubin) {
   const auto header = read_at<Elf64_Ehdr>(cubin, 0);
   const auto section = [&](u64 index) {
     return read_at<Elf64_Shdr>(cubin, header.e_shoff + index * header.e_shentsize);
@@ -52,6 +53,20 @@ absl::StatusOr<KernelFacts> facts_in(const std::string& cubin) {
   return absl::InternalError("the cubin has no tilepipe_facts");
 }
 
+absl::StatusOr<KernelFacts> facts_in_ptx(const std::string& text) {
+  TILEPIPE_ASSIGN_OR_RETURN(const auto syntax, sim::ptx::parse(text));
+  const auto found = syntax->variables.find("tilepipe_facts");
+  if (found == syntax->variables.end()) return absl::InternalError("the PTX has no tilepipe_facts");
+  TILEPIPE_ASSIGN_OR_RETURN(const std::vector<u8> bytes,
+                            sim::ptx::initial_bytes(found->second, {}));
+  return read_at<KernelFacts>({bytes.begin(), bytes.end()}, 0);
+}
+
+absl::StatusOr<KernelFacts> facts_of(const detail::KernelImage& image) {
+  if (image.simulated != nullptr) return image.simulated->facts;
+  return image.cubin.starts_with(ELFMAG) ? facts_in_cubin(image.cubin) : facts_in_ptx(image.cubin);
+}
+
 // The largest number that stands before `unit`, since ptxas reports on each function.
 int most_in(const std::string& log, std::string_view unit) {
   int most = 0;
@@ -64,12 +79,12 @@ int most_in(const std::string& log, std::string_view unit) {
 }
 
 absl::StatusOr<detail::Target> target_for(const std::string& arch) {
-  for (const detail::Architecture& each : detail::kArchitectures) {
-    if (arch == each.target || arch == each.simulator)
-      return detail::Target{each.target, arch == each.simulator};
-  }
+  if (const detail::Architecture* found = detail::find_architecture(arch))
+    return detail::Target{found->target, arch == found->simulator, false,
+                          arch == found->interpreter};
   return bad_argument(
-      "the arch is '%s'; it must be sm_90a, sm_100a, sm_120a or a simulator, such as sim:sm90",
+      "the arch is '%s'; it must be sm_90a, sm_100a, sm_120a or a simulator, such as sim:sm90 or "
+      "ptx:sm90",
       absl::CEscape(arch));
 }
 
@@ -82,9 +97,7 @@ absl::StatusOr<PrecompiledKernel> build(const Recipe& recipe, const fs::path& fo
     TILEPIPE_ASSIGN_OR_RETURN(entry, recipe.compile());
   }
   TILEPIPE_ASSIGN_OR_RETURN(const detail::KernelImage image, recipe.load(*entry));
-  TILEPIPE_ASSIGN_OR_RETURN(const KernelFacts facts, image.simulated != nullptr
-                                                         ? image.simulated->facts
-                                                         : facts_in(image.cubin));
+  TILEPIPE_ASSIGN_OR_RETURN(const KernelFacts facts, facts_of(image));
   if (!kernel.reused) TILEPIPE_RETURN_IF_ERROR(detail::write_entry(kernel.path, *entry));
   kernel.smem_bytes = facts.smem_bytes;
   if (image.simulated != nullptr) return kernel;
@@ -103,7 +116,7 @@ absl::StatusOr<std::vector<Recipe>> distinct_recipes(std::span<const KernelSpec>
         Recipe recipe,
         detail::ModuleAccess::recipe(kernel.module, kernel.type, target, kernel.overrides));
     TILEPIPE_ASSIGN_OR_RETURN(const detail::GpuCode code, recipe.code());
-    if (code != detail::GpuCode::kCubin) {
+    if (code != detail::GpuCode::kCubin && !target.ptx) {
       return bad_argument("%s would be PTX, which needs the driver's compiler; change cuda_output",
                           kernel.type);
     }

@@ -36,9 +36,9 @@ struct PrecompiledKernel {
 // Told of each kernel as it is finished, by one thread at a time.
 using PrecompileProgress = std::function<void(const PrecompiledKernel&, int done, int total)>;
 
-// `arch` is a GPU's, such as "sm_90a", or a simulator's name, such as "sim:sm90". `jobs` kernels
-// are built at once, or with 0 one for each core. Returns each distinct kernel, in the order given.
-// The first failure ends the work, and leaves only whole files.
+// `arch` is a GPU's, such as "sm_90a", or a simulator's name, such as "sim:sm90" or "ptx:sm90".
+// `jobs` kernels are built at once, or with 0 one for each core. Returns each distinct kernel, in
+// the order given. The first failure ends the work, and leaves only whole files.
 absl::StatusOr<std::vector<PrecompiledKernel>> precompile(std::span<const KernelSpec> kernels,
                                                           const std::string& arch,
                                                           const std::string& folder, int jobs = 0,

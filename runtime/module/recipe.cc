@@ -60,9 +60,10 @@ std::string definition_of(const CompiledOptions& options) {
 
 // The libraries that a kernel for a GPU may call.
 std::vector<DeviceLibrary> libraries_for(const ModuleContents& module, const TranslationUnit& unit,
-                                         const ModuleOptions& options) {
+                                         const ModuleOptions& options, const Target& target) {
   std::vector<DeviceLibrary> libraries = module.libraries;
-  if (unit.headers.contains("tilepipe/runtime/isa/mathdx.h"))
+  // libmathdx's code has no form that a ptx: device is known to run.
+  if (!target.ptx && unit.headers.contains("tilepipe/runtime/isa/mathdx.h"))
     libraries.push_back(mathdx_library(options));
   return libraries;
 }
@@ -99,6 +100,10 @@ absl::StatusOr<Recipe> Recipe::make(const ModuleContents& module, const ModuleOp
   // Ops spend their simulated time in the simulator, so a higher level would only slow the build.
   const int host_level = module.built_in ? 1 : 2;
   recipe.options_ = merged(options, {.optimization_level = target.simulated ? host_level : 3});
+  if (target.ptx) {
+    recipe.options_.cuda_output = CudaOutput::kPtx;
+    recipe.options_.lineinfo = true;  // For its reports.
+  }
 
   TranslationUnit& unit = recipe.unit_;
   unit.text = absl::StrFormat(
@@ -111,7 +116,7 @@ absl::StatusOr<Recipe> Recipe::make(const ModuleContents& module, const ModuleOp
     unit.headers.emplace(name, text);
     add_embedded_headers(text, unit.headers);
   }
-  if (!target.simulated) recipe.libraries_ = libraries_for(module, unit, recipe.options_);
+  if (!target.simulated) recipe.libraries_ = libraries_for(module, unit, recipe.options_, target);
 
   std::string& key = recipe.key_;
   key = digest_of({TILEPIPE_VERSION, unit.text, options_digest(recipe.options_), target.arch,

@@ -25,8 +25,9 @@ struct ModuleContents {
 
 struct Target {
   std::string arch;
-  bool simulated = false;
+  bool simulated = false;  // For the host's compiler.
   bool probed = false;
+  bool ptx = false;  // For a `ptx:` device.
 };
 
 class Recipe {
@@ -41,7 +42,9 @@ class Recipe {
   bool key_covers_all() const { return !target_.simulated || !reads_other_files(options_); }
   const std::string& type() const { return type_; }
   absl::StatusOr<GpuCode> code() const;
-  std::string precompiled_file() const { return file_name(key_, GpuCode::kCubin); }
+  std::string precompiled_file() const {
+    return file_name(key_, target_.ptx ? GpuCode::kPtx : GpuCode::kCubin);
+  }
   // A digest of the compiler and of the libraries' versions.
   absl::StatusOr<std::string> tools() const;
 

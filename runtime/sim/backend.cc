@@ -1,211 +1,144 @@
-// The simulator as a device. Work runs as it is given, one piece at a time.
-#include <algorithm>
-#include <chrono>
-#include <cstring>
-#include <functional>
-#include <limits>
+// A `sim:` device: the simulated GPU, running the host compiler's build of each kernel.
 #include <mutex>
-#include <optional>
-#include <thread>
 
 #include <tilepipe/runtime/device/backend.h>
 #include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/sim/encoded_map.h>
-#include <tilepipe/runtime/sim/machine.h>
+#include <tilepipe/runtime/sim/gpu.h>
 
 namespace tilepipe::sim {
 namespace {
 
 using detail::Handle;
-using Work = std::function<absl::Status()>;
-using Time = std::chrono::steady_clock::time_point;
-
-// A cluster of the built-in kernels keeps four warpgroups' MMAs in flight.
-constexpr int kUsefulHostThreads = 4;
-
-struct SimulatedStream {
-  std::optional<std::vector<Work>> captured;
-};
-
-// Kernels may take `Params` to be aligned as a tensor map is.
-using ParamBytes = std::vector<TensorMap>;
-
-int blocks_per_sm(const isa::detail::KernelFacts& facts, int smem_bytes) {
-  // How many registers the compiler really uses is unknown here, so only the promised blocks count.
-  constexpr int kReserved = kSmemStart;
-  return std::min(facts.shape.blocks_per_sm,
-                  (smem_bytes + kReserved) / (facts.smem_bytes + kReserved));
-}
 
 class SimulatorBackend final : public detail::Backend {
  public:
   SimulatorBackend(const detail::Architecture& architecture, const DeviceOptions& options)
-      : architecture_(architecture),
-        options_(options),
-        info_{.name = architecture.simulator,
+      : info_{.name = architecture.simulator,
               .arch = architecture.target,
               .simulated = true,
               .sms = options.sms,
-              .smem_bytes = architecture.smem_bytes} {
-    if (options_.host_threads == 0) {
-      options_.host_threads =
-          std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, kUsefulHostThreads);
-    }
-  }
+              .smem_bytes = architecture.smem_bytes},
+        gpu_(architecture, options) {}
 
   const DeviceInfo& info() const override { return info_; }
 
   absl::StatusOr<void*> allocate(size_t bytes) override {
     const std::lock_guard lock(mutex_);
-    if (void* pointer = memory_.allocate(bytes)) return pointer;
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("the host cannot reserve %d bytes for the simulator", bytes));
+    return gpu_.allocate(bytes);
   }
   void free(void* pointer) override {
     const std::lock_guard lock(mutex_);
-    memory_.free(pointer);
+    gpu_.free(pointer);
   }
-  absl::Status write(void* device, const void* host, size_t bytes) override {
+  absl::Status synchronize_all() override {
     const std::lock_guard lock(mutex_);
-    TILEPIPE_RETURN_IF_ERROR(claim(device, bytes, true));
-    std::memcpy(device, host, bytes);
+    gpu_.synchronize();
     return absl::OkStatus();
   }
-  absl::Status read(void* host, const void* device, size_t bytes) override {
-    const std::lock_guard lock(mutex_);
-    TILEPIPE_RETURN_IF_ERROR(claim(device, bytes, false));
-    std::memcpy(host, device, bytes);
-    return absl::OkStatus();
+  absl::Status write(void* stream, void* device, const void* host, size_t bytes) override {
+    return transfer(stream, device, host, bytes, Gpu::Direction::kToDevice);
+  }
+  absl::Status read(void* stream, void* host, const void* device, size_t bytes) override {
+    return transfer(stream, host, device, bytes, Gpu::Direction::kToHost);
   }
   absl::StatusOr<TensorMap> encode(const TensorMapSpec& spec) override { return encode_map(spec); }
 
   absl::StatusOr<Handle> create_stream() override {
-    return Handle(std::make_shared<SimulatedStream>());
+    const std::lock_guard lock(mutex_);
+    return Handle(gpu_.create_stream());
   }
-  absl::Status synchronize(void* /*stream*/) override { return absl::OkStatus(); }
+  absl::StatusOr<Handle> borrow_stream(void* native) override {
+    if (native == nullptr) return Handle();
+    return bad_argument("the simulator cannot use the CUDA stream %p", native);
+  }
+  void* side_stream() override { return side_stream_.get(); }
+  absl::Status synchronize(void* stream) override {
+    const std::lock_guard lock(mutex_);
+    gpu_.synchronize(stream_of(stream));
+    return absl::OkStatus();
+  }
   absl::Status fill(void* stream, void* device, u8 value, size_t bytes) override {
-    return enqueue(stream, [=, this]() -> absl::Status {
-      TILEPIPE_RETURN_IF_ERROR(claim(device, bytes, true));
-      std::memset(device, value, bytes);
-      return absl::OkStatus();
-    });
+    const std::lock_guard lock(mutex_);
+    return gpu_.fill(stream_of(stream), device, value, bytes);
   }
   absl::Status copy(void* stream, void* to, const void* from, size_t bytes) override {
-    return enqueue(stream, [=, this]() -> absl::Status {
-      TILEPIPE_RETURN_IF_ERROR(claim(from, bytes, false));
-      TILEPIPE_RETURN_IF_ERROR(claim(to, bytes, true));
-      std::memmove(to, from, bytes);
-      return absl::OkStatus();
-    });
+    const std::lock_guard lock(mutex_);
+    return gpu_.copy(stream_of(stream), to, from, bytes, Gpu::Direction::kWithinDevice);
   }
-  absl::StatusOr<Handle> record_event(void* /*stream*/) override {
-    return Handle(std::make_shared<Time>(std::chrono::steady_clock::now()));
+  absl::StatusOr<Handle> record_event(void* stream) override {
+    const std::lock_guard lock(mutex_);
+    auto event = std::make_shared<Event>();
+    Gpu::record(stream_of(stream), *event);
+    return Handle(std::move(event));
   }
-  absl::Status wait_event(void* /*stream*/, void* /*event*/) override { return absl::OkStatus(); }
+  absl::Status wait_event(void* stream, void* event) override {
+    const std::lock_guard lock(mutex_);
+    gpu_.wait(stream_of(stream), *static_cast<Event*>(event));
+    return absl::OkStatus();
+  }
   absl::StatusOr<double> seconds_between(void* start, void* stop) override {
-    return std::chrono::duration<double>(*static_cast<Time*>(stop) - *static_cast<Time*>(start))
-        .count();
+    const std::lock_guard lock(mutex_);
+    const Event& first = *static_cast<Event*>(start);
+    const Event& last = *static_cast<Event*>(stop);
+    gpu_.synchronize(first);
+    gpu_.synchronize(last);
+    return std::chrono::duration<double>(*last.time - *first.time).count();
   }
 
   absl::Status begin_capture(void* stream) override {
     const std::lock_guard lock(mutex_);
-    auto& captured = static_cast<SimulatedStream*>(stream)->captured;
-    if (captured) return absl::FailedPreconditionError("the stream is already being captured");
-    captured.emplace();
+    if (stream_of(stream).capture != nullptr)
+      return absl::FailedPreconditionError("the stream is already being captured");
+    Gpu::begin_capture(stream_of(stream));
     return absl::OkStatus();
   }
   absl::StatusOr<Handle> end_capture(void* stream) override {
     const std::lock_guard lock(mutex_);
-    auto captured = std::exchange(static_cast<SimulatedStream*>(stream)->captured, std::nullopt);
-    return Handle(
-        std::make_shared<std::vector<Work>>(std::move(captured).value_or(std::vector<Work>())));
+    return Handle(Gpu::end_capture(stream_of(stream)));
   }
   absl::StatusOr<bool> is_capturing(void* stream) override {
     const std::lock_guard lock(mutex_);
-    return stream != nullptr && static_cast<SimulatedStream*>(stream)->captured.has_value();
+    return stream_of(stream).capture != nullptr;
   }
   absl::Status replay(void* stream, void* graph) override {
-    for (const Work& work : *static_cast<std::vector<Work>*>(graph))
-      TILEPIPE_RETURN_IF_ERROR(enqueue(stream, work));
-    return absl::OkStatus();
+    const std::lock_guard lock(mutex_);
+    return gpu_.replay(stream_of(stream), static_cast<Graph*>(graph)->shared_from_this());
   }
 
   absl::StatusOr<detail::LoadedKernel> load(const detail::KernelImage& image) override {
-    const isa::detail::KernelFacts& facts = image.simulated->facts;
-    TILEPIPE_RETURN_IF_ERROR(detail::validate(image.name, facts, architecture_));
-    const int resident = info_.sms * blocks_per_sm(facts, info_.smem_bytes) / facts.shape.cluster *
-                         facts.shape.cluster;
-    if (resident == 0) {
-      return bad_argument("%s has clusters of %d blocks, which %d SMs cannot hold", image.name,
-                          facts.shape.cluster, info_.sms);
-    }
-    return detail::LoadedKernel{image.name, facts, resident,
-                                std::make_shared<detail::KernelImage>(image)};
+    return load_host_kernel(image, gpu_.architecture(), info_.sms);
   }
-
   absl::Status launch(void* stream, const detail::LoadedKernel& kernel, detail::Grid grid,
                       std::span<const u8> params) override {
-    if (grid.blocks() > std::numeric_limits<int>::max())
-      return bad_argument("the grid has %d blocks; the simulator takes fewer than 2^31",
-                          grid.blocks());
-    const auto blocks = static_cast<int>(grid.blocks());
-    ParamBytes copy(ceil_div(params.size(), sizeof(TensorMap)));
-    std::memcpy(copy.data(), params.data(), params.size());
-    return enqueue(stream, [this, kernel, blocks, copy = std::move(copy)] {
-      return run(kernel, blocks, copy);
-    });
+    TILEPIPE_ASSIGN_OR_RETURN(Launch launch, host_launch(kernel, grid, params));
+    const std::lock_guard lock(mutex_);
+    return gpu_.launch(stream_of(stream), std::move(launch));
   }
 
   std::vector<Timeline> take_timelines() override {
     const std::lock_guard lock(mutex_);
-    return std::exchange(timelines_, {});
+    return gpu_.take_timelines();
   }
 
  private:
-  absl::Status claim(const void* device, size_t bytes, bool writes) {
-    const auto address = reinterpret_cast<u64>(device);
-    const GlobalMemory::Allocation* allocation = memory_.find(address, bytes);
-    if (allocation == nullptr)
-      return bad_argument("the %d bytes at %p are not inside a buffer of this device", bytes,
-                          device);
-    if (writes && options_.checks) allocation->mark_written(address, bytes);
-    return absl::OkStatus();
+  Stream& stream_of(void* handle) {
+    return handle == nullptr ? gpu_.default_stream() : *static_cast<Stream*>(handle);
   }
 
-  absl::Status enqueue(void* stream, Work work) {
+  absl::Status transfer(void* stream, void* to, const void* from, size_t bytes,
+                        Gpu::Direction direction) {
     const std::lock_guard lock(mutex_);
-    auto* simulated = static_cast<SimulatedStream*>(stream);
-    if (simulated == nullptr || !simulated->captured) return work();
-    simulated->captured->push_back(std::move(work));
+    Stream& in = stream_of(stream);
+    TILEPIPE_RETURN_IF_ERROR(gpu_.copy(in, to, from, bytes, direction));
+    gpu_.synchronize(in);
     return absl::OkStatus();
   }
 
-  absl::Status run(const detail::LoadedKernel& kernel, int blocks, const ParamBytes& params) {
-    Launch launch{.kernel = static_cast<const detail::KernelImage*>(kernel.code.get())->simulated,
-                  .name = kernel.name,
-                  .architecture = architecture_,
-                  .blocks = blocks,
-                  .params = {reinterpret_cast<const u8*>(params.data()),
-                             static_cast<size_t>(kernel.facts.params_bytes)},
-                  .resident_clusters = kernel.resident_blocks / kernel.facts.shape.cluster,
-                  .seed = options_.seed,
-                  .checks = options_.checks,
-                  .host_threads = options_.host_threads,
-                  .progress = options_.progress};
-    if (options_.trace) {
-      launch.timeline = &timelines_.emplace_back();
-      launch.timeline->kernel = kernel.name;
-    }
-    return Machine(std::move(launch), memory_, fibers_).run();
-  }
-
-  detail::Architecture architecture_;
-  DeviceOptions options_;
   DeviceInfo info_;
   std::mutex mutex_;
-  GlobalMemory memory_;
-  FiberPool fibers_;
-  std::vector<Timeline> timelines_;
+  Gpu gpu_;
+  std::shared_ptr<Stream> side_stream_ = gpu_.create_stream();
 };
 
 }  // namespace
@@ -215,11 +148,7 @@ namespace tilepipe::detail {
 
 absl::StatusOr<std::shared_ptr<Backend>> open_simulator(const Architecture& architecture,
                                                         const DeviceOptions& options) {
-  if (options.sms < 1 || options.sms > 1024)
-    return bad_argument("sms is %d; the simulator takes 1 to 1024", options.sms);
-  if (options.host_threads < 0 || options.host_threads > 64) {
-    return bad_argument("host_threads is %d; the simulator takes 0 to 64", options.host_threads);
-  }
+  TILEPIPE_RETURN_IF_ERROR(sim::Gpu::check(options));
   return std::shared_ptr<Backend>(std::make_shared<sim::SimulatorBackend>(architecture, options));
 }
 

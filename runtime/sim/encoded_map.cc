@@ -10,6 +10,7 @@ constexpr u64 kMagic = 0x70616d2e6d69737f;
 
 struct Packed {
   u64 magic;
+  u64 flags;  // Where a card's map has the bit `kLargeTensorBit`.
   const void* address;
   TensorMapSpec::PerDimension dims;
   decltype(TensorMapSpec::stride_bytes) stride_bytes;
@@ -29,6 +30,7 @@ static_assert(sizeof(Packed) <= sizeof(TensorMap));
 
 TensorMap encode_map(const TensorMapSpec& spec) {
   Packed packed{kMagic,
+                0,
                 spec.address,
                 spec.dims,
                 spec.stride_bytes,
@@ -67,6 +69,17 @@ std::optional<TensorMapSpec> decode_map(const TensorMap& map) {
   std::ranges::copy(packed.box, spec.box.begin());
   std::ranges::copy(packed.element_strides, spec.element_strides.begin());
   return spec;
+}
+
+bool may_reach_past_tensor(const TensorMap& map) {
+  if ((map.words[1] & detail::kLargeTensorBit) == 0) return false;
+  const TensorMapSpec spec = *decode_map(map);
+  i64 elements = 1;
+  for (int i = 0; i < spec.rank && elements <= detail::kLargeTensorBytes; ++i)
+    elements *= spec.dims[i];
+  const i64 dense_bytes = elements * size_of(spec.dtype) / (spec.spread_nibbles ? 2 : 1);
+  const i64 span = detail::span_bytes(spec);
+  return span < detail::kLargeTensorBytes && span != dense_bytes;
 }
 
 }  // namespace tilepipe::sim

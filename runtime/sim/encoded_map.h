@@ -12,5 +12,7 @@ namespace tilepipe::sim {
 TensorMap encode_map(const TensorMapSpec& spec);
 // Nothing for bits that `encode_map` did not make.
 std::optional<TensorMapSpec> decode_map(const TensorMap& map);
+// Whether a valid map has the fault that NVIDIA documents of its drivers for Blackwell.
+bool may_reach_past_tensor(const TensorMap& map);
 
 }  // namespace tilepipe::sim

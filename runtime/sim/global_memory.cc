@@ -40,13 +40,13 @@ GlobalMemory::~GlobalMemory() {
   while (!allocations_.empty()) free(host_pointer(allocations_.begin()->first));
 }
 
-void* GlobalMemory::allocate(u64 bytes) {
+void* GlobalMemory::allocate(u64 bytes, bool checked) {
   void* mapping = mmap(nullptr, mapping_bytes(bytes), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
   const auto begin = reinterpret_cast<u64>(mapping);
   allocations_[begin] = {begin, bytes,
-                         reinterpret_cast<u16*>(host_pointer(begin + bits_offset(bytes)))};
+                         reinterpret_cast<u16*>(host_pointer(begin + bits_offset(bytes))), checked};
   return mapping;
 }
 

@@ -13,6 +13,7 @@ class GlobalMemory {
     u64 begin = 0;
     u64 bytes = 0;
     u16* written = nullptr;  // A bit for each byte.
+    bool checked = true;
 
     bool holds(u64 address, u64 size) const {
       return address >= begin && size <= bytes && address - begin <= bytes - size;
@@ -27,7 +28,7 @@ class GlobalMemory {
   ~GlobalMemory();
 
   // Null when the addresses cannot be reserved. Only the pages that are touched take memory.
-  void* allocate(u64 bytes);
+  void* allocate(u64 bytes, bool checked);
   void free(void* pointer);
   // The allocation that holds all of these bytes, or null.
   const Allocation* find(u64 address, u64 size);

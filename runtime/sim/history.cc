@@ -61,6 +61,8 @@ u16 History::Visit::check(u32 list, u16 mask) {
       if (!race_) race_ = earlier;
     } else if (access_.is_async() && earlier.writes && !earlier.is_async()) {
       earlier_stores_.push_back(earlier);
+    } else if (access_.agent == Agent::kTmaLoad && !earlier.is_async()) {
+      earlier_loads_.push_back(earlier);
     }
   }
   return covered;

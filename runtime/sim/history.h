@@ -76,6 +76,8 @@ class History {
     bool saw_unwritten() const { return saw_unwritten_; }
     // For an asynchronous access: the ordinary stores before it, which each need a proxy fence.
     std::span<const Access> earlier_stores() const { return earlier_stores_; }
+    // For a TMA load into shared memory: the ordinary loads before it, which must be over.
+    std::span<const Access> earlier_loads() const { return earlier_loads_; }
 
    private:
     void work_out(Cell cell, u16 mask);
@@ -93,6 +95,7 @@ class History {
     std::optional<Access> race_;
     bool saw_unwritten_ = false;
     absl::InlinedVector<Access, 4> earlier_stores_;
+    std::vector<Access> earlier_loads_;
   };
 
   size_t size() const { return nodes_.size(); }

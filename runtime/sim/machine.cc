@@ -16,18 +16,29 @@ constexpr u8 kDecoyByte = 0xd5;
 constexpr u64 kStepsAfterAFinding = 1 << 18;
 constexpr int kTracedBlocks = 4;
 constexpr size_t kMaxSpans = 1 << 17;
+constexpr u64 kIdleRoundNanoseconds = 100'000'000;
 
 }  // namespace
 
-Machine::Machine(Launch launch, GlobalMemory& memory, FiberPool& fibers)
-    : launch_(std::move(launch)),
-      shape_(launch_.kernel->facts.shape),
-      smem_bytes_(static_cast<u32>(launch_.kernel->facts.smem_bytes)),
-      memory_(memory),
-      fibers_(fibers),
-      scheduler_(launch_.seed),
+Machine::Machine(const Launch& launch, const Surroundings& surroundings)
+    : launch_(launch),
+      body_(launch.make_body()),
+      architecture_(surroundings.architecture),
+      options_(surroundings.options),
+      shape_(launch.shape),
+      smem_bytes_(static_cast<u32>(launch.smem_bytes)),
+      resident_clusters_(options_.sms * blocks_per_sm(shape_, launch.smem_bytes, architecture_) /
+                         shape_.cluster),
+      memory_(surroundings.memory),
+      fibers_(surroundings.fibers),
+      turn_(surroundings.turn),
+      timeline_(surroundings.timeline),
+      profile_(surroundings.profile),
+      scheduler_(options_.seed),
       checker_(findings_, shape_),
-      workers_(launch_.host_threads - 1) {}
+      workers_(options_.host_threads - 1) {
+  if (timeline_ != nullptr || profile_ != nullptr) profiler_.emplace();
+}
 
 Machine::~Machine() {
   workers_.reset();
@@ -40,32 +51,41 @@ absl::Status Machine::run() {
   for (u64 spare_steps = kStepsAfterAFinding; spare_steps > 0 && !scheduler_.halted();) {
     if (findings_.is_conclusive()) --spare_steps;
     if (scheduler_.step()) {
-      if (launch_.checks && !checker_.tidy(resident_)) break;
+      if (options_.checks && !checker_.tidy(resident_)) break;
       continue;
     }
     retire_finished_clusters();
     const bool polling = scheduler_.retry_polling();
     if ((resident_.empty() || polling) && !findings_.is_conclusive() && start_next_cluster())
       continue;
+    nanoseconds_ += kIdleRoundNanoseconds;
     if (polling) continue;
     if (!resident_.empty()) report_stuck();
     break;
   }
-  if (launch_.timeline != nullptr) launch_.timeline->bank_use = banks_.totals();
+  turn_.release_dependents(!holds_dependents_);
+  if (timeline_ != nullptr) {
+    timeline_->kernel = launch_.name;
+    timeline_->bank_use = profiler_->bank_use();
+  }
+  if (profile_ != nullptr) {
+    body_->add_counts(*profiler_);
+    *profile_ = {launch_.name, launch_.blocks, shape_.threads, profiler_->roles()};
+  }
   if (!host_failure_.ok()) return host_failure_;
   std::optional<Report> report = findings_.best();
   if (!report) return absl::OkStatus();
   report->kernel = launch_.name;
-  report->seed = launch_.seed;
+  report->seed = options_.seed;
   return report->to_status();
 }
 
 bool Machine::start_next_cluster() {
-  if (std::ssize(resident_) >= launch_.resident_clusters) return false;
+  if (std::ssize(resident_) >= resident_clusters_) return false;
   // The card starts blocks in order, so only those that fit at once may trade places.
   const auto clusters = static_cast<u32>(launch_.blocks / shape_.cluster);
   while (clusters_queued_ < clusters &&
-         std::ssize(wave_) + std::ssize(resident_) < launch_.resident_clusters) {
+         std::ssize(wave_) + std::ssize(resident_) < resident_clusters_) {
     wave_.push_back(clusters_queued_++);
   }
   if (wave_.empty()) return false;
@@ -74,6 +94,7 @@ bool Machine::start_next_cluster() {
   cluster.index = wave_.back();
   wave_.pop_back();
   cluster.actors = static_cast<u32>(shape_.cluster * shape_.threads);
+  cluster.previous_kernels = cluster.actors++;
   for (int rank = 0; rank < shape_.cluster; ++rank) {
     if (build_block(cluster, rank)) continue;
     host_failure_ =
@@ -93,7 +114,7 @@ bool Machine::build_block(Cluster& cluster, int rank) {
   block.decoy_storage.assign(smem_bytes_ + 2 * kSmemStart, kDecoyByte);
   block.decoy =
       host_pointer(round_up<u64>(reinterpret_cast<u64>(block.decoy_storage.data()), kSmemStart));
-  if (launch_.checks) block.cells.resize(ceil_div(smem_bytes_, kCellBytes));
+  if (options_.checks) block.cells.resize(ceil_div(smem_bytes_, kCellBytes));
 
   block.threads = std::vector<Thread>(static_cast<size_t>(shape_.threads));
   block.warps.resize(static_cast<size_t>(ceil_div(shape_.threads, kWarpThreads)));
@@ -137,7 +158,7 @@ void Machine::retire_finished_clusters() {
     if (cluster->live_warps > 0) return false;
     release_fibers(*cluster);
     blocks_ended_ += shape_.cluster;
-    if (launch_.progress) launch_.progress(static_cast<double>(blocks_ended_) / launch_.blocks);
+    if (options_.progress) options_.progress(static_cast<double>(blocks_ended_) / launch_.blocks);
     return true;
   });
 }
@@ -145,7 +166,7 @@ void Machine::retire_finished_clusters() {
 void Machine::thread_main(void* thread) {
   Thread& self = *static_cast<Thread*>(thread);
   Machine& machine = *self.machine;
-  machine.launch_.kernel->run(machine.seam_, machine.launch_.params.data(), self.block->decoy);
+  machine.body_->run_thread(machine.seam_, machine.launch_.params(), self.block->decoy);
   machine.exit_thread(self);
   machine.scheduler_.suspend();
 }
@@ -155,7 +176,7 @@ void Machine::exit_thread(Thread& thread) {
   Block& block = *thread.block;
   thread.state = Thread::State::kExited;
   warp.live &= ~(1U << thread.lane());
-  if (launch_.checks) block.exits.add(thread.knowledge);
+  if (options_.checks) block.exits.add(thread.knowledge);
   if (thread.site.line != 0 || block.last_exit.site.line == 0)
     block.last_exit = thread.at(thread.site);
   scheduler_.progress();
@@ -163,7 +184,7 @@ void Machine::exit_thread(Thread& thread) {
     if (warp.gathered == warp.live && !report_divergence(warp)) complete_gather(warp);
     return;
   }
-  if (launch_.timeline != nullptr) banks_.close(&warp);
+  if (profiler_) profiler_->close(warp);
   --block.live_warps;
   --block.cluster->live_warps;
   // A warp that has returned counts as arrived from now on, so its own arrival counts no more.
@@ -174,6 +195,7 @@ void Machine::exit_thread(Thread& thread) {
 }
 
 void Machine::exit_block(Block& block) {
+  holds_dependents_ |= block.waited_for_previous && !block.released_unwaited;
   report_tensor_memory_leak(block);
   for (const auto& [actor, visitor] : block.visitors) {
     if (block.exits.clock().at(actor) < visitor.done.step) report_early_exit(block, visitor);
@@ -215,11 +237,11 @@ void Machine::sleep(Thread& thread, Thread::State state, Site site) {
 }
 
 void Machine::learn(Thread& thread, const SharedClock& clock) {
-  if (launch_.checks) thread.knowledge.seen = joiner_.join(thread.knowledge.seen, clock);
+  if (options_.checks) thread.knowledge.seen = joiner_.join(thread.knowledge.seen, clock);
 }
 
 void Machine::learn(Thread& thread, u32 actor, u32 step) {
-  if (!launch_.checks || thread.knowledge.seen->at(actor) >= step) return;
+  if (!options_.checks || thread.knowledge.seen->at(actor) >= step) return;
   auto clock = std::make_shared<Clock>(*thread.knowledge.seen);
   clock->raise(actor, step);
   thread.knowledge.seen = std::move(clock);
@@ -251,37 +273,35 @@ void Machine::misuse(const char* sentence, Site site) {
 }
 
 void Machine::require_feature(bool detail::Architecture::* feature, const char* name, Site site) {
-  if (launch_.architecture.*feature) return;
+  if (architecture_.*feature) return;
   std::vector<std::string> others;
   for (const detail::Architecture& other : detail::kArchitectures) {
     if (other.*feature) others.emplace_back(other.target);
   }
-  fail(ReportKind::kMissingInstruction,
-       absl::StrFormat("%s has no %s", launch_.architecture.target, name), current().at(site),
-       "uses it here", "It needs " + absl::StrJoin(others, " or ") + ".");
+  fail(ReportKind::kMissingInstruction, absl::StrFormat("%s has no %s", architecture_.target, name),
+       current().at(site), "uses it here", "It needs " + absl::StrJoin(others, " or ") + ".");
 }
 
 void Machine::trace(const Thread& thread, Timeline::Activity activity, u64 begin, u64 end,
                     absl::FunctionRef<std::string()> name, const std::string& supplier) {
-  Timeline* timeline = launch_.timeline;
-  if (timeline == nullptr || thread.place.block >= kTracedBlocks) return;
+  if (timeline_ == nullptr || thread.place.block >= kTracedBlocks) return;
   const Warp& warp = *thread.warp;
   if (activity == Timeline::Activity::kWait) {
     const bool follows_its_role =
         warp.index % 4 != 0 && (&warp - 1)->threads[0].role == thread.role;
     if (follows_its_role || &thread != &warp.leader()) return;
   }
-  timeline->truncated |= timeline->spans.size() == kMaxSpans;
-  if (timeline->truncated) return;
-  timeline->spans.push_back({thread.place.block, warp.index,
-                             *thread.role == '\0' ? "block" : thread.role, activity, name(),
-                             supplier, begin, end});
+  timeline_->truncated |= timeline_->spans.size() == kMaxSpans;
+  if (timeline_->truncated) return;
+  timeline_->spans.push_back({thread.place.block, warp.index,
+                              *thread.role == '\0' ? "block" : thread.role, activity, name(),
+                              supplier, begin, end});
 }
 
 void Machine::wait_until(Thread& thread, u64 time, absl::FunctionRef<std::string()> name,
                          const char* supplier) {
   if (time <= thread.time) return;
-  if (launch_.timeline != nullptr)
+  if (timeline_ != nullptr)
     trace(thread, Timeline::Activity::kWait, thread.time, time, name, supplier);
   thread.time = time;
 }

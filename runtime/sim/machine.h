@@ -14,13 +14,15 @@
 
 #include <tilepipe/runtime/device/architecture.h>
 #include <tilepipe/runtime/isa/simulator.h>
-#include <tilepipe/runtime/sim/bank_conflicts.h>
 #include <tilepipe/runtime/sim/findings.h>
 #include <tilepipe/runtime/sim/global_memory.h>
+#include <tilepipe/runtime/sim/launch.h>
+#include <tilepipe/runtime/sim/profiler.h>
 #include <tilepipe/runtime/sim/race_checker.h>
 #include <tilepipe/runtime/sim/scheduler.h>
 #include <tilepipe/runtime/sim/seam.h>
 #include <tilepipe/runtime/sim/state.h>
+#include <tilepipe/runtime/sim/stream_order.h>
 #include <tilepipe/runtime/sim/tensor_memory.h>
 #include <tilepipe/runtime/sim/timeline.h>
 #include <tilepipe/runtime/sim/tma_box.h>
@@ -28,23 +30,20 @@
 
 namespace tilepipe::sim {
 
-struct Launch {
-  const isa::detail::SimulatedKernel* kernel = nullptr;
-  std::string name;
-  detail::Architecture architecture;
-  int blocks = 1;
-  std::span<const u8> params;
-  int resident_clusters = 1;  // How many the SMs hold at once.
-  u64 seed = 0;
-  bool checks = true;
-  int host_threads = 1;
-  std::function<void(double)> progress;
-  Timeline* timeline = nullptr;  // Filled, if given.
+// What a launch runs on.
+struct Surroundings {
+  const detail::Architecture& architecture;
+  const DeviceOptions& options;
+  GlobalMemory& memory;
+  FiberPool& fibers;
+  StreamOrder::Turn& turn;
+  Timeline* timeline = nullptr;  // These are filled, if given.
+  Profile* profile = nullptr;
 };
 
 class Machine {
  public:
-  Machine(Launch launch, GlobalMemory& memory, FiberPool& fibers);
+  Machine(const Launch& launch, const Surroundings& surroundings);
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;
   ~Machine();
@@ -100,6 +99,13 @@ class Machine {
   void wait_until(Thread& thread, u64 time, absl::FunctionRef<std::string()> name,
                   const char* supplier);
 
+  // machine_streams.cc
+  void launch_dependents();
+  void wait_for_previous_kernels();
+  bool knows_previous_kernels_ended(const Knowledge& knowledge, const Cluster& cluster) const;
+  void check_other_work(u64 address, u64 bytes, Touch how, const Knowledge& knowledge,
+                        const Cluster& cluster, const Culprit& who);
+
   // machine_memory.cc
   u32 shared_address(const void* member_of_smem, Site site);
   void* shared_object(u32 address);
@@ -111,6 +117,8 @@ class Machine {
                     Site site);
   void move_matrices(const MatrixMove& move, Site site);
   void fence_proxy_async();
+  void assume_loads_over() { drain_loads(current()); }
+  static void drain_loads(Thread& thread);
   u32 open_lease(Site site);
   void close_lease(u32 lease, Site site);
   SharedPlace locate(const Thread& thread, u32 address, u32 bytes, u32 alignment, Site site);
@@ -126,6 +134,7 @@ class Machine {
   // machine_collectives.cc
   void sync_warp(Site site);
   bool elect(Site site);
+  u32 active_lanes(Site site);
   u32 shuffle(u32 value, int source_lane, Site site);
   void named_barrier(int id, int threads, bool wait, Site site);
   void cluster_arrive(bool relaxed, Site site);
@@ -169,7 +178,7 @@ class Machine {
   TensorMapSpec checked_map(const TensorCopy& copy, bool is_store, Site site);
   void land_load(const Copy& copy, Barrier& barrier, bool records_source);
   void record_shared(const Copy& copy, Block& block, Moment done);
-  void record_global(const Copy& copy, Moment done, bool reduces);
+  void record_global(const Copy& copy, const Cluster& cluster, Moment done, bool reduces);
   Thread::StoreQueue& store_queue();
 
   // machine_mma.cc
@@ -224,23 +233,32 @@ class Machine {
   static Report::Line describe_stuck(const Thread& thread, int threads);
   bool report_divergence(const Warp& warp);
 
-  Launch launch_;
+  const Launch& launch_;
+  std::unique_ptr<KernelBody> body_;
+  const detail::Architecture& architecture_;
+  const DeviceOptions& options_;
   Seam seam_{*this};
   BlockShape shape_;
   u32 smem_bytes_;
+  int resident_clusters_;  // How many the SMs hold at once.
   GlobalMemory& memory_;
   FiberPool& fibers_;
+  StreamOrder::Turn& turn_;
+  Timeline* timeline_;
+  Profile* profile_;
   Scheduler scheduler_;
   Findings findings_;
   RaceChecker checker_;
   ClockJoiner joiner_;
-  BankCounter banks_;
+  std::optional<Profiler> profiler_;          // For a timeline or a profile.
   absl::flat_hash_map<u64, Clock> released_;  // What an acquire of each global address learns.
 
   std::vector<std::unique_ptr<Cluster>> resident_;
   std::vector<u32> wave_;  // The clusters that may start next, in the seed's order.
   u32 clusters_queued_ = 0;
   int blocks_ended_ = 0;
+  bool holds_dependents_ = false;  // Some block releases them only after its own wait.
+  u64 nanoseconds_ = 0;            // The global timer, which runs only while all threads wait.
   absl::Status host_failure_;
   // Last, so that no job outlives the stacks that it writes.
   std::optional<WorkerPool> workers_;

@@ -41,7 +41,8 @@ void Machine::gather(Collective collective, Site site, void* operands,
     warp.action = &action;
   } else if (const Thread& other = warp.first_of(warp.gathered);
              warp.collective != collective ||
-             (collective >= Collective::kMatrixMove && other.site.line != site.line)) {
+             (collective >= Collective::kMatrixMove &&
+              (other.site.line != site.line || other.instruction != thread.instruction))) {
     findings_.add({.kind = ReportKind::kDivergentCollective,
                    .headline = absl::StrFormat("the lanes of warp %d are at different collectives",
                                                warp.index),
@@ -62,13 +63,14 @@ void Machine::gather(Collective collective, Site site, void* operands,
 
 void Machine::complete_gather(Warp& warp) {
   warp.gathered = 0;
-  if (launch_.timeline != nullptr) {
-    banks_.close(&warp);
+  ++warp.meetings;
+  if (profiler_) profiler_->close(warp);
+  if (timeline_ != nullptr) {
     u64 time = 0;
     warp.for_each(warp.live, [&](Thread& thread) { time = std::max(time, thread.time); });
     warp.for_each(warp.live, [&](Thread& thread) { thread.time = time + 2; });
   }
-  if (launch_.checks) {
+  if (options_.checks) {
     ClockCollector met;
     publish(warp, met);
     const auto shared = std::make_shared<const Clock>(std::move(met.clock()));
@@ -86,6 +88,30 @@ bool Machine::elect(Site site) {
   Warp& warp = *current().warp;
   gather(Collective::kElect, site, nullptr, [&] { scheduler_.wake(warp); });
   return current().lane() == 0;
+}
+
+// The lanes that were ready with this one run until they block, and those that have come to the
+// same instruction by then are taken to be converged. It orders nothing.
+u32 Machine::active_lanes(Site site) {
+  Thread& thread = current();
+  Warp& warp = *thread.warp;
+  if (warp.converging == 0) {
+    scheduler_.post([this, &warp] {
+      const u32 lanes = std::exchange(warp.converging, 0);
+      warp.for_each(lanes, [&](Thread& lane) {
+        warp.for_each(lanes, [&](const Thread& other) {
+          if (other.instruction == lane.instruction)
+            *static_cast<u32*>(lane.operands) |= 1U << other.lane();
+        });
+        scheduler_.wake(lane);
+      });
+    });
+  }
+  warp.converging |= 1U << thread.lane();
+  u32 active = 0;
+  thread.operands = &active;
+  sleep(thread, Thread::State::kInCollective, site);
+  return active;
 }
 
 u32 Machine::shuffle(u32 value, int source_lane, Site site) {
@@ -128,7 +154,8 @@ void Machine::named_barrier(int id, int threads, bool wait, Site site) {
            .lines = {line_of(barrier.first_arrival, count(barrier.expected_threads)),
                      line_of(thread.at(site), count(threads))}});
     }
-    if (launch_.checks) {
+    if (options_.checks) {
+      if (wait) drain_loads(warp.leader());
       check_round(thread, barrier, site);
       publish(warp, barrier.clock);
     }
@@ -185,7 +212,10 @@ void Machine::cluster_arrive(bool relaxed, Site site) {
   if (thread.cluster_arrivals != thread.cluster_waits)
     misuse("a thread arrives at the cluster barrier twice without waiting", site);
   gather(Collective::kClusterBarrier, site, nullptr, [&] {
-    if (launch_.checks && !relaxed) publish(warp, cluster.arrivals);
+    if (options_.checks && !relaxed) {
+      drain_loads(warp.leader());
+      publish(warp, cluster.arrivals);
+    }
     warp.for_each(warp.live, [&](Thread& lane) {
       ++lane.cluster_arrivals;
       for (const u32 barrier : lane.fenced_inits) cluster.arrivals.clock().raise(barrier, 1);

@@ -106,7 +106,7 @@ Barrier& Machine::find_barrier(const Thread& thread, u32 address, Site site) {
   const SharedPlace place = locate(thread, address, 8, 8, site);
   const auto found = place.block->barriers.find(place.offset);
   Barrier* barrier = found == place.block->barriers.end() ? nullptr : found->second.get();
-  if (barrier != nullptr && (!launch_.checks || thread.knowledge.seen->at(barrier->actor) > 0))
+  if (barrier != nullptr && (!options_.checks || thread.knowledge.seen->at(barrier->actor) > 0))
     return *barrier;
   Report report{
       .kind = ReportKind::kBarrierInit,
@@ -125,18 +125,18 @@ Barrier& Machine::find_barrier(const Thread& thread, u32 address, Site site) {
 void Machine::mbarrier_update(u32 address, const BarrierUpdate& update, Site site) {
   Thread& thread = current();
   Barrier& barrier = find_barrier(thread, address, site);
-  if (launch_.checks && barrier.block != thread.block)
+  if (options_.checks && barrier.block != thread.block)
     note_visitor(*barrier.block,
                  {thread.knowledge.now, thread.at(site), "arrives on a barrier of"});
   update_barrier(barrier, update, thread.knowledge, thread.at(site), thread.time + kSignalCycles);
-  if (launch_.checks) ++thread.knowledge.now.step;
+  if (options_.checks) ++thread.knowledge.now.step;
 }
 
 void Machine::update_barrier(Barrier& barrier, const BarrierUpdate& update,
                              const Knowledge& knowledge, const Culprit& who, u64 time) {
   const bool too_many = update.arrivals > barrier.pending;
-  const bool too_early =
-      launch_.checks && update.arrivals > 0 && known_phases(knowledge, barrier) < barrier.completed;
+  const bool too_early = options_.checks && update.arrivals > 0 &&
+                         known_phases(knowledge, barrier) < barrier.completed;
   if ((too_many || too_early) && findings_.wants(ReportKind::kSurplusArrival)) {
     Report report{
         .kind = ReportKind::kSurplusArrival,
@@ -168,7 +168,7 @@ void Machine::update_barrier(Barrier& barrier, const BarrierUpdate& update,
   if (update.drop) barrier.expected -= update.arrivals;
   barrier.pending -= update.arrivals;
   barrier.arrival_time = std::max(barrier.arrival_time, time);
-  if (launch_.checks) barrier.arrivals.add(knowledge);
+  if (options_.checks) barrier.arrivals.add(knowledge);
   complete_phase_if_due(barrier);
   scheduler_.progress();
 }
@@ -178,7 +178,7 @@ void Machine::deliver(Barrier& barrier, u32 bytes, const Knowledge& issuer, cons
   barrier.last_copy = who;
   barrier.delivered_bytes += bytes;
   barrier.arrival_time = std::max(barrier.arrival_time, time);
-  if (launch_.checks) {
+  if (options_.checks) {
     // The phase that this copy was meant for has ended without it.
     if (known_phases(issuer, barrier) < barrier.completed &&
         findings_.wants(ReportKind::kByteCount)) {
@@ -216,7 +216,7 @@ void Machine::complete_phase_if_due(Barrier& barrier) {
   barrier.last_expected_bytes = std::exchange(barrier.expected_bytes, 0);
   barrier.last_delivered_bytes = std::exchange(barrier.delivered_bytes, 0);
   barrier.phase_time = barrier.arrival_time;
-  if (launch_.checks) {
+  if (options_.checks) {
     check_passes(barrier);
     barrier.arrivals.clock().raise(barrier.actor, barrier.completed + 1);
     barrier.phase_clock = barrier.arrivals.share();
@@ -253,7 +253,7 @@ void Machine::report_skipped_phase(const Barrier& barrier, const Barrier::Pass& 
 }
 
 void Machine::pass(Thread& thread, Barrier& barrier, u32 parity, Site site) {
-  if (launch_.checks) {
+  if (options_.checks) {
     const bool stale = known_phases(thread.knowledge, barrier) == barrier.completed;
     if (!stale) learn(thread, barrier.phase_clock);
     // A step of its own, so that what the thread published before does not vouch for it.
@@ -264,7 +264,7 @@ void Machine::pass(Thread& thread, Barrier& barrier, u32 parity, Site site) {
     barrier.passes.push_back({thread.knowledge.now, thread.at(site), parity,
                               stale && findings_.wants(ReportKind::kPhaseSkipped)});
   }
-  if (launch_.timeline == nullptr) return;
+  if (timeline_ == nullptr) return;
   const std::string supplier = *barrier.name.supplier == '\0'
                                    ? "other warps"
                                    : absl::StrFormat("'%s'", barrier.name.supplier);
@@ -292,7 +292,7 @@ bool Machine::mbarrier_wait(u32 address, u32 parity, bool block, Site site) {
   const u32 known = known_phases(thread.knowledge, barrier);
   const u32 awaited = known % 2 != parity ? known : known + 1;
   while (true) {
-    if (launch_.checks && block && barrier.completed > awaited) {
+    if (options_.checks && block && barrier.completed > awaited) {
       const bool stale = awaited == known && findings_.wants(ReportKind::kPhaseSkipped);
       report_skipped_phase(barrier, {{}, thread.at(site), parity, stale});
       // The thread goes on as if it had seen its phase, and so may yet make the surplus arrival

@@ -95,7 +95,13 @@ u8* Machine::access(Thread& thread, const MemoryOperand& operand, Agent agent, b
   if (operand.space == AddressSpace::kGlobal) {
     const auto& allocation =
         locate_global(thread, operand.address, operand.bytes, operand.bytes, site);
-    if (launch_.checks) {
+    if (profile_ != nullptr) profiler_->add_access(thread, operand, site);
+    if (options_.checks && allocation.checked) {
+      const Touch how = !writes                   ? Touch::kRead
+                        : agent == Agent::kAtomic ? Touch::kAtomic
+                                                  : Touch::kWrite;
+      check_other_work(operand.address, operand.bytes, how, thread.knowledge,
+                       *thread.block->cluster, thread.at(site));
       History::Visit visit = begin_visit();
       checker_.touch_global(visit, operand.address, operand.bytes);
       checker_.conclude_global(visit);
@@ -109,14 +115,15 @@ u8* Machine::access(Thread& thread, const MemoryOperand& operand, Agent agent, b
   const SharedPlace place =
       locate(thread, static_cast<u32>(operand.address), operand.bytes, operand.bytes, site);
   if (writes) refuse_overwriting_barriers(thread, place, operand.bytes, site);
-  if (launch_.timeline != nullptr)
-    banks_.add(thread.warp, thread.lane(), place.offset, operand.bytes, site);
-  if (launch_.checks) {
+  if (profiler_) profiler_->add_access(thread, operand, site);
+  if (options_.checks) {
     check_lease(thread, operand.lease, site);
     History::Visit visit = begin_visit();
     RaceChecker::touch_shared(visit, *place.block, place.offset, operand.bytes);
     checker_.conclude_shared(visit, *place.block->cluster);
     thread.stored_since_fence |= writes;
+    if (!writes)
+      thread.warp->loads.load(thread.lane(), thread.knowledge.now.step, thread.warp->meetings);
     if (place.block != thread.block) {
       check_started(thread, *place.block, site);
       note_visitor(*place.block,
@@ -187,7 +194,7 @@ u32 Machine::atomic(AtomicOp op, u64 address, u32 value, Site site) {
   } else {
     old = static_cast<u32>(modify(word, [](u64 a, u64 b) { return a + b; }, value, site));
   }
-  if (releases && launch_.checks) {
+  if (releases && options_.checks) {
     Clock known;
     thread.knowledge.add_to(known);
     ++thread.knowledge.now.step;
@@ -208,8 +215,8 @@ u64 Machine::atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate upd
 u64 Machine::modify(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand,
                     Site site) {
   Thread& thread = current();
-  if (launch_.checks && !locate_global(thread, word.address, word.bytes, word.bytes, site)
-                             .is_written(word.address, word.bytes)) {
+  const auto& allocation = locate_global(thread, word.address, word.bytes, word.bytes, site);
+  if (options_.checks && allocation.checked && !allocation.is_written(word.address, word.bytes)) {
     checker_.report_unwritten(checker_.access_by(thread, Agent::kAtomic, false, site),
                               "global memory");
   }
@@ -263,11 +270,16 @@ void Machine::fence_proxy_async() {
   Thread& thread = current();
   if (std::exchange(thread.stored_since_fence, false))
     thread.proxy_fences.push_back(++thread.knowledge.now.step);
+  drain_loads(thread);
+}
+
+void Machine::drain_loads(Thread& thread) {
+  thread.warp->loads.drain(thread.lane(), thread.knowledge.now, thread.warp->meetings);
 }
 
 u32 Machine::open_lease(Site /*site*/) {
   Thread& thread = current();
-  return launch_.checks ? thread.leases.emplace_back(++thread.leases_opened) : 0;
+  return options_.checks ? thread.leases.emplace_back(++thread.leases_opened) : 0;
 }
 
 void Machine::close_lease(u32 lease, Site site) {

@@ -93,6 +93,7 @@ void Machine::check_instruction(std::span<const MmaOperands> threads, const Culp
     fail(ReportKind::kUnsupported, "sparse metadata with a code that PTX leaves undefined", who,
          "multiplies with it", "The codes are 4, 8, 9, 12, 13 and 14, and for tf32 only 4 and 14.");
   }
+  if (profile_ != nullptr) profiler_->add_mma(who, first.op, static_cast<int>(threads.size()) / 2);
 }
 
 void Machine::mma(const MmaOperands& operands, Site site) {
@@ -112,7 +113,7 @@ void Machine::mma(const MmaOperands& operands, Site site) {
         a_from_fragments(mine.op, registers_of(threads, &MmaOperands::a, mine.op.a_registers()));
     product.matrices.b =
         b_from_fragments(mine.op, registers_of(threads, &MmaOperands::b, mine.op.b_registers()));
-    product.matrices.blackwell = launch_.architecture.narrow_mma;
+    product.matrices.blackwell = architecture_.narrow_mma;
     if (const auto why = unpack_narrow_fragments(threads, product.matrices))
       fail(ReportKind::kMisuse, *why, warp.leader().at(site), "issues the MMA");
     compute({&product, 1});
@@ -170,13 +171,13 @@ void Machine::issue_wgmma(Warpgroup& warpgroup, Site site) {
 void Machine::take_registers(const MmaOperands& operands, const Culprit& who) {
   for (isa::detail::RegisterState* state : {operands.d_state, operands.a_state}) {
     if (state == nullptr) continue;
-    if (launch_.checks && !state->fenced && findings_.wants(ReportKind::kMissingMmaFence)) {
+    if (options_.checks && !state->fenced && findings_.wants(ReportKind::kMissingMmaFence)) {
       note(ReportKind::kMissingMmaFence,
            "an MMA takes registers that were used since their last fence", who, "issues it",
            "Call mma_fence on them first.");
     }
     const bool is_read = state == operands.a_state || operands.accumulate;
-    if (launch_.checks && is_read && !state->defined &&
+    if (options_.checks && is_read && !state->defined &&
         findings_.wants(ReportKind::kUninitialized)) {
       note(ReportKind::kUninitialized, "an MMA reads registers that nothing has written", who,
            "issues it", "Let the first MMA of a sum overwrite its accumulator.");
@@ -196,7 +197,7 @@ void Machine::read_operands(Warpgroup& warpgroup, const MmaOperands& operands, S
     const auto [first, last] = std::ranges::minmax(tile.pieces());
     locate(leader, first, last + kCellBytes - first, 1, site);
   }
-  if (!launch_.checks) return;
+  if (!options_.checks) return;
 
   check_lease(leader, operands.a_lease, site);
   check_lease(leader, operands.b_lease, site);

@@ -80,7 +80,7 @@ void Machine::read_by_descriptor(u64 descriptor, std::span<const u32> pieces, u3
     fail(refusal->kind, refusal->sentence, thread.at(site), "uses it");
   const auto [first, last] = std::ranges::minmax(pieces);
   locate(thread, first, last + kCellBytes - first, 1, site);
-  if (!launch_.checks) return;
+  if (!options_.checks) return;
   History::Visit visit = checker_.visit(access, {&thread.knowledge, 1});
   for (const u32 piece : pieces)
     RaceChecker::touch_shared(visit, *thread.block, piece, piece_bytes);
@@ -91,7 +91,7 @@ void Machine::read_by_descriptor(u64 descriptor, std::span<const u32> pieces, u3
 void Machine::tcgen05_cp(u32 to, u64 from, u32 lease, Site site) {
   TensorMemory& memory = tensor_memory(site);
   const Thread& thread = current();
-  if (launch_.checks) check_lease(thread, lease, site);
+  if (options_.checks) check_lease(thread, lease, site);
   const SharedOperand source(from, kWarpThreads, kCellBytes, false);
   Access access = begin_tensor_work(Agent::kTmemCopy, 0, site);
   read_by_descriptor(from, source.pieces(), kCellBytes, access, site);
@@ -122,7 +122,7 @@ void Machine::tcgen05_mma(const Tcgen05Mma& mma, Site site) {
          "issues it");
   }
   for (const u32 lease : mma.leases) {
-    if (launch_.checks) check_lease(thread, lease, site);
+    if (options_.checks) check_lease(thread, lease, site);
   }
 
   const u64 accumulator =
@@ -146,6 +146,7 @@ void Machine::tcgen05_mma(const Tcgen05Mma& mma, Site site) {
   access.writes = true;
   touch(what.accumulator(mma.d));
 
+  if (profile_ != nullptr) profiler_->add_mma(who, op, what.m);
   ++memory.uncommitted_mmas;
   memory.uncommitted_cycles += static_cast<u64>(op.n / 2);
   post_tensor_work(memory, [this, &memory, &smem = thread.block->smem, mma, what, a, b, who] {
@@ -166,7 +167,7 @@ void Machine::tcgen05_commit(u32 address, Site site) {
   // The arrival tells of what the thread knows now, and of the end of all its work so far.
   Knowledge told = thread.knowledge;
   const Access commit = begin_tensor_work(Agent::kThread, 0, site);
-  if (launch_.checks) {
+  if (options_.checks) {
     auto clock = std::make_shared<Clock>(*told.seen);
     for (const auto& [key, queue] : memory.queues) {
       if (!key.is_move() && key.is_of(thread)) clock->raise(queue.actor, queue.issued);

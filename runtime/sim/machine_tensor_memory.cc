@@ -100,7 +100,7 @@ void Machine::access_tensor_memory(std::span<const Thread> threads, const Access
         region.column() + region.columns > kTmemColumns)
       refuse(region, "an access is outside tensor memory");
   }
-  if (launch_.checks) {
+  if (options_.checks) {
     // Freeing is not asynchronous, and needs no fence.
     const bool fenced = access.agent != Agent::kTmemFree;
     std::vector<Knowledge> witnesses;
@@ -217,7 +217,7 @@ void Machine::report_tensor_memory_leak(const Block& block) {
 void Machine::tcgen05_move(const isa::detail::TmemMove& move, Site site) {
   TensorMemory& memory = tensor_memory(site);
   Warp& warp = *current().warp;
-  if (launch_.checks) check_lease(current(), move.lease, site);
+  if (options_.checks) check_lease(current(), move.lease, site);
   gather_for_tensor_memory(move.address, move.registers, site, [&] {
     const TmemRegion region = move_region(move);
     const auto own = static_cast<u32>(warp.index % 4 * kWarpThreads);

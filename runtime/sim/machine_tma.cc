@@ -35,13 +35,18 @@ struct Machine::Copy {
 
 TensorMapSpec Machine::checked_map(const TensorCopy& copy, bool is_store, Site site) {
   const Culprit who = current().at(site);
-  if (reinterpret_cast<u64>(copy.map) - reinterpret_cast<u64>(launch_.params.data()) >=
-      launch_.params.size()) {
+  if (reinterpret_cast<u64>(copy.map) - reinterpret_cast<u64>(launch_.params().data()) >=
+      launch_.params().size()) {
     fail(ReportKind::kMisuse, "TMA can use only a tensor map that is in the kernel's Params", who,
          "uses a copy of one", "Pass Params and its matrices by reference.");
   }
   const std::optional<TensorMapSpec> spec = decode_map(*copy.map);
   if (!spec) misuse("the tensor map was never encoded, or was encoded for another device", site);
+  if (may_reach_past_tensor(*copy.map)) {
+    fail(ReportKind::kOutOfBounds,
+         "a Blackwell driver's map of a tensor under 128 KiB that is not dense can fault", who,
+         "uses one", "Clear bit 85 of the map after cuTensorMapEncodeTiled.");
+  }
   if (spec->interleave_bytes != 0 || spec->element_strides[0] != 1) {
     fail(ReportKind::kUnsupported,
          "an interleaved tensor map, or one that steps over its innermost elements", who,
@@ -86,7 +91,7 @@ std::shared_ptr<Machine::Copy> Machine::begin_copy(const TensorCopy& copy, bool 
   }
   locate(thread, copy.shared, end - start.offset, 1, site);
   if (!is_store) refuse_overwriting_barriers(thread, start, end - start.offset, site);
-  if (launch_.checks) {
+  if (options_.checks) {
     check_lease(thread, copy.lease, site);
     begun->may_load_unwritten = thread.may_load_unwritten;
     begun->access =
@@ -95,6 +100,10 @@ std::shared_ptr<Machine::Copy> Machine::begin_copy(const TensorCopy& copy, bool 
   }
 
   const u32 bytes = begun->walk.total_bytes();
+  if (profile_ != nullptr) {
+    Profile::Counts& counts = profiler_->at(thread.role, site);
+    (is_store ? counts.tma_store_bytes : counts.tma_load_bytes) += bytes;
+  }
   u64& free_time = thread.block->tma_free_time;
   free_time = std::max(free_time, thread.time) + bytes / kBytesPerCycle;
   begun->end_time = free_time + kLatencyCycles;
@@ -122,16 +131,19 @@ void Machine::record_shared(const Copy& copy, Block& block, Moment done) {
               access.writes ? "has a TMA load under way into" : "has a TMA store under way from"});
 }
 
-void Machine::record_global(const Copy& copy, Moment done, bool reduces) {
+void Machine::record_global(const Copy& copy, const Cluster& cluster, Moment done, bool reduces) {
   Access access = copy.access;
   access.done = done;
   access.writes = access.agent == Agent::kTmaStore;
   if (reduces) access.agent = Agent::kAtomic;
+  const Touch how = reduces ? Touch::kAtomic : access.writes ? Touch::kWrite : Touch::kRead;
   History::Visit visit = checker_.visit(access, {&copy.issuer, 1});
   for (const BoxWalk::Row& row : copy.walk.rows()) {
     if (row.bytes == 0) continue;
-    checker_.touch_global(visit, row.global, row.bytes);
     const GlobalMemory::Allocation& allocation = *memory_.find(row.global, row.bytes);
+    if (!allocation.checked) continue;
+    check_other_work(row.global, row.bytes, how, copy.issuer, cluster, copy.who);
+    checker_.touch_global(visit, row.global, row.bytes);
     const bool reads = reduces || (!access.writes && !copy.may_load_unwritten);
     if (reads && !allocation.is_written(row.global, row.bytes))
       checker_.report_unwritten(copy.access, "global memory");
@@ -154,7 +166,7 @@ void Machine::tma_load(const TensorCopy& copy, Site site) {
   for (int rank = 0; targets >> rank != 0; ++rank) {
     if ((targets >> rank & 1) == 0) continue;
     Barrier& barrier = find_barrier(thread, map_to_block(copy.barrier, rank, site), site);
-    if (launch_.checks) check_reload(barrier, copy.shared % (1U << kRankShift), site);
+    if (options_.checks) check_reload(barrier, copy.shared % (1U << kRankShift), site);
     scheduler_.post([this, begun, &barrier, records_source = rank == witness] {
       land_load(*begun, barrier, records_source);
     });
@@ -170,10 +182,10 @@ void Machine::land_load(const Copy& copy, Barrier& barrier, bool records_source)
       std::memcpy(&block.smem[offset - kSmemStart], &bytes[byte], kPieceBytes);
     });
   }
-  if (launch_.checks) {
+  if (options_.checks) {
     const Moment done{block.cluster->index, barrier.actor, barrier.completed + 2};
     record_shared(copy, block, done);
-    if (records_source) record_global(copy, done, false);
+    if (records_source) record_global(copy, *block.cluster, done, false);
   }
   deliver(barrier, copy.walk.total_bytes(), copy.issuer, copy.who, copy.end_time);
 }
@@ -197,10 +209,10 @@ void Machine::tma_store(const TensorCopy& copy, Site site) {
   const u32 group = queue.committed + 1;
   ++queue.unfinished[group];
   queue.end_time[group] = begun->end_time;
-  if (launch_.checks) {
+  if (options_.checks) {
     const u32 cluster = thread.block->cluster->index;
     record_shared(*begun, *thread.block, {cluster, queue.read_actor, group});
-    record_global(*begun, {cluster, queue.write_actor, group},
+    record_global(*begun, *thread.block->cluster, {cluster, queue.write_actor, group},
                   copy.reduce != isa::TmaReduce::kNone);
   }
   scheduler_.post([this, begun, &thread, group, reduce = copy.reduce] {

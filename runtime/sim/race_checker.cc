@@ -120,6 +120,18 @@ void RaceChecker::conclude_shared(const History::Visit& visit, Cluster& cluster)
                    describe(access, kShared)},
          .advice = "Each storing thread must call isa::fence_proxy_async() before the barrier."});
   }
+  for (const Access& load : visit.earlier_loads()) {
+    const Thread& loader = cluster.thread(load.thread);
+    if (!findings_.wants(ReportKind::kMissingProxyFence) ||
+        loader.warp->loads.is_over(loader.lane(), load.done, visit.witnesses()))
+      continue;
+    findings_.add({.kind = ReportKind::kMissingProxyFence,
+                   .headline = "TMA may overtake an ordinary load from shared memory",
+                   .lines = {describe(load, kShared, ", and no proxy fence follows"),
+                             describe(access, kShared)},
+                   .advice = "The loading warp must call isa::fence_proxy_async() before it "
+                             "signals, as a stage's release() does."});
+  }
   if (visit.saw_unwritten()) report_unwritten(access, kShared);
 }
 

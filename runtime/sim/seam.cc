@@ -53,6 +53,8 @@ void Seam::cluster_wait(Site site) { call(&Machine::cluster_wait, site); }
 void Seam::set_max_registers(int count, bool grow, Site site) {
   call(&Machine::set_max_registers, count, grow, site);
 }
+void Seam::launch_dependents() { call(&Machine::launch_dependents); }
+void Seam::wait_for_previous_kernels() { call(&Machine::wait_for_previous_kernels); }
 void Seam::mbarrier_init(u32 barrier, u32 count, Site site) {
   call(&Machine::mbarrier_init, barrier, count, site);
 }
@@ -111,11 +113,23 @@ void Seam::name_barrier(u32 barrier, const isa::BarrierName& name) {
   call(&Machine::name_barrier, barrier, name);
 }
 void Seam::allow_unwritten_loads() { call(&Machine::allow_unwritten_loads); }
+void Seam::assume_loads_over() { call(&Machine::assume_loads_over); }
 u32 Seam::open_lease(Site site) { return call(&Machine::open_lease, site); }
 void Seam::close_lease(u32 lease, Site site) { call(&Machine::close_lease, lease, site); }
 void Seam::out_of_bounds(const char* sentence, Site site) {
   call(&Machine::out_of_bounds, sentence, site);
 }
 void Seam::misuse(const char* sentence, Site site) { call(&Machine::misuse, sentence, site); }
+
+Thread& Seam::thread() { return machine_.current(); }
+bool Seam::counts_instructions() const { return machine_.profile_ != nullptr; }
+u32 Seam::active_lanes(Site site) { return call(&Machine::active_lanes, site); }
+void Seam::yield(Site site) { machine_.scheduler_.poll(site); }
+u64 Seam::global_timer() const { return machine_.nanoseconds_; }
+void Seam::fail(ReportKind kind, const char* headline, const char* did, Site site) {
+  machine_.note(kind, headline, thread().at(site), did);
+  machine_.scheduler_.halt();
+  machine_.stop();
+}
 
 }  // namespace tilepipe::sim

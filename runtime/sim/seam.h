@@ -3,10 +3,12 @@
 #pragma once
 
 #include <tilepipe/runtime/isa/simulator.h>
+#include <tilepipe/runtime/sim/report.h>
 
 namespace tilepipe::sim {
 
 class Machine;
+struct Thread;
 
 class Seam final : public isa::detail::Simulator {
  public:
@@ -29,6 +31,8 @@ class Seam final : public isa::detail::Simulator {
   void cluster_arrive(bool relaxed, Site site) override;
   void cluster_wait(Site site) override;
   void set_max_registers(int count, bool grow, Site site) override;
+  void launch_dependents() override;
+  void wait_for_previous_kernels() override;
   void mbarrier_init(u32 barrier, u32 count, Site site) override;
   void mbarrier_update(u32 barrier, const isa::detail::BarrierUpdate& update, Site site) override;
   bool mbarrier_wait(u32 barrier, u32 parity, bool block, Site site) override;
@@ -57,10 +61,20 @@ class Seam final : public isa::detail::Simulator {
   void name_role(const char* name) override;
   void name_barrier(u32 barrier, const isa::BarrierName& name) override;
   void allow_unwritten_loads() override;
+  void assume_loads_over() override;
   u32 open_lease(Site site) override;
   void close_lease(u32 lease, Site site) override;
   void out_of_bounds(const char* sentence, Site site) override;
   void misuse(const char* sentence, Site site) override;
+
+  // What only interpreted PTX needs.
+  Thread& thread();
+  bool counts_instructions() const;
+  u32 active_lanes(Site site);
+  // Lets the other threads run until something changes.
+  void yield(Site site);
+  u64 global_timer() const;
+  [[noreturn]] void fail(ReportKind kind, const char* headline, const char* did, Site site);
 
  private:
   template <class Method, class... Args> decltype(auto) call(Method method, const Args&... args);

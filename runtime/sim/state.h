@@ -19,6 +19,7 @@
 #include <tilepipe/runtime/sim/clock.h>
 #include <tilepipe/runtime/sim/fiber.h>
 #include <tilepipe/runtime/sim/history.h>
+#include <tilepipe/runtime/sim/load_log.h>
 
 namespace tilepipe::sim {
 
@@ -73,6 +74,7 @@ struct Thread {
   isa::detail::ThreadPlace place;
   std::unique_ptr<Fiber> fiber;
   const char* role = "";
+  const void* instruction = nullptr;  // Of PTX, which tells more than a line does.
 
   State state = State::kRunning;
   Site site;                   // Where it last blocked.
@@ -197,6 +199,9 @@ struct Warp {
   u32 gathered = 0;
   Collective collective = Collective::kSyncWarp;
   const absl::FunctionRef<void()>* action = nullptr;  // On the stack of a gathered lane.
+  u32 meetings = 0;                                   // Collectives so far.
+  u32 converging = 0;                                 // Lanes that ask which others are with them.
+  LoadLog loads;
 
   int registers = 0;
   int wanted_registers = 0;
@@ -253,6 +258,8 @@ struct Block {
   std::deque<Warpgroup> warpgroups;
   int live_warps = 0;
   int spare_registers = 0;
+  bool waited_for_previous = false;  // Some thread has, for the kernels before this one.
+  bool released_unwaited = false;    // Some thread let dependents launch before it had.
 
   ClockCollector exits;
   Culprit last_exit;
@@ -266,6 +273,9 @@ struct Cluster {
   std::deque<Block> blocks;
   u32 actors = 0;
   int live_warps = 0;
+  // Step 1 of this actor is the end of the kernels before this one.
+  u32 previous_kernels = 0;
+  SharedClock after_previous_kernels;
 
   // The cluster barrier.
   u32 generation = 0;

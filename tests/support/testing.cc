@@ -20,9 +20,21 @@ DeviceContext simulator(const DeviceOptions& options) {
   return must(DeviceContext::open("sim:sm90", options));
 }
 
+std::string gpu_name() {
+  const char* chosen = std::getenv("TILEPIPE_TEST_DEVICE");
+  return chosen != nullptr ? chosen : "gpu";
+}
+
 DeviceContext gpu() {
-  static const DeviceContext kGpu = must(DeviceContext::open("gpu"));
+  static const DeviceContext kGpu = must(DeviceContext::open(gpu_name(), {.sms = 4}));
   return kGpu;
+}
+
+std::vector<DeviceContext> both_simulators(const std::string& arch, const DeviceOptions& options) {
+  std::vector<DeviceContext> devices{must(DeviceContext::open("sim:" + arch, options))};
+  absl::StatusOr<DeviceContext> ptx = DeviceContext::open("ptx:" + arch, options);
+  if (!absl::IsNotFound(ptx.status())) devices.push_back(must(std::move(ptx)));
+  return devices;
 }
 
 std::filesystem::path golden_folder() {
@@ -63,7 +75,8 @@ int main(int argc, char** argv) {
     return std::ranges::count(std::span(argv, argc), "--test-suite=" + suite) > 0;
   };
   if (asks_for("gpu")) {
-    if (const absl::Status status = tilepipe::DeviceContext::open("gpu").status();
+    if (const absl::Status status =
+            tilepipe::DeviceContext::open(tilepipe::testing::gpu_name()).status();
         absl::IsNotFound(status)) {
       std::cout << "skipped: " << status.message() << '\n';
       return kSkipped;

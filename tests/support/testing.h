@@ -17,7 +17,7 @@
 #define CHECK_REFUSED(result, text) \
   tilepipe::testing::check_refused(result, text, __FILE__, __LINE__)
 
-// One body, run with `device` as the simulator and, in the suite "gpu", as a GPU.
+// One body, run with `device` as the simulator and, in the suite "gpu", as `gpu()`.
 #define DEVICE_TEST(name) DEVICE_TEST_AS(name, DOCTEST_ANONYMOUS(device_test_))
 #define DEVICE_TEST_AS(name, body)                                                          \
   static void body(const tilepipe::DeviceContext& device);                                  \
@@ -45,7 +45,12 @@ void check_refused(const absl::StatusOr<T>& result, const std::string& text, con
 
 // With all checks on. Few SMs, so that small products already take several waves.
 DeviceContext simulator(const DeviceOptions& options = {.sms = 4});
+// A GPU, or the device that $TILEPIPE_TEST_DEVICE names, as ptx:sm90 does in CI.
 DeviceContext gpu();
+std::string gpu_name();
+// The sim: device of an architecture such as "sm90", and its ptx: device if this build has one.
+std::vector<DeviceContext> both_simulators(const std::string& arch,
+                                           const DeviceOptions& options = {.sms = 4});
 
 // $TILEPIPE_GOLDEN, or ../shared/golden beside the source.
 std::filesystem::path golden_folder();

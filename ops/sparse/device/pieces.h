@@ -5,6 +5,7 @@
 #pragma once
 
 #include <tilepipe/ops/sparse/device/groups.h>
+#include <tilepipe/pipeline/dependent_launch.h>
 #include <tilepipe/pipeline/matrix_io.h>
 
 namespace tilepipe::detail {
@@ -56,8 +57,7 @@ template <int Bytes> struct Pieces {
     const int left = static_cast<int>(block % across) * p.block_runs * kRunElements;
     const auto runs = static_cast<u32>(p.block_runs);
     const u32 count = static_cast<u32>(min_of(p.block_rows, p.dense.rows - top)) * runs;
-    isa::griddepcontrol_launch_dependents();
-    isa::griddepcontrol_wait();
+    wait_for_previous_kernel();
     TILEPIPE_NO_UNROLL
     for (auto run = static_cast<u32>(isa::thread_index()); run < count; run += kThreads) {
       visit(Run{top + static_cast<int>(run / runs), left + static_cast<int>(run % runs) * kElements,

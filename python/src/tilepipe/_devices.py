@@ -5,7 +5,7 @@ import functools
 import threading
 import weakref
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ._errors import FAILED_PRECONDITION, error_of
 from ._library import DeviceOptions, library, position_of
@@ -51,8 +51,15 @@ def _set_simulator(device: Device | None) -> None:
     _simulator = device
 
 
+Simulator = Literal[
+    "sm90", "sm100", "sm120",
+    "sim:sm90", "sim:sm100", "sim:sm120",
+    "ptx:sm90", "ptx:sm100", "ptx:sm120",
+]  # fmt: skip
+
+
 def use_simulator(
-    arch: Literal["sm90", "sm100", "sm120"] | None = "sm90",
+    arch: Simulator | None = "sm90",
     *,
     checks: bool = True,
     sms: int = 132,
@@ -60,14 +67,17 @@ def use_simulator(
 ) -> AbstractContextManager[object]:
     """From now on, on every thread, CPU tensors and NumPy arrays run on a simulated GPU.
 
-    `None` ends that, and so does leaving a `with` block around the call. Without `checks` for
-    races, fences and phases it is several times faster. `seed` picks the threads' schedule.
+    "sm90" is short for "sim:sm90", which runs the kernels' source; "ptx:sm90" runs the code that
+    NVRTC compiles for the GPU. `None` ends that, and so does leaving a `with` block around the
+    call. Without `checks` for races, fences and phases it is several times faster. `seed` picks
+    the threads' schedule.
     """
-    position_of("arch", arch, ("sm90", "sm100", "sm120", None))
+    position_of("arch", arch, (*get_args(Simulator), None))
+    name = arch if arch and ":" in arch else f"sim:{arch}"
     restore = ExitStack()
     restore.callback(_set_simulator, _simulator)
     _set_simulator(
-        _open_simulator(f"sim:{arch}", skip_checks=not checks, sms=sms, seed=seed) if arch else None
+        _open_simulator(name, skip_checks=not checks, sms=sms, seed=seed) if arch else None
     )
     return restore
 

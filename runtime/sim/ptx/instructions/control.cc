@@ -1,0 +1,181 @@
+// Branches, calls, what the lanes of a warp do together, and tilepipe's annotations.
+#include <algorithm>
+
+#include <tilepipe/runtime/sim/ptx/decoder.h>
+#include <tilepipe/runtime/sim/ptx/lexer.h>
+
+namespace tilepipe::sim::ptx {
+namespace {
+
+void decode_bra(Decoder& in) {
+  in.take("uni");
+  const size_t target = in.symbols().label(in.statement(), in.next().name);
+  in.execute([target](Context& thread) { return thread.instruction_at(target); });
+}
+
+void decode_brx(Decoder& in) {
+  in.require("idx");
+  in.take("uni");
+  const Slot index = in.read();
+  std::vector<size_t> targets;
+  for (const Operand& label : in.symbols().branch_targets(in.statement(), in.next().name))
+    targets.push_back(in.symbols().label(in.statement(), label.name));
+  in.execute([=](Context& thread) {
+    if (thread.get<u32>(index) >= targets.size())
+      thread.fail(ReportKind::kOutOfBounds, "an indexed branch is outside its list of targets");
+    return thread.instruction_at(targets[thread.get<u32>(index)]);
+  });
+}
+
+// The caller's variables for the callee's `expected` ones.
+std::vector<Extent> extents_of(Decoder& in, const Operand* list, std::span<const Extent> expected) {
+  std::vector<Extent> extents;
+  for (const Operand& item : list == nullptr ? std::span<const Operand>() : list->items)
+    extents.push_back(in.symbols().argument(in.statement(), item.name));
+  if (!std::ranges::equal(extents, expected, {}, &Extent::bytes, &Extent::bytes))
+    throw Malformed{in.statement().line, "a call does not fit its function's params"};
+  return extents;
+}
+
+void decode_call(Decoder& in) {
+  in.take("uni");
+  const Operand* result_list = in.peek().kind == Operand::Kind::kList ? &in.next() : nullptr;
+  const std::string_view name = in.next().name;
+  const Operand* argument_list = in.has_operand() ? &in.next() : nullptr;
+  if (name == "__assertfail")
+    return in.execute(
+        [](Context& thread) { thread.fail(ReportKind::kMisuse, "an assertion fails"); });
+  ProgramLayout& layout = in.symbols().layout();
+  const auto& functions = layout.program().syntax->functions;
+  const auto found = functions.find(name);
+  if (found == functions.end() || found->second.scopes.empty() || found->second.is_entry)
+    throw Unmodelled{std::string(name) + " is no function of this module"};
+  const Routine& callee = layout.symbols_of(found->second).routine();
+  in.execute([&callee, arguments = extents_of(in, argument_list, callee.params),
+              results = extents_of(in, result_list, callee.results),
+              next = in.index() + 1](Context& thread) {
+    thread.call(callee, arguments, results);
+    return thread.has_exited() ? nullptr : thread.instruction_at(next);
+  });
+}
+
+template <bool Exits> void decode_return(Decoder& in) {
+  in.take("uni");
+  in.execute([](Context& thread) -> const Instruction* {
+    if (Exits) thread.exit();
+    return nullptr;
+  });
+}
+
+void decode_trap(Decoder& in) {
+  in.execute([](Context& thread) { thread.fail(ReportKind::kMisuse, "the kernel traps"); });
+}
+
+void decode_nanosleep(Decoder& in) {
+  in.require("u32");
+  in.read();
+  in.execute([](Context& /*thread*/) {});
+}
+
+void decode_shfl(Decoder& in) {
+  in.require("sync");
+  in.require("b32");
+  enum Mode : u8 { kUp, kDown, kButterfly, kIndex };
+  const int mode = in.require_one_of({"up", "down", "bfly", "idx"});
+  const std::pair<Slot, Slot> results = in.write_pair();
+  const Slot a = in.read();
+  const Slot b = in.read();
+  const Slot c = in.read();
+  in.execute([=, members = in.read()](Context& thread) {
+    thread.require_whole_warp(members);
+    const int lane = thread.lane();
+    const int amount = thread.get<u8>(b) % 32;
+    const int segment = thread.get<u16>(c) >> 8 & 31;
+    const int bound = (lane & segment) | (thread.get<u8>(c) % 32 & ~segment);
+    const int source = mode == kUp          ? lane - amount
+                       : mode == kDown      ? lane + amount
+                       : mode == kButterfly ? lane ^ amount
+                                            : (lane & segment) | (amount & ~segment);
+    const bool inside = mode == kUp ? source >= bound : source <= bound;
+    thread.set(results.first,
+               thread.machine().shuffle(thread.get<u32>(a), inside ? source : lane, thread.site()));
+    thread.set(results.second, inside);
+  });
+}
+
+void decode_elect(Decoder& in) {
+  in.require("sync");
+  const std::pair<Slot, Slot> results = in.write_pair();
+  in.execute([=, members = in.read()](Context& thread) {
+    thread.require_whole_warp(members);
+    thread.set(results.second, thread.machine().elect(thread.site()));
+    thread.set(results.first, 0);
+  });
+}
+
+void decode_activemask(Decoder& in) {
+  in.require("b32");
+  in.execute([d = in.write()](Context& thread) {
+    thread.set(d, thread.machine().active_lanes(thread.site()));
+  });
+}
+
+void decode_setmaxnreg(Decoder& in) {
+  const bool grows = in.require_one_of({"dec", "inc"}) == 1;
+  in.require_all({"sync", "aligned", "u32"});
+  in.execute([grows, count = in.immediate()](Context& thread) {
+    thread.machine().set_max_registers(count, grows, thread.site());
+  });
+}
+
+void decode_griddepcontrol(Decoder& in) {
+  if (in.take("launch_dependents"))
+    return in.execute([](Context& thread) { thread.machine().launch_dependents(); });
+  in.require("wait");
+  in.execute([](Context& thread) { thread.machine().wait_for_previous_kernels(); });
+}
+
+// See runtime/isa/annotate.h.
+void decode_annotation(Decoder& in) {
+  in.details().is_annotation = true;
+  if (in.take("allow_unwritten_loads"))
+    return in.execute([](Context& thread) { thread.machine().allow_unwritten_loads(); });
+  if (in.take("assume_loads_over"))
+    return in.execute([](Context& thread) { thread.machine().assume_loads_over(); });
+  if (in.take("name_role")) {
+    return in.execute([name = in.read()](Context& thread) {
+      thread.machine().name_role(thread.text_at(thread.get<u64>(name)));
+    });
+  }
+  in.require("name_barrier");
+  in.execute(
+      [slots = std::array{in.read(), in.read(), in.read(), in.read(), in.read()}](Context& thread) {
+        const auto& [barrier, owner, purpose, stage, supplier] = slots;
+        const auto text = [&](Slot slot) { return thread.text_at(thread.get<u64>(slot)); };
+        thread.machine().name_barrier(
+            thread.get<u32>(barrier),
+            {text(owner), text(purpose), thread.get<int>(stage), text(supplier)});
+      });
+}
+
+constexpr auto kInstructions = std::to_array<Mnemonic>({
+    {"bra", decode_bra},
+    {"brx", decode_brx},
+    {"call", decode_call},
+    {"ret", decode_return<false>},
+    {"exit", decode_return<true>},
+    {"trap", decode_trap},
+    {"nanosleep", decode_nanosleep},
+    {"shfl", decode_shfl},
+    {"elect", decode_elect},
+    {"activemask", decode_activemask},
+    {"setmaxnreg", decode_setmaxnreg},
+    {"griddepcontrol", decode_griddepcontrol},
+    {"tilepipe", decode_annotation},
+});
+
+}  // namespace
+
+std::span<const Mnemonic> control_instructions() { return kInstructions; }
+
+}  // namespace tilepipe::sim::ptx

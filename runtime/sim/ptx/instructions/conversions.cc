@@ -1,0 +1,163 @@
+// Moves, selections and conversions between registers.
+#include <algorithm>
+#include <cmath>
+
+#include <tilepipe/runtime/sim/ptx/decoder.h>
+
+namespace tilepipe::sim::ptx {
+namespace {
+
+void decode_packing(Decoder& in, const Type& type) {
+  const bool unpacks = in.peek().kind == Operand::Kind::kVector;
+  const size_t count = in.statement().operands[unpacks ? 0 : 1].items.size();
+  if (count != 1 && count != 2 && count != 4) throw Unmodelled();
+  const Type part{.name = {}, .bits = type.bits / static_cast<int>(count)};
+  if (unpacks) {
+    const Slots parts = in.write_vector(count);
+    return in.execute([=, whole = in.read()](Context& thread) {
+      const u64 word = thread.get<u64>(whole);
+      for (int i = 0; const Slot slot : parts) thread.set(slot, part.part(word, i++));
+    });
+  }
+  const Slot whole = in.write();
+  in.execute([=, parts = in.read_vector(count)](Context& thread) {
+    u64 word = 0;
+    for (int i = 0; const Slot slot : parts)
+      word |= part.part(thread.get<u64>(slot), 0) << part.bits * i++;
+    thread.set(whole, word);
+  });
+}
+
+void decode_mov(Decoder& in) {
+  const Type& type = in.take_type();
+  const std::vector<Operand>& operands = in.statement().operands;
+  if (operands.size() != 2 || type.bytes() > sizeof(u64)) throw Unmodelled();
+  if (operands[0].kind == Operand::Kind::kVector || operands[1].kind == Operand::Kind::kVector) {
+    if (type.bits < 16) throw Unmodelled();
+    return decode_packing(in, type);
+  }
+  const std::string_view source = operands[1].name;
+  if (const bool timer = source == "%globaltimer";
+      timer || source == "%clock" || source == "%clock64") {
+    const Slot d = in.write();
+    in.next();
+    return in.execute([=](Context& thread) {
+      Seam& machine = thread.machine();
+      thread.set(d, type.part(timer ? machine.global_timer() : machine.thread().time, 0));
+    });
+  }
+  in.compute([](u64 a) { return a; });
+  Details& details = in.details();
+  details.is_move = type.bytes() == 4 && !details.reads.empty() && !details.writes.empty();
+}
+
+void decode_selp(Decoder& in) {
+  in.take_type();
+  in.compute([](u64 a, u64 b, bool first) { return first ? a : b; });
+}
+
+void between_integers(Decoder& in, const Type& to, const Type& from) {
+  if (!in.take("sat"))
+    return in.compute([to, from](u64 a) { return to.extended(from.extended(a)); });
+  const u64 largest = ~u64{0} >> (64 - to.bits + (to.is_signed() ? 1 : 0));
+  const i64 least = to.is_signed() ? -static_cast<i64>(largest) - 1 : 0;
+  in.compute([=](u64 a) {
+    const u64 value = from.extended(a);
+    const bool negative = from.is_signed() && static_cast<i64>(value) < 0;
+    return negative ? static_cast<u64>(std::max(static_cast<i64>(value), least))
+                    : std::min(value, largest);
+  });
+}
+
+struct Conversion {
+  explicit Conversion(Decoder& in) : to(in.take_type()), from(in.take_type()) {
+    if (!to.is_float() && !from.is_float()) return;
+    const int whole = in.take_one_of({"rni", "rzi", "rmi", "rpi"});
+    to_whole = whole >= 0;
+    rounding = static_cast<Rounding>(
+        to_whole ? whole : std::max(in.take_one_of({"rn", "rz", "rm", "rp", "rna"}), 0));
+    flushes = in.take("ftz");
+    saturates = in.take("sat");
+    relu = in.take("relu");
+    finite = in.take("satfinite");
+  }
+
+  double read(u64 word, int index) const {
+    if (!from.is_float()) {
+      const u64 value = from.extended(word);
+      const bool negative = from.is_signed() && static_cast<i64>(value) < 0;
+      const u64 size = negative ? 0 - value : value;
+      const double result = to.bits == 64 ? static_cast<double>(size) : integer_to_odd(size);
+      return negative ? -result : result;
+    }
+    double value = widen(from, from.part(word, index));
+    if (flushes && from.bits == 32) value = flushed(from, value);
+    return to_whole ? round_to_integer(value, rounding) : value;
+  }
+
+  u64 write_float(double value) const {
+    if (saturates) value = value > 0 ? std::min(value, 1.0) : 0;
+    if (relu && value <= 0) value = 0;
+    const u64 bits = narrow(to, value, rounding, finite);
+    return flushes && to.bits == 32 ? narrow(to, flushed(to, widen(to, bits))) : bits;
+  }
+
+  // Clamped. NaN gives 0, but the top bit alone where either type has 64 bits.
+  u64 write_integer(double value) const {
+    const u64 top = u64{1} << (to.bits - 1);
+    if (std::isnan(value)) return to.bits == 64 || from.bits == 64 ? to.extended(top) : 0;
+    const double limit = static_cast<double>(top) * (to.is_signed() ? 1 : 2);
+    if (value >= limit) return to.is_signed() ? top - 1 : top - 1 + top;
+    if (!to.is_signed()) return value > 0 ? static_cast<u64>(value) : 0;
+    return static_cast<u64>(static_cast<i64>(std::max(value, -limit)));
+  }
+
+  Type to;
+  Type from;
+  Rounding rounding = Rounding::kNearestEven;
+  bool to_whole = false;
+  bool flushes = false;
+  bool saturates = false;
+  bool relu = false;
+  bool finite = false;
+};
+
+void decode_cvt(Decoder& in) {
+  const Conversion how(in);
+  const Type& to = how.to;
+  const Type& from = how.from;
+  if (!to.is_float() && !from.is_float()) return between_integers(in, to, from);
+  if (!to.is_float()) return in.compute([how](u64 a) { return how.write_integer(how.read(a, 0)); });
+  if (!from.is_float() && to.bits == 64 && from.bits == 64 &&
+      how.rounding != Rounding::kNearestEven)
+    throw Unmodelled();
+  if (to.name == "tf32" && how.rounding == Rounding::kNearestAway) {
+    // The card adds and masks, which leaves a NaN's upper bits as they are.
+    return in.compute([how](u32 a) {
+      const double value = how.read(a, 0);
+      return std::isnan(value) ? u64{a} >> 13 << 13 : how.write_float(value);
+    });
+  }
+  if (from.name == "bf16" && to.name == "f32" && !how.flushes && !how.saturates)
+    return in.compute([](u32 a) { return a << 16; });
+  if (to.count == 2 && from.count == 1) {
+    return in.compute([how](u64 high, u64 low) {
+      return how.write_float(how.read(high, 0)) << how.to.bits | how.write_float(how.read(low, 0));
+    });
+  }
+  in.compute([how](u64 a) {
+    u64 result = 0;
+    for (int i = 0; i < how.to.count; ++i)
+      result |= how.write_float(how.read(a, i)) << i * how.to.bits;
+    return result;
+  });
+}
+
+constexpr auto kInstructions =
+    std::to_array<Mnemonic>({{"mov", decode_mov}, {"selp", decode_selp}, {"cvt", decode_cvt}});
+
+}  // namespace
+
+std::span<const Mnemonic> conversion_instructions() { return kInstructions; }
+
+}  // namespace tilepipe::sim::ptx

@@ -1,0 +1,91 @@
+// TMA.
+#include <tilepipe/runtime/sim/ptx/decoder.h>
+
+namespace tilepipe::sim::ptx {
+namespace {
+
+using isa::detail::TensorCopy;
+
+// `[map, {x, y}]`
+struct Box {
+  explicit Box(Decoder& in) {
+    const Operand& operand = in.next();
+    if (operand.kind != Operand::Kind::kAddress || operand.items.size() != 2) throw Unmodelled();
+    map = in.address_in(operand.items[0], Space::kGeneric);
+    coords =
+        in.read_vector(operand.items[1], 1 + in.require_one_of({"1d", "2d", "3d", "4d", "5d"}));
+  }
+
+  TensorCopy copy_with(Context& thread, const Address& tile) const {
+    TensorCopy copy{.map = thread.tensor_map(map),
+                    .rank = static_cast<int>(coords.size()),
+                    .shared = thread.shared(tile)};
+    for (int i = 0; i < copy.rank; ++i) copy.coords[i] = thread.get<int>(coords[i]);
+    return copy;
+  }
+
+  Address map;
+  Slots coords;
+};
+
+void decode_load(Decoder& in) {
+  const Space space =
+      in.require_one_of({"shared::cta", "shared::cluster"}) == 0 ? Space::kShared : Space::kCluster;
+  const bool multicast = in.take("multicast::cluster");
+  const Address tile = in.address(space);
+  const Box box(in);
+  const Address barrier = in.address(space);
+  in.execute([=, mask = multicast ? in.read() : in.symbols().constant(0)](Context& thread) {
+    TensorCopy copy = box.copy_with(thread, tile);
+    copy.barrier = thread.shared(barrier);
+    copy.block_mask = thread.get<u16>(mask);
+    if (multicast && copy.block_mask == 0)
+      thread.fail(ReportKind::kMisuse, "a multicast names no block");
+    thread.machine().tma_load(copy, thread.site());
+  });
+}
+
+void decode_store(Decoder& in) {
+  in.require_all({"shared::cta", "bulk_group"});
+  using enum isa::TmaReduce;
+  constexpr std::array kReductions{kAdd, kMin, kMax, kAnd, kOr, kXor};
+  const isa::TmaReduce reduce =
+      in.take("reduce") ? kReductions[in.require_one_of({"add", "min", "max", "and", "or", "xor"})]
+                        : kNone;
+  const Box box(in);
+  in.execute([=, tile = in.address(Space::kShared)](Context& thread) {
+    TensorCopy copy = box.copy_with(thread, tile);
+    copy.reduce = reduce;
+    thread.machine().tma_store(copy, thread.site());
+  });
+}
+
+void decode_cp(Decoder& in) {
+  in.require_all({"async", "bulk"});
+  if (in.take("commit_group"))
+    return in.execute([](Context& thread) { thread.machine().tma_store_commit(); });
+  if (in.take("wait_group")) {
+    return in.execute([source_only = in.take("read"), pending = in.immediate()](Context& thread) {
+      thread.machine().tma_store_wait(pending, source_only, thread.site());
+    });
+  }
+  in.require_all({"tensor", "global"});
+  in.take("tile");
+  (in.take("mbarrier::complete_tx::bytes") ? decode_load : decode_store)(in);
+  if (in.take("L2::cache_hint")) in.read();
+}
+
+void decode_prefetch(Decoder& in) {
+  in.require_one_of({"tensormap", "L1", "L2"});
+  in.address(in.take_space());
+  in.execute([](Context& /*thread*/) {});
+}
+
+constexpr auto kInstructions =
+    std::to_array<Mnemonic>({{"cp", decode_cp}, {"prefetch", decode_prefetch}});
+
+}  // namespace
+
+std::span<const Mnemonic> copy_instructions() { return kInstructions; }
+
+}  // namespace tilepipe::sim::ptx
