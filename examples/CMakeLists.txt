@@ -13,6 +13,9 @@ function(add_example name)
     add_test(NAME example.${name}.gpu COMMAND ${name} gpu)
     set_tests_properties(example.${name}.gpu PROPERTIES
       LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
+    add_test(NAME example.${name}.ptx COMMAND ${name} ptx:sm90)
+    set_tests_properties(example.${name}.ptx PROPERTIES
+      LABELS ptx SKIP_RETURN_CODE 77 ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
   endif()
 endfunction()
 

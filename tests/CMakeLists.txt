@@ -1,6 +1,6 @@
 find_package(doctest CONFIG REQUIRED)
 
-add_library(tilepipe_testing STATIC support/testing.cc)
+add_library(tilepipe_testing STATIC support/testing.cc support/hazards.cc)
 tilepipe_own_target(tilepipe_testing)
 target_include_directories(tilepipe_testing PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(tilepipe_testing PUBLIC
@@ -17,8 +17,9 @@ if(TILEPIPE_HAS_CUDA)
 endif()
 
 # tilepipe_add_test(<name> SOURCES <file>... [SUITES gpu golden disassembly exhaustive])
-# One program, and a CTest entry for its plain tests and for each of its suites. The exhaustive
-# ones take too long for every change, and run only with `ctest -C Exhaustive`.
+# One program, and a CTest entry for its plain tests and for each of its suites. The suite gpu runs
+# again on ptx:sm90, as <name>.ptx. The exhaustive ones take too long for every change, and run
+# only with `ctest -C Exhaustive`.
 function(tilepipe_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;SUITES")
   add_executable(${name} ${arg_SOURCES})
@@ -38,6 +39,11 @@ function(tilepipe_add_test name)
     set_tests_properties(${name}.${suite} PROPERTIES
       LABELS ${suite} SKIP_RETURN_CODE 77 ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
   endforeach()
+  if("gpu" IN_LIST arg_SUITES)
+    add_test(NAME ${name}.ptx COMMAND ${name} --test-suite=gpu)
+    set_tests_properties(${name}.ptx PROPERTIES LABELS ptx SKIP_RETURN_CODE 77
+      ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT};TILEPIPE_TEST_DEVICE=ptx:sm90")
+  endif()
   if("disassembly" IN_LIST arg_SUITES)
     target_compile_definitions(${name} PRIVATE "TILEPIPE_NVDISASM=\"${TILEPIPE_NVDISASM}\"")
     if(NOT TILEPIPE_NVDISASM)

@@ -41,7 +41,7 @@ absl::StatusOr<Model> random_model() {
 absl::StatusOr<Model> load_model(const std::vector<std::string>& words) {
   if (words.empty()) return random_model();
   if (words.size() < 2 || words.size() > 3)
-    return bad_argument("usage: expert_layer [gpu|sim:sm90 [FILE PREFIX [TOP_K]]]");
+    return bad_argument("usage: expert_layer [DEVICE [FILE PREFIX [TOP_K]]]");
   const std::string prefix(absl::StripSuffix(words[1], "."));
   TILEPIPE_ASSIGN_OR_RETURN(const TensorFile file, TensorFile::open(words[0]));
   TILEPIPE_ASSIGN_OR_RETURN(Weights weights, read_weights(file, prefix));

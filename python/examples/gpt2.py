@@ -49,7 +49,7 @@ def predict(model: GPT2LMHeadModel, tokens: torch.Tensor) -> torch.Tensor:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     default = "gpu" if torch.cuda.is_available() else "sim"
-    parser.add_argument("--device", choices=["gpu", "sim"], default=default)
+    parser.add_argument("--device", choices=["gpu", "sim", "ptx"], default=default)
     parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument("--text", type=Path, help="a file, of which as much is read as fits")
     parser.add_argument("--head", action="store_true", help="swap the output layer too")
@@ -57,7 +57,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     on_gpu = flags.device == "gpu"
     if not on_gpu:
-        tilepipe.use_simulator(checks=False)
+        tilepipe.use_simulator("ptx:sm90" if flags.device == "ptx" else "sim:sm90", checks=False)
     print(f"device: {tilepipe.device_name(0 if on_gpu else None)}")
     model = GPT2LMHeadModel.from_pretrained(flags.model).to("cuda" if on_gpu else "cpu").eval()
     text = flags.text.read_text() if flags.text else TEXT

@@ -53,7 +53,7 @@ def run(rank: int, flags: argparse.Namespace, store: str) -> None:
     if on_gpu:
         torch.cuda.set_device(device)
     else:
-        tilepipe.use_simulator()
+        tilepipe.use_simulator("ptx:sm90" if flags.device == "ptx" else "sim:sm90")
     dist.init_process_group(
         "nccl" if on_gpu else "gloo",
         store=dist.FileStore(store, flags.processes),
@@ -92,7 +92,7 @@ def run(rank: int, flags: argparse.Namespace, store: str) -> None:
 def main() -> int:
     gpus = torch.cuda.device_count()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--device", choices=["gpu", "sim"], default="gpu" if gpus else "sim")
+    parser.add_argument("--device", choices=["gpu", "sim", "ptx"], default="gpu" if gpus else "sim")
     parser.add_argument("--processes", type=int, help="by default each GPU, or 2 simulators")
     parser.add_argument("--tokens", type=int, default=16)
     parser.add_argument("--width", type=int, default=256)

@@ -8,7 +8,11 @@ import pytest
 import torch
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-DEVICES = ["sim", pytest.param("gpu", marks=pytest.mark.gpu)]
+DEVICES = [
+    "sim",
+    pytest.param("ptx", marks=pytest.mark.ptx),
+    pytest.param("gpu", marks=pytest.mark.gpu),
+]
 
 
 @pytest.fixture
@@ -55,7 +59,7 @@ def test_the_real_gpt2(gpt2, where):
 def test_the_tensor_parallel_mlp(where):
     command = [sys.executable, EXAMPLES / "tensor_parallel_mlp.py", "--device", where]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    if where == "sim":
-        assert "ran 2 processes over gloo, each on its own sim:sm90" in output
+    if where != "gpu":
+        assert f"ran 2 processes over gloo, each on its own {where}:sm90" in output
     else:
         assert f"ran {torch.cuda.device_count()} processes over nccl" in output

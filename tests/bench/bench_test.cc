@@ -73,10 +73,10 @@ TEST_CASE("every suite runs on the simulator, whose time never passes for a GPU'
 }
 
 TEST_CASE("every suite has a checked figure, and cuBLASLt's" * doctest::test_suite("gpu")) {
-  for (const Row& row : rows_of({"--small", "--device", "gpu", "--timeout", "100"})) {
+  for (const Row& row : rows_of({"--small", "--device", gpu_name(), "--timeout", "100"})) {
     INFO(to_csv(row));
     CHECK(row.us.has_value());
-    if (row.peer == "cuBLASLt") CHECK(row.peer_us.has_value());
+    if (row.peer == "cuBLASLt" && !gpu().info().simulated) CHECK(row.peer_us.has_value());
   }
 }
 

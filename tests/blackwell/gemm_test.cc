@@ -32,13 +32,16 @@ struct Output {
   int max_sms = 0;
 };
 
-// Makes the test case that calls it run once for each architecture.
+// Makes the test case that calls it run once for each device.
 const DeviceContext& each_target() {
-  static const DeviceContext kSm100 = must(DeviceContext::open("sim:sm100", {.sms = 2}));
-  static const DeviceContext kSm120 = must(DeviceContext::open("sim:sm120", {.sms = 2}));
-  const DeviceContext* target = &kSm100;
-  SUBCASE("SM100") {}
-  SUBCASE("SM120") { target = &kSm120; }
+  static const std::vector<DeviceContext> kSm100 = both_simulators("sm100", {.sms = 2});
+  static const std::vector<DeviceContext> kSm120 = both_simulators("sm120", {.sms = 2});
+  const DeviceContext* target = kSm100.data();
+  for (const std::vector<DeviceContext>* devices : {&kSm100, &kSm120}) {
+    for (const DeviceContext& device : *devices) {
+      SUBCASE(device.info().name.c_str()) { target = &device; }
+    }
+  }
   return *target;
 }
 

@@ -171,6 +171,17 @@ int main(void) {
   takes_structs_of_a_later_release(device);
   refuses_bad_tensors(device);
   tilepipe_device_close(device);
+
+  // A build without the CUDA Toolkit has no such device.
+  const tilepipe_code opened = tilepipe_device_open("ptx:sm90", &options, &device);
+  CHECK(opened == TILEPIPE_OK || opened == TILEPIPE_NOT_FOUND);
+  if (opened == TILEPIPE_OK) {
+    CHECK(strcmp(tilepipe_device_name(device), "ptx:sm90") == 0);
+    multiplies_into_a_view(device);
+    quantises_to_fp8(device);
+    CHECK(tilepipe_device_check(device) == TILEPIPE_OK);
+  }
+  tilepipe_device_close(device);
   printf("capi: %d passed, %d failed\n", passed, failed);
   return failed != 0;
 }

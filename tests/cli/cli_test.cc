@@ -32,7 +32,7 @@ struct Inputs {
 
 DEVICE_TEST("quantize writes what matmul reads back, with the library's bits") {
   const Inputs in;
-  const std::string name = device.info().simulated ? "sim:sm90" : "gpu";
+  const std::string name = device.info().simulated ? device.info().name : "gpu";
   const std::string weights = path("w.safetensors");
   succeeds({"quantize", "--in", in.model + ":conv:w", "--transpose", "--format", "fp8-block",
             "--out", weights, "--device", name});

@@ -5,6 +5,8 @@
 
 #include <tilepipe/runtime/isa/isa.h>
 
+#include "lane.h"
+
 namespace tilepipe::testing {
 
 struct EveryInstruction {
@@ -27,42 +29,6 @@ struct EveryInstruction {
     alignas(128) u8 boxes[10][kLargestBoxBytes];
     alignas(16) u8 scratch[kShape.threads][16];
     u64 barriers[2];
-  };
-
-  // One thread's supply of inputs, and its log.
-  struct Lane {
-    GlobalPtr<u32> next;
-    u32 state;
-
-    // Without bit 6 of any byte, the word is finite and below 2 in every float type.
-    TILEPIPE_DEVICE u32 word() {
-      state = state * 1664525 + 1013904223;
-      return (state ^ state >> 15) & 0xbfbfbfbf;
-    }
-    // Of either sign, from 2^-7 to below 2^9.
-    TILEPIPE_DEVICE float number() { return bit_cast<float>((word() & 0x87ffffff) + (120 << 23)); }
-    template <int N> TILEPIPE_DEVICE Vector<u32, N> words() {
-      Vector<u32, N> values;
-      TILEPIPE_UNROLL
-      for (int i = 0; i < N; ++i) values[i] = word();
-      return values;
-    }
-    // Codes 4 and 14, which every sparse type has.
-    TILEPIPE_DEVICE u32 metadata() { return 0x44444444 + (word() & 0x11111111) * 10; }
-
-    // Values wider than a word are logged as a hash.
-    template <class T> TILEPIPE_DEVICE void log(const T& value) {
-      u32 hash = 0;
-      if constexpr (sizeof(T) < 4) {
-        hash = bit_cast<detail::Select<sizeof(T) == 1, u8, u16>>(value);
-      } else {
-        const auto parts = bit_cast<Vector<u32, sizeof(T) / 4>>(value);
-        TILEPIPE_UNROLL
-        for (int i = 0; i < static_cast<int>(sizeof(T) / 4); ++i) hash = hash * 31 + parts[i];
-      }
-      next.store(hash);
-      next = next + 1;
-    }
   };
 
   TILEPIPE_DEVICE static void threads(Lane& lane) {
@@ -242,36 +208,14 @@ struct EveryInstruction {
     lane.log(isa::mma<Op>(a, b, c, lane.metadata()));
   }
 
-  // With A in shared memory, and then in registers.
-  template <isa::MmaOp Op> TILEPIPE_DEVICE static void wgmma(Lane& lane, u32 operands) {
-    using Sum = detail::Select<Op.d == DType::kF32, float, u32>;
-    const auto a_tile = isa::MatrixDescriptor::make(operands, 1024, 128, 16);
-    const auto b_tile = isa::MatrixDescriptor::make(operands + 2048, 4096, 128, 16);
-    const u32 metadata = lane.metadata();
-    isa::Registers<u32, 4> a;
-    TILEPIPE_UNROLL
-    for (int i = 0; i < 4; ++i) a[i] = lane.word();
-    isa::Registers<Sum, Op.d_registers()> d;
-    isa::wgmma_fence_also(a);
-    isa::wgmma_fence(d);
-    isa::wgmma<Op>(d, a_tile, b_tile, false, metadata);
-    if constexpr (!Op.transpose_a) isa::wgmma<Op>(d, a, 0, b_tile.advanced(128), true, metadata);
-    isa::wgmma_commit();
-    isa::wgmma_wait<0>(d);
-    u32 hash = 0;
-    TILEPIPE_UNROLL
-    for (int i = 0; i < Op.d_registers(); ++i) hash = hash * 31 + bit_cast<u32>(d[i]);
-    lane.log(hash);
-  }
-
   // The dense and the sparse form of both instructions.
   template <DType D, DType A, DType B = A, bool Saturate = false>
   TILEPIPE_DEVICE static void products(Lane& lane, u32 operands) {
     constexpr int kDepth = 32 / size_of(A);
     constexpr bool kFp8 = is_float(A) && size_of(A) == 1;
     constexpr isa::MmaOp kDense{.d = D, .a = A, .b = B, .k = kDepth, .saturate = Saturate};
-    wgmma<kDense>(lane, operands);
-    wgmma<resized(kDense, 2 * kDepth, true, size_of(A) == 1 ? 0 : 1)>(lane, operands);
+    log_wgmma<kDense>(lane, operands);
+    log_wgmma<resized(kDense, 2 * kDepth, true, size_of(A) == 1 ? 0 : 1)>(lane, operands);
     mma<kDense>(lane);
     mma<resized(kDense, kDepth / 2, false, 0)>(lane);
     if constexpr (!kFp8) mma<resized(kDense, kDepth, true, size_of(A) == 1 ? 1 : 3)>(lane);
@@ -295,10 +239,10 @@ struct EveryInstruction {
     products<kF16, DType::kE5m2, DType::kE4m3>(lane, operands);
     products<DType::kI32, DType::kI8, DType::kU8>(lane, operands);
     products<DType::kI32, DType::kU8, DType::kI8, true>(lane, operands);
-    wgmma<isa::MmaOp{.transpose_a = true, .negate_a = true}>(lane, operands);
-    wgmma<isa::MmaOp{.transpose_b = true, .negate_b = true}>(lane, operands);
-    wgmma<isa::MmaOp{.d = kF16, .a = kF16, .b = kF16, .n = 24}>(lane, operands);
-    wgmma<isa::MmaOp{.n = 224}>(lane, operands);
+    log_wgmma<isa::MmaOp{.transpose_a = true, .negate_a = true}>(lane, operands);
+    log_wgmma<isa::MmaOp{.transpose_b = true, .negate_b = true}>(lane, operands);
+    log_wgmma<isa::MmaOp{.d = kF16, .a = kF16, .b = kF16, .n = 24}>(lane, operands);
+    log_wgmma<isa::MmaOp{.n = 224}>(lane, operands);
   }
 
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {

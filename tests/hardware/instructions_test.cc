@@ -1,28 +1,15 @@
 // The instruction seam as kernels use it.
 #include <algorithm>
-#include <random>
 
 #include <tilepipe/pipeline/mma.h>
 #include <tilepipe/runtime/module/module.h>
 
-#include "tests/hardware/every_instruction.h"
 #include "tests/hardware/raw_product.h"
+#include "tests/hardware/run_every_instruction.h"
 #include "tests/support/testing.h"
 
 namespace tilepipe::testing {
 namespace {
-
-template <class T> GlobalPtr<T> pointer_to(const DeviceTensor& tensor) {
-  return {reinterpret_cast<u64>(tensor.view().data)};
-}
-
-// Sums of products of these are exact, even in fp8's narrow accumulator.
-HostTensor small_integers(DType type, const Extents& shape, u32 seed) {
-  std::mt19937 random(seed);
-  HostTensor tensor = must(HostTensor::zeros(type, shape));
-  for (i64 i = 0; i < tensor.size(); ++i) tensor.set(i, static_cast<int>(random() % 9) - 4);
-  return tensor;
-}
 
 template <class K> void check_raw_product(const DeviceContext& device) {
   const i64 depth = K::kRowBytes / size_of(K::kType);
@@ -84,33 +71,12 @@ TEST_CASE("mma_operand derives the descriptors that work on an H100") {
   check_descriptors<e4m3, 64>();
 }
 
-// The threads' logs, and then the tensors that TMA wrote.
-std::vector<HostTensor> run_every_instruction(const DeviceContext& device) {
-  using K = EveryInstruction;
-  std::vector<DeviceTensor> outputs;
-  outputs.push_back(
-      must(device.upload(must(HostTensor::zeros(DType::kU32, {K::kThreads, K::kLogWords})))));
-  const DeviceTensor scratch = must(device.allocate(DType::kU32, {K::kThreads, 4}));
-  K::Params params{{}, pointer_to<u32>(outputs[0]), pointer_to<u32>(scratch)};
-  for (int rank = 1; rank <= 5; ++rank) {
-    outputs.push_back(must(device.upload(small_integers(DType::kI32, {4 << rank}, rank))));
-    params.maps[rank - 1] = must(device.encode({.address = outputs.back().view().data,
-                                                .dtype = DType::kU32,
-                                                .rank = rank,
-                                                .dims = {8, 2, 2, 2, 2},
-                                                .stride_bytes = {32, 64, 128, 256},
-                                                .box = {8, 2, 2, 2, 2}}));
-  }
-  REQUIRE_OK(must(load_kernel<K>(device)).launch(device.stream(), K::kShape.cluster, params));
-  std::vector<HostTensor> results;
-  results.reserve(outputs.size());
-  for (const DeviceTensor& output : outputs) results.push_back(must(output.download()));
-  return results;
-}
-
 DEVICE_TEST("every instruction gives the bits of the simulator under another schedule") {
-  const std::vector<HostTensor> results = run_every_instruction(device);
-  const std::vector<HostTensor> expected = run_every_instruction(simulator({.sms = 4, .seed = 7}));
+  const auto results_on = [](const DeviceContext& where) {
+    return must(run_every_instruction(where, must(load_kernel<EveryInstruction>(where))));
+  };
+  const std::vector<HostTensor> results = results_on(device);
+  const std::vector<HostTensor> expected = results_on(simulator({.sms = 4, .seed = 7}));
   for (size_t output = 0; output < results.size(); ++output) {
     const auto bytes = results[output].bytes();
     const auto differing = std::ranges::mismatch(bytes, expected[output].bytes()).in1;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tests/hardware/replay.h"
+#include "tests/support/ptx.h"
 
 namespace tilepipe::testing {
 namespace {
@@ -156,6 +157,27 @@ Conversion conversion_named(const std::string& name) {
   return kConversions.at(name);
 }
 
+// The interpreter rounds by code of its own. A block converts each value.
+HostTensor interpreted(const DeviceContext& device, const std::string& name,
+                       const std::vector<u32>& a, const std::vector<u32>& b) {
+  const bool takes_two = name.ends_with("x2.f32") || name.starts_with("add");
+  const std::string body = absl::StrFormat(
+      ".reg .b32 i, a, b; .reg .b64 x, y; mov.u32 i, %%ctaid.x; ld.param.v2.u64 {x, y}, [params];"
+      "mad.wide.u32 x, i, 4, x; mad.wide.u32 y, i, 4, y; ld.global.b32 a, [x]; ld.global.b32 b, "
+      "[y];"
+      "%s a, a%s; st.global.b32 [x], a;",
+      name, takes_two ? ", b" : "");
+  const auto upload = [&](const std::vector<u32>& words) {
+    return must(device.upload(must(
+        HostTensor::copy_of({const_cast<u32*>(words.data()), DType::kU32, {std::ssize(words)}}))));
+  };
+  const std::array operands{upload(a), upload(b)};
+  REQUIRE_OK(must(load_ptx(device, module_text({{.threads = 1}, 0, 16}, body)))
+                 .launch(device.stream(), std::ssize(a),
+                         std::array{operands[0].view().data, operands[1].view().data}));
+  return must(operands[0].download());
+}
+
 }  // namespace
 
 absl::Status replay_wgmma(const DeviceContext& device, const Record& record) {
@@ -221,10 +243,14 @@ std::vector<u32> replay_dots(const DeviceContext& device, DType type,
 }
 
 absl::Status replay_cvt(const DeviceContext& device, const Record& record) {
-  const Conversion conversion = conversion_named(record.text("instruction"));
+  const std::string name = record.text("instruction");
+  const Conversion conversion = conversion_named(name);
   std::vector<u32> values = record.words("a");
   std::vector<u32> second = record.words("b");
   second.resize(values.size());
+  if (const absl::StatusOr<DeviceContext> ptx = DeviceContext::open("ptx:sm90"); ptx.ok())
+    TILEPIPE_RETURN_IF_ERROR(
+        compare(record, "out", interpreted(*ptx, name, values, second).bytes()));
   TILEPIPE_RETURN_IF_ERROR(Scripted<kWarpThreads>::launch(device, [&](auto&&...) {
     for (size_t i = isa::lane_index(); i < values.size(); i += kWarpThreads)
       values[i] = conversion(values[i], second[i]);

@@ -29,8 +29,8 @@ void make_older(const fs::path& file, std::chrono::hours age) {
 
 DEVICE_TEST("a module's kernel runs, and a compile error names the user's file and line") {
   const auto place = [&](const char* file, int line) {
-    return device.info().simulated ? absl::StrFormat("%s:%d:", file, line)
-                                   : absl::StrFormat("%s(%d)", file, line);
+    return device.info().runs_host_code() ? absl::StrFormat("%s:%d:", file, line)
+                                          : absl::StrFormat("%s(%d)", file, line);
   };
   CHECK_EQ(number_from(device, module_with_base(40), "Put<(3 - 1)>"), 42);
   const Module broken("b\u00fc \"x\".h",
@@ -56,7 +56,7 @@ DEVICE_TEST("a module from a file takes its headers from the disk, whatever thei
   }
   put_file(folder / "deep.h", "\nconstexpr int kBase = misspelt;");
   CHECK_REFUSED(must(Module::from_file(folder / "src/put.h")).kernel(device, "Put<1>"),
-                device.info().simulated ? "deep.h:2:" : "deep.h(2)");
+                device.info().runs_host_code() ? "deep.h:2:" : "deep.h(2)");
 }
 
 TEST_CASE("a kernel is compiled once, and again when anything that it is made from changes") {

@@ -132,7 +132,8 @@ TEST_CASE("a thread's items are right beyond 2^32") {
   CHECK(items == std::vector<i64>{kCount - 1});
 }
 
-TEST_CASE("the last of more than 2^32 items run once each" * doctest::test_suite("gpu")) {
+TEST_CASE("the last of more than 2^32 items run once each" * doctest::test_suite("gpu") *
+          doctest::skip(gpu_name() != "gpu")) {
   constexpr i64 kCount = (i64{1} << 32) + 77;
   for (const bool loops : {true, false}) {
     const Kernel kernel = kernel_of(gpu(), "Mark", {.default_grid_stride = loops});

@@ -184,14 +184,14 @@ DEVICE_TEST("a kernel sees its options, and its overrides") {
 DEVICE_TEST("fuse_fp rounds once, beats fast_math, and leaves spelled-out arithmetic alone") {
   const Module module("show.h", kSource);
   const Shown fused = shown_by(device, module, {.optimization_level = 3});
-  const bool can_fuse = !device.info().simulated || fused.host_has_fma == 1;
+  const bool can_fuse = !device.info().runs_host_code() || fused.host_has_fma == 1;
   CHECK_EQ(fused.plain, can_fuse ? 0x1p-24F : 0);
   CHECK_EQ(fused.spelled_out, 0);
   CHECK_NE(fused.subnormal, 0);
   const Shown fast =
       shown_by(device, module, {.fast_math = true, .fuse_fp = false, .optimization_level = 3});
   CHECK_EQ(fast.plain, 0);
-  CHECK_EQ(fast.subnormal, device.info().simulated ? fused.subnormal : 0);
+  CHECK_EQ(fast.subnormal, device.info().runs_host_code() ? fused.subnormal : 0);
 }
 
 TEST_CASE("the level, the mode and the flags reach the host's compiler, through no shell") {

@@ -1,5 +1,7 @@
 // Compiles the built-in kernels for sm_90a with both of NVIDIA's compilers, and reads what comes
 // out. None of it needs a GPU.
+#include "tests/support/machine_code.h"
+
 #include <regex>
 
 #include <absl/strings/match.h>
@@ -7,8 +9,6 @@
 
 #include <tilepipe/ops/gemm/choice.h>
 #include <tilepipe/runtime/module/module.h>
-
-#include "tests/support/program.h"
 
 namespace tilepipe::testing {
 namespace {
@@ -218,9 +218,7 @@ TEST_CASE("the check sees local memory and a serialized wgmma") {
 // that matters: Barrier wait, Fence, Mma, Wait, Arrive, Load, and x for an FFMA. R is a descriptor
 // that had to be moved to the uniform registers.
 std::string main_loop(const Cubin& cubin) {
-  const std::string path = scratch_folder() / "loop.cubin";
-  REQUIRE_OK(write_file(path, cubin.bytes));
-  const std::string listing = run_program({TILEPIPE_NVDISASM, "--print-code", path}).out;
+  const std::string listing = checked_listing(cubin);
   const std::vector<std::pair<const char*, char>> letters{{"SYNCS.PHASECHK", 'B'},
                                                           {"WARPGROUP.ARRIVE", 'F'},
                                                           {"GMMA.", 'M'},

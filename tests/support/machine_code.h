@@ -8,12 +8,13 @@
 
 #include <tilepipe/runtime/module/precompile.h>
 
+#include "tests/support/hazards.h"
 #include "tests/support/program.h"
 
 namespace tilepipe::testing {
 
 inline Cubin compiled(const std::string& arch, const KernelSpec& kernel) {
-  return must(kernel.module.compile_for_gpu(kernel.type, {.arch = arch}, kernel.overrides));
+  return must(kernel.module.find_or_compile_for_gpu(kernel.type, {.arch = arch}, kernel.overrides));
 }
 
 // ptxas reports on each function that it did not inline, and any of them may spill. It tells of
@@ -40,10 +41,22 @@ inline std::string ptx_of(const std::string& arch, KernelSpec kernel) {
 }
 
 #ifdef TILEPIPE_NVDISASM  // In a program that has the suite "disassembly".
-inline std::string listing_of(const std::string& arch, const KernelSpec& kernel) {
+inline std::string listing_of(const Cubin& cubin) {
   const std::string path = scratch_folder() / "listed.cubin";
-  REQUIRE_OK(write_file(path, compiled(arch, kernel).bytes));
-  return run_program({TILEPIPE_NVDISASM, "--print-code", path}).out;
+  REQUIRE_OK(write_file(path, cubin.bytes));
+  return run_program({TILEPIPE_NVDISASM, "--print-code", "--print-instruction-encoding", path}).out;
+}
+
+// Every listing that a test reads must also be free of hazards.
+inline std::string checked_listing(const Cubin& cubin) {
+  std::string listing = listing_of(cubin);
+  CHECK_EQ(hazards_in(listing), "");
+  return listing;
+}
+
+inline std::string listing_of(const std::string& arch, const KernelSpec& kernel) {
+  INFO(kernel.type);
+  return checked_listing(compiled(arch, kernel));
 }
 #endif
 

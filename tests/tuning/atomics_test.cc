@@ -210,7 +210,7 @@ DEVICE_TEST("a stray index is skipped and reported, and a wrong argument is refu
   CHECK_REFUSED(
       launch({{"t", {sums.target.view().data, DType::kF32, {2}, {0}}, sums.params.target}}),
       "packed");
-  if (device.info().simulated) CHECK_REFUSED(launch({}), "not given to launch_with_atomics");
+  if (device.info().runs_host_code()) CHECK_REFUSED(launch({}), "not given to launch_with_atomics");
 }
 
 TEST_CASE("an array takes one family of atomics, and gives no result") {
