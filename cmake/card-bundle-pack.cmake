@@ -9,8 +9,9 @@ string(REPLACE "|" ";" programs "${PROGRAMS}")
 foreach(program IN LISTS programs)
   string(REGEX MATCH "^([a-z]+):(.*/(.*))$" matched "${program}")
   list(APPEND executables "${CMAKE_MATCH_2}")
-  execute_process(COMMAND "${STRIP}" -o "${staging}/${CMAKE_MATCH_1}/${CMAKE_MATCH_3}" "${CMAKE_MATCH_2}"
-                  COMMAND_ERROR_IS_FATAL ANY)
+  set(file "${CMAKE_MATCH_2}")
+  string(REGEX REPLACE "\\.so[.0-9]*$" ".so" copy "${staging}/${CMAKE_MATCH_1}/${CMAKE_MATCH_3}")
+  execute_process(COMMAND "${STRIP}" -o "${copy}" "${file}" COMMAND_ERROR_IS_FATAL ANY)
 endforeach()
 
 # The C and C++ runtimes stay the machine's own, which its driver and its compiler go with.
@@ -24,6 +25,8 @@ endforeach()
 # Tests compile some kernels from their headers at run time.
 file(COPY "${ROOT}/tests" "${ROOT}/examples" DESTINATION "${staging}/sources" FILES_MATCHING PATTERN "*.h")
 file(COPY "${ROOT}/python/benchmarks/index_add.py" DESTINATION "${staging}")
+file(COPY "${ROOT}/python/src" "${ROOT}/python/tests" "${ROOT}/python/examples" "${ROOT}/python/pyproject.toml"
+     DESTINATION "${staging}/python" PATTERN __pycache__ EXCLUDE)
 
 # Every program holds the library, so unpacked they would be too large.
 execute_process(COMMAND "${CMAKE_COMMAND}" -E tar czf "${OUTPUT}/programs.tar.gz" .

@@ -5,14 +5,19 @@ set -uo pipefail
 usage() {
   cat <<'USAGE'
 usage: run RESULTS_FOLDER [STEP...] [--peers FILE.csv]... [--seconds N] [--tool NAME]
+                          [--device NAME] [--only REGEX]
 
-  tests      Every GPU test, the comparison with the simulator among them
+  first      The demo, and the tests that compare instructions and products with the simulator
+  bench      The whole benchmark, with the headline suites first
+  tests      Every GPU test
+  python     The Python package's GPU tests, if python3 has PyTorch and pytest
   examples   Every example, one at a time, since some time themselves
   tune       Fill RESULTS_FOLDER/tuning.json, which bench then uses
-  bench      The whole benchmark
   sanitize   Every GPU test under compute-sanitizer; --tool is its tool (default: memcheck)
 
-The default is: tests examples bench. All is stopped after --seconds (default: 460).
+The default is: first bench tests python examples. All is stopped after --seconds (default: 460).
+--device ptx:sm90 rehearses on the simulator, at small sizes. --only keeps the tests, the examples and
+the benchmark's suites whose names match.
 The exit status is 0 if all passed, 1 if something failed or was cut short, and 77 without a GPU.
 USAGE
 }
@@ -22,27 +27,32 @@ refuse() { echo "run: $*" >&2 && exit 2; }
 case ${1:-} in -h | --help) usage && exit 0 ;; "" | -*) usage >&2 && exit 2 ;; esac
 results=$(realpath -m -- "$1")
 shift
-steps=() peers=() seconds=460 tool=memcheck
+steps=() peers=() seconds=460 tool=memcheck device=gpu only=
 while (($#)); do
   case $1 in
-    tests | examples | tune | bench | sanitize) steps+=("$1") ;;
+    first | tests | python | examples | tune | bench | sanitize) steps+=("$1") ;;
     --peers) [[ -f ${2:-} ]] || refuse "--peers needs a file"; peers+=(--peers "$2"); shift ;;
     --seconds) [[ ${2:-} =~ ^[1-9][0-9]{0,5}$ ]] || refuse "--seconds needs a number"; seconds=$2; shift ;;
     --tool) [[ ${2:-} ]] || refuse "--tool needs a name"; tool=$2; shift ;;
+    --device) [[ ${2:-} =~ ^(gpu|ptx:sm90)$ ]] || refuse "--device needs gpu or ptx:sm90"; device=$2; shift ;;
+    --only) [[ ${2:-} ]] && { [[ '' =~ $2 ]]; (($? != 2)); } || refuse "--only needs a regular expression"; only=$2; shift ;;
     *) refuse "'$1' is no step or option; see --help" ;;
   esac
   shift
 done
-((${#steps[@]})) || steps=(tests examples bench)
+((${#steps[@]})) || steps=(first bench tests python examples)
 
-mkdir -p -- "$results" && : >"$results/summary.txt" || refuse "cannot write to $results"
+mkdir -p -- "$results" && : >"$results/summary.txt" && : >"$results/log.txt" || refuse "cannot write to $results"
 work=$(mktemp -d) || exit 2
 trap 'rm -rf -- "$work"' EXIT
 tar -xzf "$(dirname "${BASH_SOURCE[0]}")/programs.tar.gz" --no-same-owner -C "$work" || exit 2
 tilepipe=$work/bin/tilepipe
-export LD_LIBRARY_PATH=$work/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+# A machine with PyTorch and no Toolkit has NVRTC, cuBLASLt and the other peers among pip's packages.
+from_pip=$(timeout 10 python3 -c 'import glob, sys
+print("".join(":" + f for p in sys.path if p for f in glob.glob(p + "/nvidia/*/lib")))' 2>/dev/null)
+export LD_LIBRARY_PATH=$work/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}$from_pip
 export TILEPIPE_CACHE_PATH=${TILEPIPE_CACHE_PATH:-$work/cache}
-export TILEPIPE_TEST_SOURCES=$work/sources TILEPIPE_TEST_COMMAND=$tilepipe
+export TILEPIPE_TEST_SOURCES=$work/sources TILEPIPE_TEST_COMMAND=$tilepipe TILEPIPE_TEST_DEVICE=$device
 
 say() { printf '%s\n' "$*" | tee -a "$results/summary.txt"; }
 
@@ -63,73 +73,98 @@ verdict() {
   esac
 }
 
-# logged LOG NAME SECONDS COMMAND...: the output is appended whole, so that jobs do not mix.
+# logged NAME SECONDS COMMAND...: the output is appended whole, so that jobs do not mix.
 logged() {
   local output status
-  output=$(within "${@:3}" 2>&1)
+  [[ $1 =~ $only ]] || return 0
+  output=$(within "${@:2}" 2>&1)
   status=$?
-  printf '== %s\n%s\n' "$2" "$output" >>"$results/$1"
-  verdict "$2" "$status"
+  printf '== %s\n%s\n' "$1" "$output" >>"$results/log.txt"
+  verdict "$1" "$status"
 }
 
-# each_test LOG SECONDS [WRAPPER...]: a process for each case and a case for each core, so that the
+# each_test REGEX SECONDS [WRAPPER...]: a process for each case and a case for each core, so that the
 # kernels compile side by side, and a fault takes no other case with it.
 each_test() {
   local program names index
-  : >"$results/$1"
   for program in "$work"/tests/*; do
     names=$(within 20 "$program" --test-suite=gpu --list-test-cases --no-colors 2>&1) ||
-      { logged "$1" "${program##*/}" 20 "$program" --test-suite=gpu --count; continue; }
+      { logged "${program##*/}" 20 "$program" --test-suite=gpu --count; continue; }
     mapfile -t names < <(grep -v '^\[doctest\]\|^=====' <<<"$names")
     for index in "${!names[@]}"; do
+      [[ ${names[index]} =~ $1 ]] || continue
       while (($(jobs -rp | wc -l) >= $(nproc))); do wait -n; done
-      logged "$1" "${program##*/}: ${names[index]}" "$2" "${@:3}" "$program" --test-suite=gpu \
+      logged "${program##*/}: ${names[index]}" "$2" "${@:3}" "$program" --test-suite=gpu \
         --first=$((index + 1)) --last=$((index + 1)) --no-colors &
     done
   done
   wait
 }
 
-step_tests() { each_test tests.log 120; }
+step_first() {
+  ((has_gpu)) && logged demo 60 "$tilepipe" demo --device "$device" &
+  each_test "the simulator's bits|bits of the simulator|work on an H100" 120
+}
+
+step_tests() { each_test "" 120; }
+
+step_python() {
+  local skip=
+  within 60 python3 -c 'import pytest, torch' 2>/dev/null || skip="python3 lacks pytest or PyTorch"
+  [[ -f $work/lib/libtilepipe_c.so ]] || skip="the build has no C library"
+  [[ ! $skip ]] || { say "skipped  python ($skip)"; return; }
+  local file
+  for file in "$work"/python/tests/test_*.py; do
+    # pytest exits with 5 for a file that has no such test.
+    logged "python ${file##*/}" 240 env TILEPIPE_LIBRARY="$work/lib/libtilepipe_c.so" \
+      PYTHONPATH="$work/python/src" bash -c '"$@" || (($? == 5))' - python3 -m pytest --quiet \
+      -p no:cacheprovider -m "${device%:*} and not exhaustive" "$file" &
+  done
+  wait
+}
 
 step_sanitize() {
   local sanitizer
   sanitizer=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v compute-sanitizer) ||
     { say "FAILED   sanitize (there is no compute-sanitizer)"; return; }
   # Some tests make a driver call fail on purpose.
-  each_test sanitize.log 240 "$sanitizer" --tool "$tool" --report-api-errors no --error-exitcode 1
+  each_test "" 240 "$sanitizer" --tool "$tool" --report-api-errors no --error-exitcode 1
 }
 
 step_examples() {
   local program
-  : >"$results/examples.log"
   for program in "$work"/examples/*; do
-    logged examples.log "example ${program##*/}" 20 "$program" gpu
+    logged "example ${program##*/}" 20 "$program" "$device"
   done
 }
 
 step_tune() {
   ((has_gpu)) || { verdict tune 77; return; }
-  logged tune.log tune "$seconds" "$tilepipe" tune --device gpu --table "$results/tuning.json"
+  logged tune "$seconds" "$tilepipe" tune --device "$device" --table "$results/tuning.json"
 }
 
 step_bench() {
   ((has_gpu)) || { verdict bench 77; return; }
-  # cuSPARSELt comes among PyTorch's packages.
-  local find='import glob, sys
-print(next(f for p in sys.path for f in glob.glob(p + "/nvidia/*/lib/libcusparseLt.so.0")))'
-  [[ ${TILEPIPE_CUSPARSELT:-} ]] || TILEPIPE_CUSPARSELT=$(within 5 python3 -c "$find" 2>/dev/null)
-  export TILEPIPE_CUSPARSELT
-  if within 30 python3 "$work/index_add.py" --csv "$results/index_add.csv" >"$results/bench.log" 2>&1; then
+  local options=() suite
+  [[ $device == gpu ]] || options+=(--small)
+  if [[ $only ]]; then
+    for suite in $("$tilepipe" bench --help | sed -n 's/.*--suite.*{all,\(.*\)}.*/\1/p' | tr , ' '); do
+      [[ "bench $suite" =~ $only ]] && options+=(--suite "$suite")
+    done
+    [[ ${options[*]} == *--suite* ]] || return 0
+  fi
+  : >"$results/bench.log"
+  if [[ $device == gpu ]] &&
+    within 30 python3 "$work/index_add.py" --csv "$results/index_add.csv" >"$results/bench.log" 2>&1; then
     peers+=(--peers "$results/index_add.csv")
   else
     say "skipped  PyTorch's index_add_ (see bench.log)"
   fi
-  local table=()
-  [[ -f $results/tuning.json ]] && table=(--table "$results/tuning.json")
-  within "$seconds" "$tilepipe" bench --device gpu --csv "$results/bench.csv" "${peers[@]}" \
-    "${table[@]}" >>"$results/bench.log" 2>&1
+  [[ -f $results/tuning.json ]] && options+=(--table "$results/tuning.json")
+  within "$seconds" "$tilepipe" bench --device "$device" --csv "$results/bench.csv" "${peers[@]}" \
+    "${options[@]}" >>"$results/bench.log" 2>&1
   verdict bench $?
+  [[ $device == gpu ]] || return 0
   # From the CSV, which has the rows so far even if the run was stopped.
   timeout 5 "$tilepipe" bench --from "$results/bench.csv" --chart "$results/bench.svg" 2>&1 |
     grep -E '^(goal |rows: |tilepipe: )|geometric mean' | tee -a "$results/summary.txt"
@@ -141,8 +176,8 @@ say "$(within 20 "$tilepipe" info 2>&1)"
 within 20 "$work/tests/bench_test" --test-suite=gpu --count >/dev/null 2>&1
 has_gpu=$(($? != 77))
 for index in "${!steps[@]}"; do
-  # A step that hangs leaves the later ones more than half of the remaining time.
-  step_end=$((index + 1 == ${#steps[@]} ? seconds : SECONDS + (seconds - SECONDS) * 2 / 5))
+  # A step that hangs leaves the later ones half of the remaining time.
+  step_end=$((index + 1 == ${#steps[@]} ? seconds : SECONDS + (seconds - SECONDS) / 2))
   "step_${steps[index]}"
   say "-- ${steps[index]} ended at $SECONDS s"
 done

@@ -1,8 +1,10 @@
 // What the examples share: a device, random inputs, and a check against float64.
 #pragma once
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <span>
 #include <string>
 
 #include <absl/functional/function_ref.h>
@@ -42,9 +44,19 @@ struct Matrix {
   DeviceTensor device;
 };
 
+// Drawing a GPU's inputs would take longer than all the rest, so a large matrix repeats its first
+// values. Their count is prime, which keeps rows and tiles from being alike.
 inline absl::StatusOr<Matrix> random_matrix(const DeviceContext& device, DType type,
                                             const Extents& shape, u64 seed) {
-  TILEPIPE_ASSIGN_OR_RETURN(HostTensor host, HostTensor::normal(type, shape, seed));
+  constexpr i64 kMostDrawn = 1'000'003;
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor host, HostTensor::zeros(type, shape));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor drawn,
+                            HostTensor::normal(type, {std::min(host.size(), kMostDrawn)}, seed));
+  for (std::span<u8> rest = host.bytes(); !rest.empty();) {
+    const size_t count = std::min(rest.size(), drawn.bytes().size());
+    std::copy_n(drawn.bytes().begin(), count, rest.begin());
+    rest = rest.subspan(count);
+  }
   TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor copy, device.upload(host));
   return Matrix{std::move(host), std::move(copy)};
 }
