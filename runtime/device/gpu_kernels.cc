@@ -52,7 +52,7 @@ absl::StatusOr<void*> GpuBackend::variable(CUmodule module, const char* name) {
 }
 
 // A compiler can make code for another layout than its own `sizeof` tells of, as CUDA 12.9 and 13.0
-// do for an empty [[no_unique_address]] member.
+// do for an empty no_unique_address member.
 absl::Status GpuBackend::check_layout(CUfunction function, const KernelImage& image,
                                       const KernelFacts& facts) {
   size_t offset = 0;
@@ -64,7 +64,7 @@ absl::Status GpuBackend::check_layout(CUfunction function, const KernelImage& im
   if (std::cmp_equal(bytes, on_host)) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
       "the code of %s takes %d bytes of params, and the host passes %d, so it would read them at "
-      "the wrong places; keep [[no_unique_address]] and members that differ by compiler out of "
+      "the wrong places; keep no_unique_address and members that differ by compiler out of "
       "Params",
       image.name, bytes, on_host));
 }

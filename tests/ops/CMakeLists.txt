@@ -5,5 +5,6 @@ tilepipe_add_kernels(layers_test HEADER experts_kernel.h KERNELS tilepipe::testi
 if(TILEPIPE_HAS_CUDA)
   tilepipe_add_test(machine_code_test SOURCES machine_code_test.cc hazards_test.cc SUITES disassembly exhaustive)
   target_compile_definitions(machine_code_test PRIVATE "TILEPIPE_NVCC=\"${TILEPIPE_NVCC}\""
+    "TILEPIPE_CMAKE=\"${CMAKE_COMMAND}\"" "TILEPIPE_CXX=\"${CMAKE_CXX_COMPILER}\""
     "TILEPIPE_INCLUDE_DIR=\"${TILEPIPE_INCLUDE_DIR}\"")
 endif()

@@ -10,6 +10,8 @@
 #include <tilepipe/ops/gemm/choice.h>
 #include <tilepipe/runtime/module/module.h>
 
+#include "tests/support/paths.h"
+
 namespace tilepipe::testing {
 namespace {
 
@@ -187,6 +189,39 @@ TEST_CASE("debug mode keeps wgmma asynchronous, and leaves no trace in a plain b
   }
 }
 
+// What `tilepipe_add_kernels` prints as it assembles a kernel.
+std::string warnings_of(const Source& source) {
+  const std::string stem = scratch_folder() / "embedded";
+  REQUIRE_OK(write_file(stem + ".sm_90a.ptx",
+                        ptx_of("sm_90a", {Module::built_in("kernel", source.text), source.type})));
+  const Outcome outcome =
+      run_program({TILEPIPE_CMAKE, std::string("-DNVCC=") + TILEPIPE_NVCC,
+                   std::string("-DHOST_COMPILER=") + TILEPIPE_CXX, "-DSTEM=" + stem,
+                   "-DBUILDS=sm_90a", "-DKERNEL=K", "-P", source_file("cmake/embed-cubins.cmake")});
+  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
+  return outcome.err;
+}
+
+TEST_CASE("the build warns of spills") {
+  const std::string reverses = R"(
+    #include <tilepipe/runtime/isa/memory.h>
+    using namespace tilepipe;
+    template <int Blocks> struct Reverse {
+      using Params = GlobalPtr<u32>;
+      struct Smem {};
+      static constexpr BlockShape kShape{.blocks_per_sm = Blocks};
+      TILEPIPE_DEVICE static void run(const Params& p, Smem&) {
+        u32 words[64];
+        TILEPIPE_UNROLL
+        for (int i = 0; i < 64; ++i) words[i] = (p + i).load();
+        TILEPIPE_UNROLL
+        for (int i = 0; i < 64; ++i) (p + i).store(words[63 - i]);
+      }
+    };)";
+  CHECK_EQ(warnings_of({reverses, "Reverse<1>"}), "");
+  CHECK(absl::StrContains(warnings_of({reverses, "Reverse<16>"}), "K spills"));
+}
+
 TEST_CASE("the check sees local memory and a serialized wgmma") {
   const std::string faulty = R"(
     #include <tilepipe/pipeline/pipeline.h>
@@ -212,22 +247,20 @@ TEST_CASE("the check sees local memory and a serialized wgmma") {
     };)";
   CHECK(absl::StrContains(faults_in(with_nvrtc({faulty, "Faulty<true>"}).log), "local memory"));
   CHECK(absl::StrContains(faults_in(with_nvrtc({faulty, "Faulty<false>"}).log), "serialized"));
+  CHECK(absl::StrContains(warnings_of({faulty, "Faulty<false>"}), "K waits for each wgmma"));
 }
 
 // The shortest loop that both multiplies and releases a stage, as a letter for each instruction
-// that matters: Barrier wait, Fence, Mma, Wait, Arrive, Load, and x for an FFMA. R is a descriptor
-// that had to be moved to the uniform registers.
+// that matters: Barrier wait, Fence, Mma, Wait, Arrive, Load, Proxy fence, and x for an FFMA. R is
+// a descriptor that had to be moved to the uniform registers.
 std::string main_loop(const Cubin& cubin) {
   const std::string listing = checked_listing(cubin);
-  const std::vector<std::pair<const char*, char>> letters{{"SYNCS.PHASECHK", 'B'},
-                                                          {"WARPGROUP.ARRIVE", 'F'},
-                                                          {"GMMA.", 'M'},
-                                                          {"WARPGROUP.DEPBAR", 'W'},
-                                                          {"SYNCS.ARRIVE", 'A'},
-                                                          {"LDS", 'L'},
-                                                          {"FFMA", 'x'},
-                                                          {"R2UR", 'R'},
-                                                          {"EXIT", 'E'}};
+  const std::vector<std::pair<const char*, char>> letters{
+      {"SYNCS.PHASECHK", 'B'}, {"WARPGROUP.ARRIVE", 'F'},
+      {"GMMA.", 'M'},          {"WARPGROUP.DEPBAR", 'W'},
+      {"SYNCS.ARRIVE", 'A'},   {"LDS", 'L'},
+      {"FENCE.VIEW", 'P'},     {"FFMA", 'x'},
+      {"R2UR", 'R'},           {"EXIT", 'E'}};
   std::string code;
   std::string shortest;
   std::map<std::string, size_t> labels;

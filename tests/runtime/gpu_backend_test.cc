@@ -217,7 +217,7 @@ TEST_CASE_FIXTURE(WatchedDriver,
   const Stream busy = must(device.create_stream());
   const DeviceTensor x = must(device.upload(filled(DType::kU8, {4}, 1)));
   const auto on_another_thread = [&] {
-    std::jthread([&] {
+    std::thread([&] {
       // A second context of the same GPU, as another library would open it.
       const DeviceContext again = open();
       const DeviceTensor y = must(again.upload(filled(DType::kF16, {16, 32}, 0)));
@@ -225,7 +225,7 @@ TEST_CASE_FIXTURE(WatchedDriver,
       CHECK_EQ(must(x.download()).get(0), 7);
       REQUIRE_OK(again.write(y.view().data, y.download()->bytes()));
       REQUIRE_OK(compress(y, must(again.create_stream())).status());
-    });
+    }).join();
     return absl::OkStatus();
   };
   REQUIRE_OK(captured.capture(on_another_thread).status());

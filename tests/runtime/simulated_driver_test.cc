@@ -28,9 +28,9 @@ struct Context {
   CUresult end() { return cu.cuStreamEndCapture(stream, &graph); }
   CUresult on_another_thread(absl::FunctionRef<CUresult()> call) const {
     CUresult result = CUDA_SUCCESS;
-    std::jthread([&] {
+    std::thread([&] {
       result = cu.cuCtxSetCurrent(context) == CUDA_SUCCESS ? call() : CUDA_ERROR_UNKNOWN;
-    });
+    }).join();
     return result;
   }
 

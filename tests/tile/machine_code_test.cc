@@ -115,11 +115,11 @@ TEST_CASE("each switch links libmathdx's code in" * doctest::test_suite("mathdx"
         {"libmathdx cholesky_solve 8x3 f64", "libmathdx upper_solve 8x3 f64"}, "cusolverdx");
   check({products(), "Product<bf16>"}, {"libmathdx gemm 32x32x32 bf16"}, "cublasdx");
 
-  // It has no FFT with 32 doubles to a thread, so the built-in one serves.
+  // Version 0.3 has no FFT with 32 doubles to a thread, so there the built-in one serves.
   const Cubin fallback =
       compiled(kArch, must(batched_fft_kernel(DType::kF64, 64, {.module = {.block_dim = 2}})));
-  CHECK(fallback.linked.empty());
-  CHECK(absl::StrContains(fallback.log, "libmathdx has no fft 64 f64"));
+  CHECK_EQ(absl::StrContains(fallback.log, "libmathdx has no fft 64 f64"), fallback.linked.empty());
+  if (must(mathdx_version()).starts_with("0.3.")) CHECK(fallback.linked.empty());
 }
 
 }  // namespace

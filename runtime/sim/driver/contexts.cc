@@ -15,6 +15,8 @@ constexpr int kClockKhz = 1'000'000;
 struct Cards {
   std::mutex mutex;
   std::vector<std::weak_ptr<Card>> by_ordinal;
+  // Of each thread's last refusal. A thread-local one would be gone before a static device is.
+  std::map<std::thread::id, absl::Status> reasons;
 };
 
 Cards& cards() {
@@ -25,7 +27,6 @@ Cards& cards() {
 
 // A context's handle is its device's ordinal plus 1.
 thread_local u64 current_context = 0;
-thread_local absl::Status last_reason;
 
 CUresult on_card(i64 ordinal, CUresult if_absent, absl::FunctionRef<void(Card&)> call) {
   try {
@@ -38,7 +39,8 @@ CUresult on_card(i64 ordinal, CUresult if_absent, absl::FunctionRef<void(Card&)>
     call(*card);
     return CUDA_SUCCESS;
   } catch (const Refusal& refusal) {
-    last_reason = refusal.reason;
+    const std::lock_guard lock(cards().mutex);
+    cards().reasons[std::this_thread::get_id()] = refusal.reason;
     return refusal.result;
   }
 }
@@ -101,7 +103,11 @@ void add_device_functions(detail::Driver& driver) {
     return flags == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
   };
   driver.cuGetErrorName = get_error_name;
-  driver.take_reason = [] { return std::exchange(last_reason, {}); };
+  driver.take_reason = [] {
+    const std::lock_guard lock(cards().mutex);
+    const auto taken = cards().reasons.extract(std::this_thread::get_id());
+    return taken ? taken.mapped() : absl::OkStatus();
+  };
   driver.cuDriverGetVersion = [](int* version) {
     *version = CUDA_VERSION;
     return CUDA_SUCCESS;
