@@ -76,7 +76,9 @@ absl::StatusOr<LoadedKernel> GpuBackend::load(const KernelImage& image) {
                                       TILEPIPE_CU(cuModuleLoadData, &module, image.cubin.data())));
   const Handle owner = own(module, cu_.cuModuleUnload);
   CUfunction function = nullptr;
-  TILEPIPE_RETURN_IF_ERROR(TILEPIPE_CU(cuModuleGetFunction, &function, module, "tilepipe_kernel"));
+  TILEPIPE_RETURN_IF_ERROR(
+      in_context("loading " + image.name,
+                 TILEPIPE_CU(cuModuleGetFunction, &function, module, "tilepipe_kernel")));
   LoadedKernel kernel{image.name, {}, 0, Handle(owner, function)};
   TILEPIPE_ASSIGN_OR_RETURN(const void* facts, variable(module, "tilepipe_facts"));
   TILEPIPE_RETURN_IF_ERROR(read(side_stream_, &kernel.facts, facts, sizeof kernel.facts));

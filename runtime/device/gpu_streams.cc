@@ -10,11 +10,10 @@ namespace tilepipe::detail {
 
 // The streams that tilepipe knows in one context, which every `DeviceContext` of a GPU shares.
 struct GpuBackend::Streams {
-  std::shared_mutex
-      waiting;  // Shared while the host waits for all work, so that no capture begins.
+  // Shared while the host waits for all work, so that no capture begins.
+  std::shared_mutex waiting;
   std::mutex mutex;
-  std::multimap<void*, bool>
-      known;  // True for one that tilepipe made, and false for a borrowed one.
+  std::multimap<void*, bool> known;  // True for tilepipe's own, and false for a borrowed one.
   int captures = 0;
 };
 

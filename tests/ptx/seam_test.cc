@@ -119,6 +119,37 @@ TEST_CASE("a kernel that traces itself gives the same bits") {
   CHECK_GT(std::ranges::count(timelines[0].spans, "everything", &Timeline::Span::role), 10);
 }
 
+TEST_CASE("so does one that is built for a debugger, with calls and local memory") {
+  const DeviceContext device = interpreter();
+  KernelSpec spec = spec_of("EveryInstruction");
+  spec.overrides.mode = BuildMode::kDebug;
+  const Outputs debugged =
+      run_every_instruction(device, must(spec.module.kernel(device, spec.type, spec.overrides)));
+  REQUIRE_OK(debugged.status());
+  CHECK(agree(debugged, run_every_instruction(device, kernel_of(device, "EveryInstruction"))));
+}
+
+TEST_CASE("PTX with words out of place loads, or is refused with a sentence") {
+  const std::string text = ptx_of("sm_100a", spec_of("MoreInstructions<100>"));
+  std::vector<std::string> words = absl::StrSplit(text.substr(text.find(".visible .entry")),
+                                                  absl::ByAnyChar(" \t"), absl::SkipEmpty());
+  std::mt19937 random(1);
+  int refused = 0;
+  constexpr int kTries = 300;
+  for (int i = 0; i < kTries; ++i) {
+    std::string& word = words[random() % words.size()];
+    const std::string original = std::exchange(word, std::string(words[random() % words.size()]));
+    const absl::Status status =
+        load_ptx(interpreter({}, "sm100"),
+                 text.substr(0, text.find(".visible .entry")) + absl::StrJoin(words, " "))
+            .status();
+    if (!status.ok()) CHECK_REFUSED(status, "loading Written: ");
+    refused += status.ok() ? 0 : 1;
+    word = original;
+  }
+  CHECK((refused > 0 && refused < kTries));
+}
+
 using Planted = std::vector<std::pair<const char*, const char*>>;
 
 // Each error must change a bit of the outputs, or end in a report.
