@@ -7,6 +7,7 @@ option(TILEPIPE_COMMAND "Build the tilepipe command" ${PROJECT_IS_TOP_LEVEL})
 option(TILEPIPE_INSTALL "Add the install rules and the CPack package" ${PROJECT_IS_TOP_LEVEL})
 option(TILEPIPE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TILEPIPE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TILEPIPE_UNITY "Compile groups of sources as one, which halves a full build" ON)
 option(TILEPIPE_WERROR "Treat warnings as errors" OFF)
 set(TILEPIPE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 

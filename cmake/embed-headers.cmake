@@ -1,6 +1,6 @@
 # cmake -DROOT=... -DHEADERS=a.h,b.h -DOUTPUT=file.cc -P embed-headers.cmake
 string(REPLACE "," ";" headers "${HEADERS}")
-set(text "#include <tilepipe/runtime/module/sources.h>\n\nnamespace tilepipe::detail {\n\n")
+set(text "#include <tilepipe/runtime/module/detail/sources.h>\n\nnamespace tilepipe::detail {\n\n")
 string(APPEND text "std::span<const EmbeddedHeader> embedded_headers() {\n")
 string(APPEND text "static constexpr EmbeddedHeader kHeaders[] = {\n")
 foreach(header IN LISTS headers)

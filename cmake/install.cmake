@@ -11,30 +11,20 @@ if(TILEPIPE_COMMAND)
 endif()
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/tilepipe")
 
-# The public headers, and whatever they include. Most of the runtime is private, and elsewhere a
-# private header says so as it opens.
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
-     layout/*.h runtime/isa/*.h pipeline/*.h ops/*.h)
-list(FILTER headers EXCLUDE REGEX "^ops/capi/")
-set(waiting
-    device/context.h device/kernel.h io/file.h io/tensor_file.h module/mathdx.h module/precompile.h
-    tuning/autotuner.h tuning/mode.h tuning/warning.h)
-list(TRANSFORM waiting PREPEND runtime/)
-foreach(header IN LISTS headers)
-  file(READ "${header}" text)
-  string(REPLACE "\n// " " " text "${text}")
-  if(header IN_LIST TILEPIPE_DEVICE_HEADERS OR NOT text MATCHES "^[^\n]*Not part of the public interface")
-    list(APPEND waiting "${header}")
-  endif()
-endforeach()
+# The public headers, the device headers, and whatever those include.
+set(waiting ${TILEPIPE_HEADERS})
+list(FILTER waiting EXCLUDE REGEX "${TILEPIPE_PRIVATE_PATHS}|^ops/capi/")
+# Forwarding headers are public wherever they are.
+list(APPEND waiting ${TILEPIPE_DEVICE_HEADERS} ${TILEPIPE_MOVED_HEADERS})
 set(installed "")
 while(waiting)
   list(POP_FRONT waiting header)
   if(NOT header IN_LIST installed)
     list(APPEND installed "${header}")
     get_filename_component(folder "${header}" DIRECTORY)
-    install(FILES "${header}" DESTINATION "${header_folder}/${folder}")
-    file(STRINGS "${header}" includes REGEX "^#include <tilepipe/")
+    file(REAL_PATH "${TILEPIPE_INCLUDE_DIR}/tilepipe/${header}" file)
+    install(FILES "${file}" DESTINATION "${header_folder}/${folder}")
+    file(STRINGS "${file}" includes REGEX "^#include <tilepipe/")
     list(TRANSFORM includes REPLACE "^#include <tilepipe/([^>]*)>.*" "\\1")
     list(APPEND waiting ${includes})
   endif()

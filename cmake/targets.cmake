@@ -1,11 +1,6 @@
 # What all of the project's own targets share.
 
-# Users write <tilepipe/pipeline/...>, so the build tree gets that folder, as links to the layers.
-set(TILEPIPE_INCLUDE_DIR "${PROJECT_BINARY_DIR}/include" CACHE INTERNAL "")
-file(MAKE_DIRECTORY "${TILEPIPE_INCLUDE_DIR}/tilepipe")
-foreach(layer layout runtime pipeline ops)
-  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${layer}" "${TILEPIPE_INCLUDE_DIR}/tilepipe/${layer}" SYMBOLIC)
-endforeach()
+include("${CMAKE_CURRENT_LIST_DIR}/include-tree.cmake")
 
 set(TILEPIPE_SANITIZER_FLAGS "")
 if(TILEPIPE_SANITIZE)
@@ -18,6 +13,7 @@ function(tilepipe_own_target target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -ffp-contract=off
+    -Wno-psabi  # Its notes on passing a tensor map by value concern GCC 4.5.
     $<$<BOOL:${TILEPIPE_WERROR}>:-Werror>
     ${TILEPIPE_SANITIZER_FLAGS}
     # Reports then name files as the repository does.
@@ -41,6 +37,22 @@ function(tilepipe_find_sources result)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
+# tilepipe_unite(<target> [<group> <regex>]...)
+# Compiles the sources whose paths match as one, so that they share the work on their templates. The
+# first match wins. Within a group, private names must differ from file to file.
+function(tilepipe_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEPIPE_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(left ${target} SOURCES)
+  list(FILTER left INCLUDE REGEX "\\.cc$")
+  while(ARGN)
+    list(POP_FRONT ARGN group regex)
+    set(members ${left})
+    list(FILTER members INCLUDE REGEX "${regex}")
+    list(FILTER left EXCLUDE REGEX "${regex}")
+    set_source_files_properties(${members} PROPERTIES UNITY_GROUP ${group})
+  endwhile()
+endfunction()
+
 # A layer is the library tilepipe::NAME.
 function(tilepipe_add_layer name)
   add_library(tilepipe_${name} STATIC ${ARGN})
@@ -55,6 +67,3 @@ function(tilepipe_use_toolkit_headers target)
   target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(${target} PRIVATE TILEPIPE_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR})
 endfunction()
-
-include("${CMAKE_CURRENT_LIST_DIR}/device-headers.cmake")
-tilepipe_device_headers("${PROJECT_SOURCE_DIR}" TILEPIPE_DEVICE_HEADERS CONFIGURE_DEPENDS)

@@ -10,7 +10,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <tilepipe/ops/gemm/reference.h>
-#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/device/kernel.h>
 
 namespace tilepipe {

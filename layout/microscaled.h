@@ -1,8 +1,9 @@
 // The microscaled formats: narrow floats with a one-byte scale for each few neighbours along K.
 //
 //   static_assert(block_of(MicroFormat::kNvFp4) == 16);
-//   constexpr Layout kScales = scale_layout(ScaleLayout::kInterleaved, 200, 6);  // Padded to 256 x
-//   8 int byte = kScales(row, block);
+//   // Padded to 256 x 8.
+//   constexpr Layout kScales = scale_layout(ScaleLayout::kInterleaved, 200, 6);
+//   int byte = kScales(row, block);
 #pragma once
 
 #include <tilepipe/layout/element_types.h>
@@ -31,16 +32,28 @@ inline constexpr int kScaleAtomRows = 128;
 inline constexpr int kScaleAtomCols = 4;
 inline constexpr int kScaleAtomBytes = kScaleAtomRows * kScaleAtomCols;
 
-// Elements that share a scale.
-constexpr int block_of(MicroFormat format) { return format == MicroFormat::kNvFp4 ? 16 : 32; }
+// All that tells the formats apart. Code asks for these, and does not compare formats.
+struct MicroProperties {
+  DType element;
+  DType scale;
+  int block;          // Elements that share a scale.
+  bool tensor_scale;  // Whether one f32 scales the whole tensor as well.
+};
+
+constexpr MicroProperties properties_of(MicroFormat format) {
+  switch (format) {
+    case MicroFormat::kMxFp8: return {DType::kE4m3, DType::kUe8m0, 32, false};
+    case MicroFormat::kNvFp4: return {DType::kE2m1, DType::kUe4m3, 16, true};
+    default: return {DType::kE2m1, DType::kUe8m0, 32, false};
+  }
+}
+
+constexpr int block_of(MicroFormat format) { return properties_of(format).block; }
+constexpr DType element_type_of(MicroFormat format) { return properties_of(format).element; }
+constexpr DType scale_type_of(MicroFormat format) { return properties_of(format).scale; }
+constexpr bool has_tensor_scale(MicroFormat format) { return properties_of(format).tensor_scale; }
 constexpr int elements_per_byte(MicroFormat format) {
-  return format == MicroFormat::kMxFp8 ? 1 : 2;
-}
-constexpr DType element_type_of(MicroFormat format) {
-  return format == MicroFormat::kMxFp8 ? DType::kE4m3 : DType::kE2m1;
-}
-constexpr DType scale_type_of(MicroFormat format) {
-  return format == MicroFormat::kNvFp4 ? DType::kUe4m3 : DType::kUe8m0;
+  return element_type_of(format) == DType::kE2m1 ? 2 : 1;
 }
 
 // From (row, block) to the byte of one matrix's scales. The interleaved one covers its padding.

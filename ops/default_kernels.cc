@@ -1,126 +1,166 @@
-#include <algorithm>
 #include <set>
 
-#include <absl/strings/escaping.h>
-#include <absl/strings/match.h>
-
-#include <tilepipe/ops/blackwell/sm100_gemm.h>
-#include <tilepipe/ops/blackwell/sm120_gemm.h>
 #include <tilepipe/ops/default_kernels.h>
+#include <tilepipe/ops/detail/arguments.h>
+#include <tilepipe/ops/formats/convert.h>
+#include <tilepipe/ops/gemm/pairing.h>
 #include <tilepipe/ops/gemm/planning.h>
-#include <tilepipe/ops/microscaled/kernels.h>
 #include <tilepipe/ops/reduce/column_sum.h>
 #include <tilepipe/ops/scatter/scatter_add.h>
-#include <tilepipe/ops/sparse/gemm.h>
-#include <tilepipe/runtime/device/architecture.h>
 
 namespace tilepipe {
 namespace {
 
-using detail::Architecture;
+constexpr Format kPlainBf16 = Format::plain(DType::kBf16);
 
-class Gatherer {
+// Lists the products of typical layers, and gathers the kernels that `gemm_kernels` gives them.
+class DefaultKernels {
  public:
-  Gatherer(const Architecture& arch, const DefaultKernelOptions& options)
-      : arch_(arch), options_(options) {}
+  DefaultKernels(std::string arch, const DefaultKernelOptions& options)
+      : arch_(std::move(arch)), options_(options), all_(options.all_types) {}
 
-  absl::Status add(KernelFamily family) {
+  void add(KernelFamily family) {
     switch (family) {
-      case KernelFamily::kDense: return add_dense();
-      case KernelFamily::kFp8Block: return add_fp8_block();
-      case KernelFamily::kMicroscaled: add_microscaled(); break;
-      case KernelFamily::kSparse: add_sparse(); break;
+      case KernelFamily::kDense:
+        add_layers(kPlainBf16, DType::kBf16);
+        if (all_) add_layers(Format::plain(DType::kF16), DType::kF16);
+        break;
+      case KernelFamily::kFp8Block:
+        add_layers(Format::fp8(Fp8Block::k128x128), DType::kBf16);
+        break;
+      case KernelFamily::kMicroscaled:
+        for (const MicroFormat format : kMicroFormats) add_microscaled(Format::microscaled(format));
+        break;
+      case KernelFamily::kSparse:
+        add_sparse(DType::kBf16);
+        if (!all_) break;
+        for (const DType type : {DType::kF16, DType::kE4m3}) add_sparse(type);
+        if (can_multiply(kPlainBf16, Format::sparse(DType::kBf16), arch_))
+          add_kernels(conversion_kernels(Format::sparse(DType::kF32)));
+        break;
       case KernelFamily::kReductions:
-        add_usual(column_sum_kernels(), {"<f16", " f16"});
-        add_usual(scatter_kernels(), {"<f16", "double", "32>", "64>", "kMin", "kMax"});
+        add_kernels(column_sum_kernels(all_));
+        add_kernels(scatter_kernels(all_));
         break;
     }
-    return absl::OkStatus();
   }
 
-  std::vector<KernelSpec> take() { return std::move(kernels_); }
+  absl::StatusOr<std::vector<KernelSpec>> take() {
+    TILEPIPE_RETURN_IF_ERROR(status_);
+    return std::move(kernels_);
+  }
 
  private:
-  using Words = std::initializer_list<const char*>;
-
-  static bool mentions(const KernelSpec& kernel, Words words) {
-    return std::ranges::any_of(
-        words, [&](const char* word) { return absl::StrContains(kernel.type, word); });
-  }
-
-  void add_all(const std::vector<KernelSpec>& kernels) {
-    for (const KernelSpec& kernel : kernels) {
+  void add_kernels(const absl::StatusOr<std::vector<KernelSpec>>& kernels) {
+    status_.Update(kernels.status());
+    if (!kernels.ok()) return;
+    for (const KernelSpec& kernel : *kernels) {
       if (types_.insert(kernel.type).second) kernels_.push_back(kernel);
     }
   }
 
-  // An op's own list is complete. A kernel's type spells out its config, and so tells a rare one.
-  void add_usual(std::vector<KernelSpec> kernels, Words rare = {}) {
-    if (!options_.all_types) {
-      std::erase_if(kernels, [&](const KernelSpec& kernel) {
-        return mentions(kernel, rare) || mentions(kernel, {"kF16", "kF32"});
-      });
-    }
-    add_all(kernels);
+  void add_product(
+      const GemmShape& shape, bool all_candidates = false, GemmEpilogue epilogue = {},
+      absl::FunctionRef<void(GemmArguments&)> change = [](GemmArguments&) {}) {
+    absl::StatusOr<GemmArguments> arguments = placeholders_for(shape);
+    if (!arguments.ok()) return status_.Update(arguments.status());
+    if (epilogue.gate != Gate::kNone) arguments->d.values.shape.back() /= 2;
+    change(*arguments);
+    // All the candidates include those of a batch-invariant call.
+    const bool invariant = options_.batch_invariant && !all_candidates;
+    add_kernels(gemm_kernels(*arguments, arch_, options_.sms,
+                             {.epilogue = std::move(epilogue), .batch_invariant = invariant},
+                             all_candidates));
   }
 
-  absl::Status add_layers(GemmShape shape) {
-    const auto add_product = [&](i64 experts, i64 m, i64 n, i64 k) -> absl::Status {
-      shape = {m, n, k, experts, shape.input, shape.output, shape.block_scaled};
-      TILEPIPE_ASSIGN_OR_RETURN(const GemmArguments arguments, placeholders_for(shape));
-      TILEPIPE_ASSIGN_OR_RETURN(
-          const std::vector<KernelSpec> kernels,
-          gemm_kernels(arguments, options_.sms, {.batch_invariant = options_.batch_invariant}));
-      add_all(kernels);
-      return absl::OkStatus();
-    };
+  void add_layers(Format format, DType output) {
+    const Format a = usual_format_of_a(kPlainBf16, format);
+    if (!can_multiply(a, format, arch_)) return;
+    add_kernels(conversion_kernels(format, all_));
     for (i64 m = 1; m <= 8192; m *= 2) {
-      TILEPIPE_RETURN_IF_ERROR(add_product(0, m, 4096, 7168));
-      TILEPIPE_RETURN_IF_ERROR(add_product(0, m, 7168, 16384));
-      TILEPIPE_RETURN_IF_ERROR(add_product(32, m, 4096, 7168));
+      for (const auto& [experts, n, k] :
+           {std::array{0, 4096, 7168}, {0, 7168, 16384}, {32, 4096, 7168}})
+        add_product(
+            {.m = m, .n = n, .k = k, .experts = experts, .output = output, .format = format});
     }
-    return absl::OkStatus();
+    if (all_ && arch_ != "sm_90a") add_each_output_and_access(a, format);
   }
 
-  void add_blackwell(bool block_scaled) {
-    std::vector<KernelSpec> kernels =
-        arch_.tensor_memory ? detail::sm100_kernels() : detail::sm120_kernels();
-    std::erase_if(kernels, [&](const KernelSpec& kernel) {
-      return mentions(kernel, {"kE4m3", "kE2m1"}) != block_scaled;
-    });
-    add_usual(std::move(kernels),
-              {"tma_operands = false", "tma_scales = false", "tma_output = false"});
-  }
-
-  absl::Status add_dense() {
-    if (!arch_.wgmma) {
-      add_blackwell(false);
-      return absl::OkStatus();
+  // Blackwell's kernels hardly depend on the sizes, so there are few enough to list these.
+  void add_each_output_and_access(Format a, Format b) {
+    const auto misalign = [](TensorRef& tensor) { ++tensor.strides[0]; };
+    for (const DType output : {DType::kBf16, DType::kF16, DType::kF32}) {
+      for (const int slow_inputs : {0, 1, 2}) {
+        for (const bool slow_output : {false, true}) {
+          add_product({.m = 256, .n = 256, .k = 1024, .output = output, .format = b, .a_format = a},
+                      true, {}, [&](GemmArguments& x) {
+                        if (slow_inputs == 1 && x.a.scales) misalign(*x.a.scales);
+                        if (slow_inputs == 2) misalign(x.a.values);
+                        if (slow_output) misalign(x.d.values);
+                      });
+        }
+      }
     }
-    TILEPIPE_RETURN_IF_ERROR(add_layers({}));
-    return options_.all_types ? add_layers({.input = DType::kF16, .output = DType::kF16})
-                              : absl::OkStatus();
   }
 
-  absl::Status add_fp8_block() {
-    if (!arch_.wgmma) return absl::OkStatus();
-    add_usual(quantize_fp8_kernels());
-    return add_layers({.input = DType::kE4m3, .block_scaled = true});
+  void add_microscaled(Format format) {
+    add_kernels(conversion_kernels(format, all_));
+    if (!can_multiply(kPlainBf16, format, arch_)) {
+      for (const MicroFormat of_a : kMicroFormats) {
+        const Format a = Format::microscaled(of_a);
+        if (!can_multiply(a, format, arch_)) continue;
+        for (const i64 experts : {0, 32})
+          add_product({.m = 256,
+                       .n = 4096,
+                       .k = 4096,
+                       .experts = experts,
+                       .format = format,
+                       .a_format = a});
+        if (all_) add_each_output_and_access(a, format);
+      }
+      return;
+    }
+
+    const bool of_gpt_oss = format == Format::microscaled(MicroFormat::kMxFp4);
+    // Between them, the best tilings for few tokens and for many are all that there are.
+    for (const i64 m : {16, 4096}) {
+      GemmShape shape{.m = m, .n = 4096, .k = 4096, .format = format};
+      if (all_) add_product(shape, true);
+      shape.prepared_for = arch_;
+      if (all_ || of_gpt_oss) add_product(shape, true);
+      if (!of_gpt_oss) continue;
+      // Its experts' two layers.
+      shape.experts = 32;
+      const TensorRef bias{bit_cast<void*>(u64{1} << 50), DType::kBf16, {shape.n}};
+      add_product(shape, true, {.bias = bias});
+      add_product(
+          shape, true,
+          {.bias = bias, .activation = Activation::kClampedSwiglu, .gate = Gate::kInterleaved});
+    }
   }
 
-  void add_microscaled() {
-    add_usual(detail::micro_quantize_kernels(), {"Dequantize"});
-    if (!arch_.wgmma) return add_blackwell(true);
-    add_usual(detail::micro_hopper_kernels(), {"kMxFp8", "kNvFp4", "kMxFp4}"});
+  void add_sparse(DType type) {
+    const Format format = Format::sparse(type);
+    if (!can_multiply(Format::plain(type), format, arch_)) return;
+    add_kernels(conversion_kernels(format));
+    for (const auto& [n, k] : {std::pair{4096, 4096}, {14336, 4096}, {4096, 14336}, {8192, 8192}}) {
+      for (i64 m = 16; m <= 8192; m *= 2) {
+        GemmShape shape{.m = m,
+                        .n = n,
+                        .k = k,
+                        .output = size_of(type) == 1 ? DType::kBf16 : type,
+                        .format = format};
+        if (all_) add_product(shape);
+        shape.prepared_for = arch_;
+        add_product(shape);
+      }
+    }
   }
 
-  void add_sparse() {
-    if (!arch_.wgmma) return;
-    add_usual(detail::default_sparse_kernels(options_.sms), {"kE4m3", "kNatural", "<1>", "<4>"});
-  }
-
-  const Architecture& arch_;
+  std::string arch_;
   const DefaultKernelOptions& options_;
+  bool all_;
+  absl::Status status_;
   std::set<std::string> types_;
   std::vector<KernelSpec> kernels_;
 };
@@ -134,28 +174,16 @@ std::string name_of(KernelFamily family) {
 }
 
 std::vector<KernelSpec> quantize_fp8_kernels() {
-  const Module module = Module::built_in("quantize", detail::quantize_source());
-  std::vector<KernelSpec> kernels;
-  for (const DType input : {DType::kBf16, DType::kF16, DType::kF32}) {
-    for (const Fp8Block block : {Fp8Block::k1x128, Fp8Block::k128x128})
-      kernels.push_back({module, detail::quantize_kernel_type(input, block)});
-  }
-  return kernels;
+  return conversion_kernels(Format::fp8(Fp8Block::k1x128));
 }
 
 absl::StatusOr<std::vector<KernelSpec>> default_kernels(const std::string& arch,
                                                         const DefaultKernelOptions& options) {
-  const Architecture* found = detail::find_architecture(arch);
-  if (found == nullptr) {
-    return bad_argument(
-        "the arch is '%s'; it must be sm_90a, sm_100a, sm_120a or a simulator, such as sim:sm90 or "
-        "ptx:sm90",
-        absl::CEscape(arch));
-  }
+  TILEPIPE_ASSIGN_OR_RETURN(std::string target, detail::target_of(arch));
   if (options.sms < 1) return bad_argument("sms is %d; it must be positive", options.sms);
-  Gatherer gatherer(*found, options);
-  for (const KernelFamily family : options.families) TILEPIPE_RETURN_IF_ERROR(gatherer.add(family));
-  return gatherer.take();
+  DefaultKernels kernels(std::move(target), options);
+  for (const KernelFamily family : options.families) kernels.add(family);
+  return kernels.take();
 }
 
 }  // namespace tilepipe

@@ -14,7 +14,7 @@
 namespace tilepipe {
 
 enum class KernelFamily : u8 {
-  kDense,        // 16-bit products, with experts on Hopper.
+  kDense,        // 16-bit products, with experts.
   kFp8Block,     // Block-scaled FP8 products, with experts, and their quantisers.
   kMicroscaled,  // MXFP8, MXFP4 and NVFP4 products, and their quantisers.
   kSparse,       // 2:4 products and conversions.

@@ -47,8 +47,15 @@ using ArrayOf = SMemTileArray<typename Tile::Element, Tile::kLayout, N>;
 
 }  // namespace detail
 
+// A set of a payload's tiles, by their indices.
+template <class... Ints> constexpr u32 tile_mask(Ints... indices) {
+  return (0U | ... | (1U << indices));
+}
+
 template <class... Tiles> struct Payload {
   static constexpr int kTiles = sizeof...(Tiles);
+  // Whether an MMA role that takes scales finds them here, after A and B.
+  static constexpr bool kHasScales = kTiles == 4;
   template <int I> using Tile = detail::TypeAt<I, Tiles...>;
   // One array to each tile and the barriers last, so that small things cost no padding to a large
   // tile's alignment.

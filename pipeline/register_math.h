@@ -27,7 +27,8 @@ template <int Cols, class F>
 TILEPIPE_DEVICE void map(RegisterTile<float, Cols>& tile, RowValues rows, F f,
                          Site site = Site::here()) {
   TILEPIPE_UNROLL
-  for (int i = 0; i < Cols / 2; ++i) tile[{i, site}] = f(tile[{i, site}], rows[i / 2 % 2]);
+  for (int i = 0; i < Cols / 2; ++i)
+    tile[{i, site}] = f(tile[{i, site}], rows[AccumulatorMap::half_of(i)]);
 }
 
 // Each element becomes `f(element, the same element of other)`.
@@ -54,14 +55,19 @@ template <int Cols, class F>
 TILEPIPE_DEVICE RowValues reduce_own(const RegisterTile<float, Cols>& tile, RowValues start,
                                      F combine, Site site = Site::here()) {
   TILEPIPE_UNROLL
-  for (int i = 0; i < Cols / 2; ++i) start[i / 2 % 2] = combine(start[i / 2 % 2], tile[{i, site}]);
+  for (int i = 0; i < Cols / 2; ++i) {
+    const int row = AccumulatorMap::half_of(i);
+    start[row] = combine(start[row], tile[{i, site}]);
+  }
   return start;
 }
 
 // The second half: over the four threads that share each row. A running sum needs it only once.
 template <class F>
 TILEPIPE_DEVICE RowValues reduce_shared(RowValues own, F combine, Site site = Site::here()) {
-  return {{reduce_lanes<4>(own[0], combine, site), reduce_lanes<4>(own[1], combine, site)}};
+  constexpr int kLanes = AccumulatorMap::kLanesPerRow;
+  return {
+      {reduce_lanes<kLanes>(own[0], combine, site), reduce_lanes<kLanes>(own[1], combine, site)}};
 }
 
 struct Maximum {

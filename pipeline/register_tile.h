@@ -1,10 +1,11 @@
 // Tiles in registers, laid out as tensor cores want them.
 //
-//   RegisterTile<float, 128> sums;                        // 64 x 128 over a warpgroup
-//   RegisterTile<bf16, 128> packed = convert<bf16>(sums);  // An output, or the next MMA's A
+//   RegisterTile<float, 128> accumulator;                        // 64 x 128 over a warpgroup
+//   RegisterTile<bf16, 128> packed = convert<bf16>(accumulator);  // An output, or the next MMA's A
 #pragma once
 
 #include <tilepipe/layout/element_types.h>
+#include <tilepipe/layout/fragments.h>
 #include <tilepipe/runtime/isa/cvt.h>
 #include <tilepipe/runtime/isa/registers.h>
 #include <tilepipe/runtime/isa/thread.h>
@@ -14,8 +15,7 @@ namespace tilepipe {
 inline constexpr int kWarpRows = 16;
 inline constexpr int kWarpgroupRows = 64;
 
-// 16 rows for each warp, by `Cols`. A thread holds parts of two rows, 8 apart, as pairs of
-// neighbours: pair p is in the upper row if p is even, and in column group p / 2 of 8 columns.
+// 16 rows for each warp, by `Cols`, in `accumulator_layout`.
 template <class T, int Cols> struct RegisterTile {
   static_assert(Cols >= 8 && Cols % 8 == 0, "A register tile has a multiple of 8 columns.");
   static_assert(detail::kSame<T, float> || detail::kSame<T, i32> || sizeof(T) == 2,
@@ -31,8 +31,7 @@ template <class T, int Cols> struct RegisterTile {
 
   // Where this thread's element is among its warp's 16 rows.
   TILEPIPE_DEVICE static Coord coord(int element) {
-    const int lane = isa::lane_index();
-    return {(lane >> 2) + element / 2 % 2 * 8, element / 4 * 8 + (lane & 3) * 2 + element % 2};
+    return AccumulatorMap::coord(isa::lane_index(), element);
   }
 
   TILEPIPE_DEVICE float& operator[](SitedIndex element)

@@ -4,6 +4,7 @@
 
 #include <tilepipe/pipeline/barrier.h>
 #include <tilepipe/pipeline/cluster.h>
+#include <tilepipe/pipeline/concepts.h>
 #include <tilepipe/pipeline/payload.h>
 #include <tilepipe/runtime/isa/thread.h>
 
@@ -13,7 +14,7 @@ namespace tilepipe {
 struct RingSide {
   int threads = 1;  // 1: each calling thread acts alone. More: whole warps, which arrive once each.
   int first_warp = 0;
-  int teams = 1;  // Of `threads` each, which take whole stages in turn.
+  int teams = 1;  // The side has this many teams of `threads`, which take whole stages in turn.
 
   constexpr int arrivals() const { return threads == 1 ? 1 : threads / kWarpThreads; }
 };
@@ -183,6 +184,8 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
                                  const Boxes&... boxes) const {
     static_assert(sizeof...(Boxes) == Pipe::PayloadType::kTiles,
                   "Give one box for each tile of the payload, in its order.");
+    static_assert((TileBox<Boxes, decltype(this->template tile<I>())> && ...),
+                  "A stage is loaded from boxes: pass source.at(row, col) for each tile.");
     constexpr ClusterShape kShared = Pipe::kSharedBy;
     constexpr bool kAlongM = ((Boxes::kMulticast == kShared.along_m()) || ...);
     constexpr bool kAlongN = ((Boxes::kMulticast == kShared.along_n()) || ...);

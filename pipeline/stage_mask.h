@@ -5,6 +5,7 @@
 //   keep_columns(stage, consumer.warp(), work.k_begin() - k, work.k_end() - k);
 #pragma once
 
+#include <tilepipe/pipeline/named_barriers.h>
 #include <tilepipe/pipeline/tile_pipeline.h>
 
 namespace tilepipe {
@@ -39,7 +40,7 @@ TILEPIPE_DEVICE void clear_outside(TensorView<SharedPtr<const T>, L> full, int t
 }  // namespace detail
 
 // Zeroes A and B outside the columns from `begin` to before `end`, which may lie outside the tile.
-// Both, since 0 * NaN is NaN. The whole role calls it, and meets on named barrier 3.
+// Both, since 0 * NaN is NaN. The whole role calls it, and meets on a named barrier.
 template <class Ring>
 TILEPIPE_DEVICE void keep_columns(const ConsumerStage<Ring>& stage, int warp, int begin, int end,
                                   Site site = Site::here()) {
@@ -50,7 +51,7 @@ TILEPIPE_DEVICE void keep_columns(const ConsumerStage<Ring>& stage, int warp, in
   detail::clear_outside<kThreads>(a, thread, begin, end, site);
   detail::clear_outside<kThreads>(b, thread, begin, end, site);
   isa::fence_proxy_async();
-  isa::bar_sync(3, kThreads, site);
+  isa::bar_sync(NamedBarriers::kStageMask, kThreads, site);
 }
 
 }  // namespace tilepipe

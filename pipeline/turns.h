@@ -5,9 +5,10 @@
 //   for (...) { turns.take();  mma_async(...);  mma_commit();  turns.pass();  softmax(...); }
 //   turns.finish();
 //
-// Both must take the same number of turns. It uses named barriers 1 and 2.
+// Both must take the same number of turns. It uses two of named_barriers.h.
 #pragma once
 
+#include <tilepipe/pipeline/named_barriers.h>
 #include <tilepipe/runtime/isa/thread.h>
 
 namespace tilepipe {
@@ -21,10 +22,10 @@ class Turns {
   }
 
   TILEPIPE_DEVICE void take(Site site = Site::here()) const {
-    isa::bar_sync(1 + warpgroup_, kThreads, site);
+    isa::bar_sync(NamedBarriers::kFirstTurn + warpgroup_, kThreads, site);
   }
   TILEPIPE_DEVICE void pass(Site site = Site::here()) const {
-    isa::bar_arrive(2 - warpgroup_, kThreads, site);
+    isa::bar_arrive(NamedBarriers::kSecondTurn - warpgroup_, kThreads, site);
   }
   // Meets the last `pass`, so that no barrier is left half arrived.
   TILEPIPE_DEVICE void finish(Site site = Site::here()) const {

@@ -52,9 +52,9 @@ function(tilepipe_add_test name)
   endif()
 endfunction()
 
-file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
-# That one is a project of its own, which uses the installed package.
-list(FILTER folders EXCLUDE REGEX "/package/CMakeLists.txt$")
+file(GLOB_RECURSE folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CMakeLists.txt)
+# The package's is a project of its own, which uses the installed package.
+list(FILTER folders EXCLUDE REGEX "^(package/.*)?CMakeLists.txt$")
 foreach(file IN LISTS folders)
   get_filename_component(folder "${file}" DIRECTORY)
   add_subdirectory("${folder}")

@@ -10,8 +10,8 @@
 
 #include <tilepipe/layout/microscaled.h>
 #include <tilepipe/ops/default_kernels.h>
-#include <tilepipe/ops/gemm/epilogue_config.h>
-#include <tilepipe/ops/quantize/quantize.h>
+#include <tilepipe/ops/formats/fp8/quantize.h>
+#include <tilepipe/ops/gemm/device/epilogue_config.h>
 
 namespace tilepipe::cli {
 
@@ -30,7 +30,7 @@ struct DeviceFlags {
   std::string profile;
 };
 
-// What becomes of a product's sums.
+// What becomes of a product's accumulator.
 struct EpilogueFlags {
   Activation activation = Activation::kNone;
   Gate gate = Gate::kNone;
@@ -82,6 +82,7 @@ struct ShapeFlags {
   std::vector<std::string> shapes;
   std::string file;
   std::string format = "bf16";  // Of a shape that names none.
+  std::string a_format;
   std::optional<DType> bias_dtype;
   EpilogueFlags epilogue;
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include <tilepipe/ops/quantize/checkpoint.h>
-#include <tilepipe/ops/sparse/checkpoint.h>
+#include <tilepipe/ops/formats/checkpoint.h>
+#include <tilepipe/ops/formats/operand_file.h>
 
 namespace tilepipe::cli {
 namespace {
@@ -30,40 +30,35 @@ absl::StatusOr<NamedTensor> find(const std::string& source) {
   const auto [path, name] = split_source(source);
   TILEPIPE_ASSIGN_OR_RETURN(TensorFile file, TensorFile::open(path));
   if (name) return NamedTensor{std::move(file), *name};
-  std::vector<std::string> names = names_without_scales(file);
-  std::erase_if(names, [&](const std::string& each) { return is_sparse_metadata(file, each); });
+  const std::vector<std::string> names = operand_names(file);
   if (names.size() == 1) return NamedTensor{std::move(file), names[0]};
   return bad_argument("'%s' holds %s; name one tensor, as in %s:NAME", path, file.list_names(),
                       path);
 }
 
-absl::StatusOr<Operand> read_stored(const std::string& source) {
+absl::StatusOr<HostOperand> read_stored(const std::string& source) {
   TILEPIPE_ASSIGN_OR_RETURN(const NamedTensor found, find(source));
-  TILEPIPE_ASSIGN_OR_RETURN(const bool sparse, is_stored_as_sparse(found.file, found.name));
-  if (sparse) return operand_of(read_sparse(found.file, found.name));
-  TILEPIPE_ASSIGN_OR_RETURN(auto quantised, read_quantized(found.file, found.name));
-  if (!quantised) return operand_of(found.file.read(found.name));
-  return std::visit([](auto& parts) { return Operand(std::move(parts)); }, *quantised);
+  return tilepipe::read_operand(found.file, found.name);
 }
 
 absl::StatusOr<HostTensor> read_values(const char* flag, const std::string& source) {
-  const absl::StatusOr<Operand> stored = read_stored(source);
+  const absl::StatusOr<HostOperand> stored = read_stored(source);
   TILEPIPE_RETURN_IF_ERROR(in_context(flag, stored.status()));
-  return stored->values();
+  return stored->dequantized();
 }
 
 }  // namespace
 
-absl::StatusOr<Operand> read_operand(const char* flag, const std::string& source,
-                                     bool is_transposed, bool allow_experts) {
-  absl::StatusOr<Operand> operand = read_stored(source);
+absl::StatusOr<HostOperand> read_operand(const char* flag, const std::string& source,
+                                         bool is_transposed, bool allow_experts) {
+  absl::StatusOr<HostOperand> operand = read_stored(source);
   TILEPIPE_RETURN_IF_ERROR(in_context(flag, operand.status()));
   if (const size_t rank = operand->shape().size(); rank != 2 && (rank != 3 || !allow_experts)) {
     return bad_argument("%s: '%s' has the shape %s; it must be a matrix, with 2 dimensions%s", flag,
                         source, to_string(operand->shape()),
                         allow_experts ? ", or one for each expert, [E, N, K]" : "");
   }
-  if (is_transposed) operand = transposed(*operand);
+  if (is_transposed) operand = operand->transposed();
   TILEPIPE_RETURN_IF_ERROR(in_context(flag, operand.status()));
   return operand;
 }
@@ -73,7 +68,7 @@ absl::StatusOr<std::optional<float>> read_calibration(const std::string& source)
   return read_input_scale(found.file, found.name);
 }
 
-absl::StatusOr<Operand> read_bias(const std::string& source, const Extents& b_shape) {
+absl::StatusOr<HostOperand> read_bias(const std::string& source, const Extents& b_shape) {
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor stored, read_values("--bias", source));
   const i64 n = b_shape.end()[-2];
   const bool experts = b_shape.size() == 3;
@@ -86,7 +81,7 @@ absl::StatusOr<Operand> read_bias(const std::string& source, const Extents& b_sh
   const bool narrow = stored.dtype() == DType::kBf16 || stored.dtype() == DType::kF16;
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor bias,
                             stored.converted(narrow ? stored.dtype() : DType::kF32));
-  return operand_of(
+  return HostOperand::of(
       HostTensor::copy_of({bias.view().data, bias.dtype(), shared ? Extents{n} : bias.shape()}));
 }
 

@@ -9,12 +9,13 @@
 #include <CLI/CLI.hpp>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 
-#include <tilepipe/runtime/sim/report.h>
+#include <tilepipe/ops/formats/format.h>
+#include <tilepipe/runtime/diagnostics/report.h>
 
 #include "bench.h"
 #include "commands.h"
-#include "format.h"
 
 namespace tilepipe::cli {
 namespace {
@@ -102,13 +103,11 @@ void add_device_flags(CLI::App& app, DeviceFlags& flags) {
 }
 
 void add_epilogue_flags(CLI::App& app, EpilogueFlags& flags) {
-  add_choice(app, "--activation", flags.activation,
-             Choices<Activation>{{"none", Activation::kNone},
-                                 {"relu", Activation::kRelu},
-                                 {"gelu", Activation::kGelu},
-                                 {"gelu-tanh", Activation::kGeluTanh},
-                                 {"silu", Activation::kSilu},
-                                 {"clamped-swiglu", Activation::kClampedSwiglu}},
+  Choices<Activation> activations;
+  for (int i = 0; i < kActivationCount; ++i)
+    activations.emplace_back(absl::StrReplaceAll(kActivationNames[i], {{"_", "-"}}),
+                             static_cast<Activation>(i));
+  add_choice(app, "--activation", flags.activation, activations,
              "Applied after the bias, in the same kernel");
   add_choice(app, "--gate", flags.gate,
              Choices<Gate>{{"interleaved", Gate::kInterleaved}, {"halves", Gate::kHalves}},
@@ -122,7 +121,7 @@ CLI::App* add_matmul(CLI::App& parent, MatmulFlags& flags) {
   app.add_option("--b", flags.b, "The same for B; with --groups it is [E,N,K]")->required();
   app.add_option("--out", flags.out, "A .safetensors file, with the tensor d, or a .npy file")
       ->required();
-  app.add_option("--format", flags.format, std::string("Convert both operands to ") + kFormatNames)
+  app.add_option("--format", flags.format, "Convert both operands to " + format_names())
       ->check(not_empty());
   app.add_option("--a-format", flags.a_format, "The same for A alone")->check(not_empty());
   app.add_option("--bias", flags.bias, "A tensor [N], or with --groups also [E,N]")
@@ -182,6 +181,9 @@ void add_shape_flags(CLI::App& app, ShapeFlags& flags) {
   app.add_option("--shapes", flags.file, "A text or CSV file with a shape on each line")
       ->check(not_empty());
   app.add_option("--format", flags.format, "Of a shape that names none")->capture_default_str();
+  app.add_option("--a-format", flags.a_format,
+                 "Of A (default: what matmul gives a bf16 A on the device)")
+      ->check(not_empty());
   add_choice(app, "--bias-dtype", flags.bias_dtype, floats(),
              "The products have a bias of this type");
   add_epilogue_flags(app, flags.epilogue);

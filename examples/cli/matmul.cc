@@ -1,41 +1,48 @@
 // `tilepipe matmul` and `demo`.
 #include <cmath>
 
+#include <absl/strings/escaping.h>
+
+#include <tilepipe/ops/gemm/pairing.h>
 #include <tilepipe/runtime/io/tensor_file.h>
 
-#include "check.h"
 #include "commands.h"
-#include "conversion.h"
 #include "inputs.h"
+#include "product.h"
 
 namespace tilepipe::cli {
 namespace {
 
-using Kind = Format::Kind;
+// None for a flag that was not given.
+absl::StatusOr<std::optional<Format>> parse_format(const char* flag, const std::string& text) {
+  const std::optional<Format> format = format_named(text);
+  if (format || text.empty()) return format;
+  return bad_argument("%s is '%s'; it must be %s", flag, absl::CEscape(text), format_names());
+}
 
-absl::Status check_shapes(const MatmulFlags& flags, const Operand& a, const Operand& b) {
+absl::Status check_shapes(const MatmulFlags& flags, const HostOperand& a, const HostOperand& b) {
   if (const bool experts = b.shape().size() == 3; experts == flags.groups.empty()) {
-    return bad_argument("--b is %s; %s", b.describe(),
+    return bad_argument("--b is %s; %s", to_string(b),
                         experts
                             ? "as [E, N, K] it needs --groups, with the rows of A for each expert"
                             : "with --groups it must be [E, N, K]");
   }
   if (flags.epilogue.gate != Gate::kNone && b.rows() % 2 != 0)
-    return bad_argument("--b is %s; --gate needs an even number of rows", b.describe());
+    return bad_argument("--b is %s; --gate needs an even number of rows", to_string(b));
   if (a.cols() == b.cols()) return absl::OkStatus();
   return bad_argument(
       "--a is %s and --b is %s; as [M, K] and [N, K] they must have the same K, not %d and %d%s",
-      a.describe(), b.describe(), a.cols(), b.cols(),
+      to_string(a), to_string(b), a.cols(), b.cols(),
       a.cols() == b.rows() ? " (for a B stored as [K, N], add --transpose-b)" : "");
 }
 
-absl::StatusOr<Product> read_product(const MatmulFlags& flags) {
-  TILEPIPE_ASSIGN_OR_RETURN(const Operand a,
+absl::StatusOr<HostProduct> read_product(const MatmulFlags& flags) {
+  TILEPIPE_ASSIGN_OR_RETURN(const HostOperand a,
                             read_operand("--a", flags.a, flags.transpose_a, false));
-  TILEPIPE_ASSIGN_OR_RETURN(const Operand b, read_operand("--b", flags.b, flags.transpose_b, true));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostOperand b,
+                            read_operand("--b", flags.b, flags.transpose_b, true));
   TILEPIPE_RETURN_IF_ERROR(check_shapes(flags, a, b));
-  Product product{
-      a, b, {}, {}, flags.epilogue.activation, flags.epilogue.gate, flags.epilogue.out_dtype};
+  HostProduct product{a, b, {}, {}, flags.epilogue.activation, flags.epilogue.gate};
   if (!flags.bias.empty()) {
     TILEPIPE_ASSIGN_OR_RETURN(product.bias, read_bias(flags.bias, b.shape()));
   }
@@ -47,13 +54,13 @@ absl::StatusOr<Product> read_product(const MatmulFlags& flags) {
 }
 
 // A tensor scale that is computed from A would make each row's bits depend on the other rows.
-absl::StatusOr<float> batch_invariant_scale(const MatmulFlags& flags, const Operand& a) {
+absl::StatusOr<float> batch_invariant_scale(const MatmulFlags& flags, const HostOperand& a) {
   TILEPIPE_ASSIGN_OR_RETURN(const std::optional<float> calibrated, read_calibration(flags.b));
   if (calibrated && std::isnormal(*calibrated)) return *calibrated;
   // The blocks' scales are then normal e4m3 numbers, times e2m1's largest value.
   constexpr double kLeast = 6 * 0x1p-6;
   constexpr double kMost = 6 * 448;
-  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor values, a.values());
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor values, a.dequantized());
   double largest = 0;
   for (i64 i = 0; i < values.size(); ++i) {
     if (std::isfinite(values.get(i))) largest = std::max(largest, std::abs(values.get(i)));
@@ -65,14 +72,14 @@ absl::StatusOr<float> batch_invariant_scale(const MatmulFlags& flags, const Oper
       largest, largest / kMost);
 }
 
-absl::StatusOr<ConversionOptions> conversion_of_a(const MatmulFlags& flags, const Operand& a,
+absl::StatusOr<ConversionOptions> conversion_of_a(const MatmulFlags& flags, const HostOperand& a,
                                                   Format format) {
-  ConversionOptions options{Fp8Block::k1x128, flags.scale_rule, flags.a_tensor_scale};
-  if (format != Format::microscaled(MicroFormat::kNvFp4) || format == a.format()) {
+  ConversionOptions options{flags.scale_rule, flags.a_tensor_scale};
+  if (!format.tensor_scale || format == a.format()) {
     if (!options.tensor_scale) return options;
     return bad_argument(
         "--a-tensor-scale is for an A that is converted to nvfp4; A is %s, and is multiplied as %s",
-        a.describe(), name_of(format));
+        to_string(a), name_of(format));
   }
   if (!options.tensor_scale && flags.device.batch_invariant) {
     TILEPIPE_ASSIGN_OR_RETURN(options.tensor_scale, batch_invariant_scale(flags, a));
@@ -80,33 +87,31 @@ absl::StatusOr<ConversionOptions> conversion_of_a(const MatmulFlags& flags, cons
   return options;
 }
 
-absl::StatusOr<Product> converted(const Workbench& bench, Product product, FormatPair formats,
-                                  const ConversionOptions& of_a) {
+absl::StatusOr<HostProduct> converted(const Workbench& bench, HostProduct product,
+                                      FormatPair formats, const ConversionOptions& of_a,
+                                      DType output) {
   absl::PrintF(
-      "a: %s, multiplied as %s%s\n", product.a.describe(), name_of(formats.a),
+      "a: %s, multiplied as %s%s\n", to_string(product.a), name_of(formats.a),
       of_a.tensor_scale ? absl::StrFormat(" with the tensor scale %g", *of_a.tensor_scale) : "");
-  absl::PrintF("b: %s, multiplied as %s\n", product.b.describe(), name_of(formats.b));
-  absl::PrintF("d: %s %s\n", to_string(product.output_shape()), name_of(product.output));
+  absl::PrintF("b: %s, multiplied as %s\n", to_string(product.b), name_of(formats.b));
+  absl::PrintF("d: %s %s\n", to_string(product.output_shape()), name_of(output));
   std::fflush(stdout);
-  const auto* stored = product.b.as<HostFp8>();
-  const absl::StatusOr<Operand> b =
-      convert(bench, product.b, formats.b,
-              {stored != nullptr ? stored->block : Fp8Block::k128x128, of_a.rule});
+  const absl::StatusOr<HostOperand> b = convert(bench, product.b, formats.b, {of_a.rule});
   TILEPIPE_RETURN_IF_ERROR(in_context("--b", b.status()));
-  const absl::StatusOr<Operand> a = convert(bench, product.a, formats.a, of_a);
+  const absl::StatusOr<HostOperand> a = convert(bench, product.a, formats.a, of_a);
   TILEPIPE_RETURN_IF_ERROR(in_context("--a", a.status()));
   product.a = *a;
   product.b = *b;
   return product;
 }
 
-// Puts the command's own words around an op's refusal of what the device lacks.
-absl::Status with_formats(const absl::Status& status, FormatPair formats) {
-  if (!absl::IsUnimplemented(status)) return status;
-  const bool weights_alone = formats.b.kind == Kind::kMicro && formats.a.kind != Kind::kMicro;
-  return absl::UnimplementedError(absl::StrFormat(
-      "%s times %s: %s%s", name_of(formats.a), name_of(formats.b), status.message(),
-      weights_alone ? "; --a-format " + name_of(formats.b) + " quantises A too" : ""));
+// Adds the flag that would help to an op's refusal of what the device lacks.
+absl::Status with_advice(const absl::Status& status, FormatPair formats, const std::string& arch) {
+  const auto [a, b] = formats;
+  if (!absl::IsUnimplemented(status) || can_multiply(a, b, arch) || !can_multiply(b, b, arch))
+    return status;
+  return absl::UnimplementedError(
+      absl::StrFormat("%s; --a-format %s quantises A too", status.message(), name_of(b)));
 }
 
 absl::Status write_result(const std::string& path, const HostTensor& d) {
@@ -125,22 +130,30 @@ absl::Status run_matmul(const MatmulFlags& flags) {
   if (flags.epilogue.activation == Activation::kClampedSwiglu && flags.epilogue.gate == Gate::kNone)
     return bad_argument("--activation clamped-swiglu needs --gate; gpt-oss's is interleaved");
   TILEPIPE_RETURN_IF_ERROR(in_context("--out", check_writable(flags.out)));
-  TILEPIPE_ASSIGN_OR_RETURN(const Product given, read_product(flags));
-  TILEPIPE_ASSIGN_OR_RETURN(const FormatPair formats,
-                            choose_formats({given.a.format(), given.b.format()}, both, only_a));
-  if (given.counts && formats.b.kind == Kind::kSparse)
+  TILEPIPE_ASSIGN_OR_RETURN(const HostProduct given, read_product(flags));
+  if (only_a && only_a->two_of_four)
+    return bad_argument("--a-format is sparse, which applies to B alone; use --format sparse");
+  const absl::StatusOr<FormatPair> chosen =
+      choose_formats({given.a.format(), given.b.format()}, both, only_a);
+  TILEPIPE_RETURN_IF_ERROR(in_context("--a-format", chosen.status()));
+  const FormatPair formats = *chosen;
+  if (given.counts && formats.b.two_of_four)
     return bad_argument("--format is sparse, which has no kernel for --groups");
   TILEPIPE_ASSIGN_OR_RETURN(const ConversionOptions of_a,
                             conversion_of_a(flags, given.a, formats.a));
 
   return on_device(flags.device, [&](const Workbench& bench) -> absl::Status {
-    TILEPIPE_ASSIGN_OR_RETURN(const Product product, converted(bench, given, formats, of_a));
+    TILEPIPE_ASSIGN_OR_RETURN(const HostProduct product,
+                              converted(bench, given, formats, of_a, flags.epilogue.out_dtype));
     const absl::StatusOr<ProductResult> result =
         multiply(bench, product,
-                 {.batch_invariant = flags.device.batch_invariant, .explain = flags.explain});
-    TILEPIPE_RETURN_IF_ERROR(with_formats(result.status(), formats));
-    TILEPIPE_RETURN_IF_ERROR(write_result(flags.out, result->d));
-    return flags.check ? check(bench, given, product, result->d) : absl::OkStatus();
+                 {.output = flags.epilogue.out_dtype,
+                  .batch_invariant = flags.device.batch_invariant,
+                  .explain = flags.explain});
+    TILEPIPE_RETURN_IF_ERROR(with_advice(result.status(), formats, bench.device.info().arch));
+    const HostTensor& d = *result->d.as<HostTensor>();
+    TILEPIPE_RETURN_IF_ERROR(write_result(flags.out, d));
+    return flags.check ? check(bench, given, product, d) : absl::OkStatus();
   });
 }
 
@@ -148,20 +161,21 @@ absl::Status run_demo(const DeviceFlags& flags) {
   return on_device(flags, [&](const Workbench& bench) -> absl::Status {
     const DeviceInfo& info = bench.device.info();
     const Extents shape(2, info.simulated ? 512 : 2048);
-    TILEPIPE_ASSIGN_OR_RETURN(const Operand a,
-                              operand_of(HostTensor::normal(DType::kBf16, shape, 1)));
-    TILEPIPE_ASSIGN_OR_RETURN(const Operand b,
-                              operand_of(HostTensor::normal(DType::kBf16, shape, 2)));
-    const Format format =
-        info.arch == "sm_90a" ? Format::fp8_block() : Format::microscaled(MicroFormat::kMxFp8);
-    TILEPIPE_ASSIGN_OR_RETURN(const Product product,
-                              converted(bench, {a, b}, {format, format}, {Fp8Block::k1x128}));
+    TILEPIPE_ASSIGN_OR_RETURN(const HostOperand a,
+                              HostOperand::of(HostTensor::normal(DType::kBf16, shape, 1)));
+    TILEPIPE_ASSIGN_OR_RETURN(const HostOperand b,
+                              HostOperand::of(HostTensor::normal(DType::kBf16, shape, 2)));
+    FormatPair formats{Format::fp8(Fp8Block::k1x128), Format::fp8(Fp8Block::k128x128)};
+    if (!can_multiply(formats.a, formats.b, info.arch))
+      formats.a = formats.b = Format::microscaled(MicroFormat::kMxFp8);
+    TILEPIPE_ASSIGN_OR_RETURN(const HostProduct product,
+                              converted(bench, {a, b}, formats, {}, DType::kBf16));
     TILEPIPE_ASSIGN_OR_RETURN(
         const ProductResult result,
         multiply(bench, product, {.batch_invariant = flags.batch_invariant, .warm = true}));
     absl::PrintF("time: %.3f ms%s\n", 1e3 * result.seconds,
                  info.simulated ? " on the CPU, which says nothing of a GPU's" : "");
-    return check(bench, {a, b}, product, result.d);
+    return check(bench, {a, b}, product, *result.d.as<HostTensor>());
   });
 }
 

@@ -4,13 +4,13 @@
 #include <filesystem>
 #include <set>
 
+#include <tilepipe/ops/formats/convert.h>
+
 #include "commands.h"
 #include "stand_in.h"
 
 namespace tilepipe::cli {
 namespace {
-
-using Kind = Format::Kind;
 
 // Each kernel once, in the order in which they are first added.
 class KernelList {
@@ -19,7 +19,6 @@ class KernelList {
 
   // In all its types.
   absl::Status add(KernelFamily family) {
-    if (!families_.insert(family).second) return absl::OkStatus();
     return add(default_kernels(flags_.arch, {.families = {family},
                                              .sms = flags_.sms,
                                              .batch_invariant = flags_.batch_invariant,
@@ -27,19 +26,15 @@ class KernelList {
   }
 
   absl::Status add(const ProductShape& shape) {
-    const Format format = shape.format;
-    if (flags_.arch != "sm_90a" && !flags_.arch.ends_with(":sm90")) return add_for_blackwell(shape);
-    if (!is_for_gemm(format)) {
-      return bad_argument("this format's kernels are not listed by shape on sm_90a; use --only %s",
-                          name_of(format.kind == Kind::kSparse ? KernelFamily::kSparse
-                                                               : KernelFamily::kMicroscaled));
+    TILEPIPE_ASSIGN_OR_RETURN(
+        const auto forms, StandIn::of(shape, flags_.products, flags_.batch_invariant, flags_.arch));
+    for (const StandIn& product : forms) {
+      for (const GemmOptions& options : product.options())
+        TILEPIPE_RETURN_IF_ERROR(add(gemm_kernels(product.arguments(), flags_.arch, flags_.sms,
+                                                  options, flags_.candidates)));
     }
-    TILEPIPE_ASSIGN_OR_RETURN(const StandIn product,
-                              StandIn::of(shape, flags_.products, flags_.batch_invariant));
-    for (const GemmOptions& options : product.options())
-      TILEPIPE_RETURN_IF_ERROR(
-          add(gemm_kernels(product.arguments(), flags_.sms, options, flags_.candidates)));
-    return format.kind == Kind::kFp8Block ? add(quantize_fp8_kernels()) : absl::OkStatus();
+    TILEPIPE_RETURN_IF_ERROR(add(conversion_kernels(forms[0].arguments().a.format())));
+    return add(conversion_kernels(shape.format));
   }
 
   absl::Status add(absl::StatusOr<std::vector<KernelSpec>> kernels) {
@@ -53,21 +48,7 @@ class KernelList {
   const std::vector<KernelSpec>& kernels() const { return kernels_; }
 
  private:
-  // Its kernels hardly depend on the shape.
-  absl::Status add_for_blackwell(const ProductShape& shape) {
-    const EpilogueFlags& epilogue = flags_.products.epilogue;
-    if (shape.experts == 0 && epilogue.activation == Activation::kNone &&
-        epilogue.gate == Gate::kNone) {
-      if (shape.format.kind == Kind::kMicro) return add(KernelFamily::kMicroscaled);
-      if (shape.format.kind == Kind::kPlain && size_of(shape.format.element) == 2)
-        return add(KernelFamily::kDense);
-    }
-    return absl::UnimplementedError(
-        absl::StrFormat("%s has no kernel for this; it needs sm_90a", flags_.arch));
-  }
-
   const PrecompileFlags& flags_;
-  std::set<KernelFamily> families_;
   std::set<std::string> types_;
   std::vector<KernelSpec> kernels_;
 };

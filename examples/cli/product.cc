@@ -1,164 +1,115 @@
 #include "product.h"
 
-#include <tilepipe/ops/gemm/planning.h>
-#include <tilepipe/ops/microscaled/gemm.h>
-#include <tilepipe/ops/sparse/gemm.h>
+#include <cmath>
 
-#include "conversion.h"
+#include <tilepipe/ops/gemm/planning.h>
 
 namespace tilepipe::cli {
 namespace {
 
-absl::StatusOr<std::string> text_of(const absl::StatusOr<GemmChoice>& choice) {
-  TILEPIPE_RETURN_IF_ERROR(choice.status());
-  return to_string(*choice);
+// Beyond this many multiplications, the float64 product covers only some rows.
+constexpr double kMaxCheckedWork = 0x1p35;
+
+absl::StatusOr<DeviceTensor> upload_counts(const DeviceContext& device,
+                                           const std::vector<i64>& counts) {
+  const std::vector<double> numbers(counts.begin(), counts.end());
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor tensor,
+                            HostTensor::of(DType::kI32, {std::ssize(numbers)}, numbers));
+  return device.upload(tensor);
 }
 
-// Puts a product's tensors on the device, keeps them there, and calls the op for B's format.
-class Run {
- public:
-  Run(const Workbench& bench, const RunOptions& options)
-      : bench_(bench), options_(options), stream_(bench.device.stream()) {}
-
-  absl::StatusOr<ProductResult> of(const Product& product) {
-    // The result must fit the host too, and it is better to learn that now.
-    absl::StatusOr<HostTensor> zeros = HostTensor::zeros(product.output, product.output_shape());
-    TILEPIPE_RETURN_IF_ERROR(in_context("d", zeros.status()));
-    TILEPIPE_ASSIGN_OR_RETURN(const DeviceMatrix d, upload_matrix(bench_.device, *zeros));
-    d_ = d.view;
-    TILEPIPE_RETURN_IF_ERROR(upload_options(product));
-    const Format::Kind kind = product.b.format().kind;
-    TILEPIPE_RETURN_IF_ERROR(kind == Format::Kind::kMicro    ? microscaled(product)
-                             : kind == Format::Kind::kSparse ? sparse(product)
-                                                             : dense(product));
-    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor padded, d.storage.download());
-    TILEPIPE_ASSIGN_OR_RETURN(HostTensor result,
-                              HostTensor::copy_of(padded.view().slice(1, 0, d_.cols())));
-    return ProductResult{std::move(result), seconds_};
-  }
-
- private:
-  template <class T> absl::StatusOr<const T*> keep(absl::StatusOr<T> made) {
-    TILEPIPE_RETURN_IF_ERROR(made.status());
-    const auto kept = std::make_shared<const T>(*std::move(made));
-    kept_.push_back(kept);
-    return kept.get();
-  }
-
-  absl::StatusOr<TensorRef> upload(const HostTensor& tensor) {
-    TILEPIPE_ASSIGN_OR_RETURN(const DeviceMatrix* kept, keep(upload_matrix(bench_.device, tensor)));
-    return kept->view;
-  }
-
-  absl::Status upload_options(const Product& product) {
-    gemm_ = {.epilogue = {.activation = product.activation, .gate = product.gate},
-             .batch_invariant = options_.batch_invariant};
-    if (product.bias) {
-      TILEPIPE_ASSIGN_OR_RETURN(gemm_.epilogue.bias, upload(*product.bias->as<HostTensor>()));
-    }
-    if (!product.counts) return absl::OkStatus();
-    const std::vector<double> numbers(product.counts->begin(), product.counts->end());
-    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor counts,
-                              HostTensor::of(DType::kI32, {std::ssize(numbers)}, numbers));
-    TILEPIPE_ASSIGN_OR_RETURN(groups_.emplace().counts, upload(counts));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<GemmOperand> upload_dense(const Operand& operand) {
-    if (const auto* fp8 = operand.as<HostFp8>()) {
-      TILEPIPE_ASSIGN_OR_RETURN(const Fp8Tensor* kept,
-                                keep(Fp8Tensor::upload(bench_.device, *fp8)));
-      return GemmOperand(*kept);
-    }
-    TILEPIPE_ASSIGN_OR_RETURN(const TensorRef plain, upload(*operand.as<HostTensor>()));
-    return GemmOperand(plain);
-  }
-
-  absl::Status dense(const Product& product) {
-    const DeviceContext& device = bench_.device;
-    TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand a, upload_dense(product.a));
-    TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand b, upload_dense(product.b));
-    const GemmArguments arguments{a, b, d_, groups_};
-    TILEPIPE_ASSIGN_OR_RETURN(const size_t wanted, gemm_workspace_bytes(arguments, device, gemm_));
-    if (wanted > 0) {
-      // All of it, since that is what `tune` chooses for.
-      TILEPIPE_ASSIGN_OR_RETURN(const DeviceBuffer* room,
-                                keep(device.allocate(kMaxWorkspaceBytes)));
-      gemm_.workspace = {room->data(), room->size()};
-    }
-    return run(
-        [&] {
-          return groups_ ? grouped_gemm(a, b, d_, *groups_, stream_, gemm_)
-                         : gemm(a, b, d_, stream_, gemm_);
-        },
-        [&]() -> absl::StatusOr<std::string> {
-          if (device.info().arch == "sm_90a")
-            return text_of(explain_gemm(arguments, device, gemm_));
-          return "the dense kernel of " + device.info().arch +
-                 ", whose tiling follows from the sizes\n";
-        });
-  }
-
-  absl::StatusOr<MicroActivations> upload_activations(const Operand& operand) {
-    if (const auto* micro = operand.as<HostMicro>()) {
-      TILEPIPE_ASSIGN_OR_RETURN(const MicroTensor* kept,
-                                keep(MicroTensor::upload(bench_.device, *micro)));
-      return MicroActivations(*kept);
-    }
-    TILEPIPE_ASSIGN_OR_RETURN(const TensorRef plain, upload(*operand.as<HostTensor>()));
-    return MicroActivations(plain);
-  }
-
-  absl::Status microscaled(const Product& product) {
-    TILEPIPE_ASSIGN_OR_RETURN(const MicroActivations a, upload_activations(product.a));
-    TILEPIPE_ASSIGN_OR_RETURN(const PreparedWeights b,
-                              PreparedWeights::upload(bench_.device, *product.b.as<HostMicro>()));
-    return run(
-        [&] {
-          return groups_ ? microscaled_grouped_gemm(a, b, d_, *groups_, stream_, gemm_)
-                         : microscaled_gemm(a, b, d_, stream_, gemm_);
-        },
-        [&] { return explain_microscaled_gemm(a, b, d_, bench_.device, gemm_, groups_); });
-  }
-
-  absl::Status sparse(const Product& product) {
-    TILEPIPE_ASSIGN_OR_RETURN(const TensorRef a, upload(*product.a.as<HostTensor>()));
-    TILEPIPE_ASSIGN_OR_RETURN(SparseTensor b,
-                              SparseTensor::upload(bench_.device, *product.b.as<HostSparse>()));
-    TILEPIPE_RETURN_IF_ERROR(b.prepare(stream_));
-    return run([&] { return sparse_linear(a, b, d_, stream_, gemm_); },
-               [&] { return text_of(explain_sparse_linear(a, b, d_, bench_.device, gemm_)); });
-  }
-
-  absl::Status run(absl::FunctionRef<absl::Status()> op,
-                   absl::FunctionRef<absl::StatusOr<std::string>()> explain) {
-    bench_.progress.begin("multiplying");
-    if (options_.warm) TILEPIPE_RETURN_IF_ERROR(op());
-    TILEPIPE_ASSIGN_OR_RETURN(const Event start, stream_.record());
-    TILEPIPE_RETURN_IF_ERROR(op());
-    TILEPIPE_ASSIGN_OR_RETURN(const Event stop, stream_.record());
-    TILEPIPE_ASSIGN_OR_RETURN(seconds_, stop.seconds_since(start));
-    if (!options_.explain) return absl::OkStatus();
-    TILEPIPE_ASSIGN_OR_RETURN(const std::string text, explain());
-    absl::PrintF("kernel: %s", text);
-    return absl::OkStatus();
-  }
-
-  const Workbench& bench_;
-  RunOptions options_;
-  Stream stream_;
-  std::vector<std::shared_ptr<const void>> kept_;
-  TensorRef d_;
-  std::optional<Groups> groups_;
-  GemmOptions gemm_;
-  double seconds_ = 0;
-};
+absl::StatusOr<double> seconds_of(const GemmArguments& x, const Stream& stream,
+                                  const GemmOptions& options) {
+  TILEPIPE_ASSIGN_OR_RETURN(const Event start, stream.record());
+  TILEPIPE_RETURN_IF_ERROR(x.groups ? grouped_gemm(x.a, x.b, x.d, *x.groups, stream, options)
+                                    : gemm(x.a, x.b, x.d, stream, options));
+  TILEPIPE_ASSIGN_OR_RETURN(const Event stop, stream.record());
+  return stop.seconds_since(start);
+}
 
 }  // namespace
 
-absl::StatusOr<ProductResult> multiply(const Workbench& bench, const Product& product,
+absl::StatusOr<HostOperand> convert(const Workbench& bench, const HostOperand& operand,
+                                    Format format, ConversionOptions options) {
+  std::string_view step;
+  options.on_step = [&](const char* next) { bench.progress.begin(std::string(step = next)); };
+  absl::StatusOr<HostOperand> result = convert(operand, format, bench.device, options);
+  if (step != "compressing" || !absl::IsInvalidArgument(result.status())) return result;
+  const bool wide = size_of(format.element) == 4;
+  TILEPIPE_ASSIGN_OR_RETURN(const GroupConfig pattern,
+                            get_group_config(wide ? DType::kF32 : format.element));
+  if (operand.cols() % pattern.group != 0) return result;
+  return bad_argument("%s (with `tilepipe compress --prune`%s)", result.status().message(),
+                      wide ? "; for 2:4, give that command --dtype bf16 or f16" : "");
+}
+
+absl::StatusOr<ProductResult> multiply(const Workbench& bench, const HostProduct& product,
                                        const RunOptions& options) {
-  return Run(bench, options).of(product);
+  const DeviceContext& device = bench.device;
+  // The result must fit the host too, and it is better to learn that now.
+  const auto zeros = HostOperand::of(HostTensor::zeros(options.output, product.output_shape()));
+  TILEPIPE_RETURN_IF_ERROR(in_context("d", zeros.status()));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceOperand d, DeviceOperand::upload(device, *zeros));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceOperand a, DeviceOperand::upload(device, product.a));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceOperand b,
+                            DeviceOperand::upload_weights(device, product.b));
+  GemmArguments arguments{a, b, d};
+  GemmOptions chosen{.epilogue = {.activation = product.activation, .gate = product.gate},
+                     .batch_invariant = options.batch_invariant};
+
+  std::optional<DeviceOperand> bias;
+  if (product.bias) {
+    TILEPIPE_ASSIGN_OR_RETURN(bias, DeviceOperand::upload(device, *product.bias));
+    chosen.epilogue.bias = bias->view().values;
+  }
+  std::optional<DeviceTensor> counts;
+  if (product.counts) {
+    TILEPIPE_ASSIGN_OR_RETURN(counts, upload_counts(device, *product.counts));
+    arguments.groups = Groups{counts->view()};
+  }
+  std::optional<DeviceBuffer> workspace;
+  TILEPIPE_ASSIGN_OR_RETURN(const size_t wanted, gemm_workspace_bytes(arguments, device, chosen));
+  if (wanted > 0) {
+    // All of it, since that is what `tune` chooses for.
+    TILEPIPE_ASSIGN_OR_RETURN(workspace, device.allocate(kMaxWorkspaceBytes));
+    chosen.workspace = {workspace->data(), workspace->size()};
+  }
+
+  bench.progress.begin("multiplying");
+  if (options.warm)
+    TILEPIPE_RETURN_IF_ERROR(seconds_of(arguments, device.stream(), chosen).status());
+  TILEPIPE_ASSIGN_OR_RETURN(const double seconds, seconds_of(arguments, device.stream(), chosen));
+  if (options.explain) {
+    TILEPIPE_ASSIGN_OR_RETURN(const GemmChoice choice, explain_gemm(arguments, device, chosen));
+    absl::PrintF("kernel: %s", to_string(choice));
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(HostOperand result, d.download());
+  return ProductResult{std::move(result), seconds};
+}
+
+absl::Status check(const Workbench& bench, const HostProduct& given, const HostProduct& multiplied,
+                   const HostTensor& d) {
+  const double work = static_cast<double>(d.size()) * static_cast<double>(given.a.cols());
+  // Odd, so that the rows fall on every position in a tile.
+  const i64 step = work <= kMaxCheckedWork ? 1 : static_cast<i64>(work / kMaxCheckedWork + 1) | 1;
+  if (step > 1) absl::PrintF("checking one row in %d\n", step);
+  TILEPIPE_ASSIGN_OR_RETURN(
+      const GemmCheck kernel,
+      check_gemm(multiplied, d, step, bench.progress.begin("checking the kernel")));
+  double loss = 0;
+  if (!given.a.is_copy_of(multiplied.a) || !given.b.is_copy_of(multiplied.b)) {
+    TILEPIPE_ASSIGN_OR_RETURN(
+        const GemmCheck unconverted,
+        check_gemm(given, d, step, bench.progress.begin("checking the conversion")));
+    loss = relative_error(kernel.expected, unconverted.expected);
+  }
+  absl::PrintF("kernel error: %.2e against float64 (bound %.2e)\n", kernel.error, kernel.bound);
+  absl::PrintF("conversion loss: %.2e\n", loss);
+  if (kernel.passed()) return absl::OkStatus();
+  return absl::AbortedError(absl::StrFormat(
+      "the check failed: the kernel's error is %.2e, and the bound is %.2e%s", kernel.error,
+      kernel.bound,
+      std::isinf(kernel.error) ? "; results that overflow need a wider --out-dtype" : ""));
 }
 
 }  // namespace tilepipe::cli

@@ -1,41 +1,35 @@
-// One product, from operands on the host to a result on the host.
+// One product, from operands on the host to a checked result on the host.
 #pragma once
 
-#include <optional>
-#include <vector>
+#include <tilepipe/ops/formats/convert.h>
+#include <tilepipe/ops/gemm/fused_reference.h>
 
-#include <tilepipe/ops/gemm/options.h>
-
-#include "operand.h"
 #include "workbench.h"
 
 namespace tilepipe::cli {
 
-struct Product {
-  Operand a;
-  Operand b;
-  std::optional<Operand> bias = {};             // Plain: [N], or [E, N].
-  std::optional<std::vector<i64>> counts = {};  // The rows of A for each expert of B.
-  Activation activation = Activation::kNone;
-  Gate gate = Gate::kNone;
-  DType output = DType::kBf16;
-
-  Extents output_shape() const { return {a.rows(), b.rows() / (gate == Gate::kNone ? 1 : 2)}; }
-};
+// `tilepipe::convert`, with its progress shown, and its refusals in the command's words.
+absl::StatusOr<HostOperand> convert(const Workbench& bench, const HostOperand& operand,
+                                    Format format, ConversionOptions options);
 
 struct RunOptions {
+  DType output = DType::kBf16;
   bool batch_invariant = false;
   bool explain = false;  // Prints the kernel and why it was chosen.
   bool warm = false;     // Runs it once untimed first, so that the time has no compilation in it.
 };
 
 struct ProductResult {
-  HostTensor d;  // Rows that no expert has are zero.
+  HostOperand d;  // Plain. Rows that no expert has are zero.
   double seconds = 0;
 };
 
-// The operands must be in formats that `choose_formats` pairs.
-absl::StatusOr<ProductResult> multiply(const Workbench& bench, const Product& product,
+absl::StatusOr<ProductResult> multiply(const Workbench& bench, const HostProduct& product,
                                        const RunOptions& options);
+
+// Prints the kernel's error in `d`, on the operands of `multiplied`, and the loss from converting
+// those of `given` to them. kAborted above the bound.
+absl::Status check(const Workbench& bench, const HostProduct& given, const HostProduct& multiplied,
+                   const HostTensor& d);
 
 }  // namespace tilepipe::cli

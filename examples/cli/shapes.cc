@@ -33,7 +33,7 @@ std::string shown(const std::string& text) {
 absl::StatusOr<Format> parse_shape_format(const std::string& name) {
   if (name == "fp8") return kPerTensorFp8;
   if (const std::optional<Format> format = format_named(name)) return *format;
-  return bad_argument("the format is %s; it must be fp8, %s", shown(name), kFormatNames);
+  return bad_argument("the format is %s; it must be fp8, %s", shown(name), format_names());
 }
 
 // Spreadsheets also write 16 as 16.0 or 1.6E+01.
@@ -218,15 +218,19 @@ absl::StatusOr<std::vector<ProductShape>> read_shapes(const ShapeFlags& flags) {
   std::vector<ProductShape> shapes = list.take();
   if (shapes.empty() && (!flags.shapes.empty() || !flags.file.empty()))
     return bad_argument("the list has no shape; %s", kSyntax);
+  if (flags.a_format.empty()) return shapes;
+  const absl::StatusOr<Format> of_a = parse_shape_format(flags.a_format);
+  TILEPIPE_RETURN_IF_ERROR(in_context("--a-format", of_a.status()));
+  if (shapes.empty()) return bad_argument("--a-format describes shapes, and none is given");
+  for (ProductShape& shape : shapes)
+    shape.a_format = of_a->is_block_fp8() ? Format::fp8(Fp8Block::k1x128) : *of_a;
   return shapes;
 }
 
 std::vector<ProductShape> benchmark_shapes() {
   std::vector<ProductShape> shapes;
-  for (const timing::Shape& s : timing::product_shapes()) {
-    const Format format = s.fp8 ? Format::fp8_block() : Format::plain(DType::kBf16);
-    if (s.weights == timing::Weights::kDense) shapes.push_back({format, s.m, s.n, s.k, s.experts});
-  }
+  for (const timing::Shape& s : timing::product_shapes())
+    shapes.push_back({s.format(), s.m, s.n, s.k, s.experts});
   return shapes;
 }
 

@@ -4,8 +4,9 @@
 #include <string>
 #include <vector>
 
+#include <tilepipe/ops/formats/format.h>
+
 #include "commands.h"
-#include "format.h"
 
 namespace tilepipe::cli {
 
@@ -18,6 +19,7 @@ struct ProductShape {
   i64 n = 0;
   i64 k = 0;
   i64 experts = 0;
+  std::optional<Format> a_format = {};
 };
 
 // "fp8-block:8x4096x4096x7168"
@@ -26,7 +28,7 @@ std::string to_string(const ProductShape& shape);
 // Those of the command line, and then those of the file. Empty if neither was given.
 absl::StatusOr<std::vector<ProductShape>> read_shapes(const ShapeFlags& flags);
 
-// Those of `tilepipe bench` whose kernels the tuner chooses.
+// Those of `tilepipe bench`.
 std::vector<ProductShape> benchmark_shapes();
 
 }  // namespace tilepipe::cli

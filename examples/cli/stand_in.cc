@@ -3,11 +3,18 @@
 #include <algorithm>
 #include <bit>
 
+#include <tilepipe/ops/gemm/pairing.h>
+
 namespace tilepipe::cli {
 namespace {
 
 // A prime, so that no two neighbouring rows are alike.
 constexpr i64 kPatternLength = 262139;
+// Bytes for the parts in which random bits would be NaN or illegal.
+constexpr u8 kUe8m0Quarter = 125;
+constexpr u8 kUe4m3Quarter = 0x28;
+constexpr u8 kFirstTwoKept = 0x44;
+constexpr u8 kModestPacked = 0x77;  // Packed weights hold their scales among their values.
 
 size_t bytes_spanned(const TensorRef& tensor) {
   i64 elements = 0;
@@ -28,38 +35,65 @@ absl::Status fill_with(const DeviceBuffer& buffer, std::span<const u8> pattern) 
   return absl::OkStatus();
 }
 
-}  // namespace
-
-bool is_for_gemm(Format format) {
-  return format.kind == Format::Kind::kPlain || format.kind == Format::Kind::kFp8Block;
+// `byte` everywhere, or else normal values. Those of e4m3 also serve as pairs of e2m1.
+absl::StatusOr<HostTensor> pattern_for(const TensorRef& tensor, i64 length, u64 seed,
+                                       std::optional<u8> byte) {
+  const bool bits = byte || tensor.dtype == DType::kU8;
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor pattern,
+                            HostTensor::normal(bits ? DType::kE4m3 : tensor.dtype, {length}, seed));
+  if (byte) std::ranges::fill(pattern.bytes(), *byte);
+  return pattern;
 }
 
-absl::StatusOr<StandIn> StandIn::of(const ProductShape& shape, const ShapeFlags& flags,
-                                    bool batch_invariant) {
-  const bool block_scaled = shape.format == Format::fp8_block();
-  TILEPIPE_ASSIGN_OR_RETURN(GemmArguments arguments,
-                            placeholders_for({shape.m, shape.n, shape.k, shape.experts,
-                                              block_scaled ? DType::kE4m3 : shape.format.element,
-                                              flags.epilogue.out_dtype, block_scaled}));
-  StandIn result(std::move(arguments), shape.m);
-  result.options_ = {
-      .epilogue = {.activation = flags.epilogue.activation, .gate = flags.epilogue.gate},
-      .batch_invariant = batch_invariant};
-  if (flags.epilogue.gate != Gate::kNone) result.arguments_.d.values.shape.back() /= 2;
+// What `matmul` converts a bf16 A to, or where the device has no kernel for that, B's format.
+Format format_of_a(const ProductShape& shape, const std::string& arch) {
+  const Format b = shape.format;
+  const Format usual =
+      usual_format_of_a(Format::plain(b.two_of_four ? b.element : DType::kBf16), b);
+  return shape.a_format.value_or(!can_multiply(usual, b, arch) && can_multiply(b, b, arch) ? b
+                                                                                           : usual);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<StandIn>> StandIn::of(const ProductShape& shape, const ShapeFlags& flags,
+                                                 bool batch_invariant, const std::string& arch) {
+  std::vector<StandIn> forms;
+  for (const std::string& prepared_for : {std::string(), arch}) {
+    TILEPIPE_ASSIGN_OR_RETURN(GemmArguments arguments,
+                              placeholders_for({.m = shape.m,
+                                                .n = shape.n,
+                                                .k = shape.k,
+                                                .experts = shape.experts,
+                                                .output = flags.epilogue.out_dtype,
+                                                .format = shape.format,
+                                                .a_format = format_of_a(shape, arch),
+                                                .prepared_for = prepared_for}));
+    if (!forms.empty() && !arguments.b.packed && !arguments.b.constant) break;
+    forms.push_back({std::move(arguments), shape.m});
+    forms.back().add_options(shape, flags, batch_invariant);
+  }
+  return forms;
+}
+
+void StandIn::add_options(const ProductShape& shape, const ShapeFlags& flags,
+                          bool batch_invariant) {
+  options_ = {.epilogue = {.activation = flags.epilogue.activation, .gate = flags.epilogue.gate},
+              .batch_invariant = batch_invariant};
+  if (flags.epilogue.gate != Gate::kNone) arguments_.d.values.shape.back() /= 2;
 
   u64 address = u64{1} << 60;  // Past those of the operands.
   const auto place = [&](DType type, const Extents& extents) {
     address += u64{1} << 50;
     return TensorRef{std::bit_cast<void*>(address), type, extents};
   };
-  GemmEpilogue& epilogue = result.options_.epilogue;
+  GemmEpilogue& epilogue = options_.epilogue;
   if (shape.format == kPerTensorFp8) {
     epilogue.a_scale = place(DType::kF32, {1});
     epilogue.b_scale = place(DType::kF32, {1});
   }
   if (flags.bias_dtype) epilogue.bias = place(*flags.bias_dtype, {shape.n});
-  result.workspace_ = place(DType::kU8, {kMaxWorkspaceBytes});
-  return result;
+  workspace_ = place(DType::kU8, {kMaxWorkspaceBytes});
 }
 
 absl::Status StandIn::allocate(const DeviceContext& device) {
@@ -68,18 +102,29 @@ absl::Status StandIn::allocate(const DeviceContext& device) {
     tensor.data = memory_.emplace_back(std::move(buffer)).data();
     return absl::OkStatus();
   };
-  std::vector<TensorRef*> tensors{&arguments_.a.values, &arguments_.b.values, &arguments_.d.values};
-  GemmEpilogue& epilogue = options_.epilogue;
-  for (std::optional<TensorRef>* part : {&arguments_.a.scales, &arguments_.b.scales,
-                                         &epilogue.a_scale, &epilogue.b_scale, &epilogue.bias}) {
-    if (*part) tensors.push_back(&**part);
-  }
-  for (TensorRef* tensor : tensors) {
-    TILEPIPE_RETURN_IF_ERROR(give_memory(*tensor));
+  const auto fill = [&](TensorRef& tensor, std::optional<u8> byte = {}) -> absl::Status {
+    TILEPIPE_RETURN_IF_ERROR(give_memory(tensor));
     const i64 length = std::min(kPatternLength, static_cast<i64>(memory_.back().size()));
     TILEPIPE_ASSIGN_OR_RETURN(const HostTensor pattern,
-                              HostTensor::normal(tensor->dtype, {length}, memory_.size()));
-    TILEPIPE_RETURN_IF_ERROR(fill_with(memory_.back(), pattern.bytes()));
+                              pattern_for(tensor, length, memory_.size(), byte));
+    return fill_with(memory_.back(), pattern.bytes());
+  };
+  for (GemmOperand* operand : {&arguments_.a, &arguments_.b, &arguments_.d}) {
+    const Format format = operand->format();
+    const std::optional<u8> of_scales = format.scale == DType::kUe8m0 ? std::optional(kUe8m0Quarter)
+                                        : format.is_microscaled()     ? std::optional(kUe4m3Quarter)
+                                                                      : std::nullopt;
+    TILEPIPE_RETURN_IF_ERROR(fill(operand->values));
+    if (operand->scales) TILEPIPE_RETURN_IF_ERROR(fill(*operand->scales, of_scales));
+    if (operand->tensor_scale) TILEPIPE_RETURN_IF_ERROR(fill(*operand->tensor_scale));
+    if (operand->meta) TILEPIPE_RETURN_IF_ERROR(fill(*operand->meta, kFirstTwoKept));
+    if (operand->packed)
+      TILEPIPE_RETURN_IF_ERROR(
+          fill(*operand->packed, operand->meta ? kFirstTwoKept : kModestPacked));
+  }
+  GemmEpilogue& epilogue = options_.epilogue;
+  for (std::optional<TensorRef>* input : {&epilogue.a_scale, &epilogue.b_scale, &epilogue.bias}) {
+    if (*input) TILEPIPE_RETURN_IF_ERROR(fill(**input));
   }
   if (arguments_.groups) {
     TILEPIPE_RETURN_IF_ERROR(give_memory(arguments_.groups->counts));

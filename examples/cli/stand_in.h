@@ -12,10 +12,10 @@ namespace tilepipe::cli {
 
 class StandIn {
  public:
-  // With no memory behind its tensors. The format must be one that `gemm` takes.
-  static absl::StatusOr<StandIn> of(const ProductShape& shape, const ShapeFlags& flags,
-                                    bool batch_invariant);
-
+  // One for each form that B can have on `arch`: prepared as `matmul` has it, and stored as Python
+  // has it. Their tensors have no memory behind them.
+  static absl::StatusOr<std::vector<StandIn>> of(const ProductShape& shape, const ShapeFlags& flags,
+                                                 bool batch_invariant, const std::string& arch);
   // Gives every tensor memory, with random values in it, as a kernel's speed depends on them.
   absl::Status allocate(const DeviceContext& device);
 
@@ -27,14 +27,13 @@ class StandIn {
   StandIn(GemmArguments arguments, i64 rows_of_expert)
       : arguments_(std::move(arguments)), rows_of_expert_(rows_of_expert) {}
 
+  void add_options(const ProductShape& shape, const ShapeFlags& flags, bool batch_invariant);
+
   GemmArguments arguments_;
   i64 rows_of_expert_;
   GemmOptions options_;
   TensorRef workspace_;
   std::vector<DeviceBuffer> memory_;
 };
-
-// Whether `gemm` multiplies this format, and so has a choice of kernels for it.
-bool is_for_gemm(Format format);
 
 }  // namespace tilepipe::cli

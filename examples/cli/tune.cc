@@ -43,27 +43,24 @@ bool mode_ignores_table() {
   return use_deterministic_mode() && (cached == nullptr || std::string_view(cached) != "1");
 }
 
-absl::Status check_shape(const ProductShape& shape, const TuneFlags& flags) {
-  if (!is_for_gemm(shape.format)) {
-    return bad_argument(
-        "this format's kernel follows from its sizes, with no table; bf16, f16, tf32, fp8 and "
-        "fp8-block are tuned");
-  }
-  TILEPIPE_ASSIGN_OR_RETURN(const StandIn product, StandIn::of(shape, flags.products, false));
-  return gemm_kernels(product.arguments(), 1, product.options()[0]).status();
+absl::Status check_shape(const ProductShape& shape, const TuneFlags& flags,
+                         const DeviceContext& device) {
+  TILEPIPE_ASSIGN_OR_RETURN(const auto forms,
+                            StandIn::of(shape, flags.products, false, device.info().arch));
+  return gemm_kernels(forms[0].arguments(), device.info().arch, 1, forms[0].options()[0]).status();
 }
 
-// The choice for a caller with a workspace.
+// The choice for a caller with a workspace and prepared weights.
 absl::StatusOr<GemmChoice> tune(const Workbench& bench, const ProductShape& shape,
                                 const TuneFlags& flags) {
   const DeviceContext& device = bench.device;
-  TILEPIPE_ASSIGN_OR_RETURN(StandIn product,
-                            StandIn::of(shape, flags.products, flags.device.batch_invariant));
+  TILEPIPE_ASSIGN_OR_RETURN(
+      std::vector<StandIn> forms,
+      StandIn::of(shape, flags.products, flags.device.batch_invariant, device.info().arch));
   const double work = static_cast<double>(std::max<i64>(shape.experts, 1) * shape.m) *
                       static_cast<double>(shape.n * shape.k);
   const bool simulated = device.info().simulated;
   const bool launches = !simulated || work <= kMaxSimulatedWork;
-  if (launches) TILEPIPE_RETURN_IF_ERROR(product.allocate(device));
   const auto show = bench.progress.begin("tuning " + to_string(shape));
   TuningOptions tuning{.progress =
                            [&](const TuningProgress& at) {
@@ -73,9 +70,13 @@ absl::StatusOr<GemmChoice> tune(const Workbench& bench, const ProductShape& shap
                        .flush_bytes = !simulated && shape.m <= kMaxColdRows ? kFlushBytes : 0,
                        .run_on_simulator = launches};
   GemmChoice choice;
-  for (const GemmOptions& options : product.options()) {
-    TILEPIPE_ASSIGN_OR_RETURN(choice,
-                              tune_gemm(product.arguments(), device.stream(), options, tuning));
+  for (StandIn& form : forms) {
+    StandIn product = std::move(form);  // So that only one has memory at a time.
+    if (launches) TILEPIPE_RETURN_IF_ERROR(product.allocate(device));
+    for (const GemmOptions& options : product.options()) {
+      TILEPIPE_ASSIGN_OR_RETURN(choice,
+                                tune_gemm(product.arguments(), device.stream(), options, tuning));
+    }
   }
   bench.progress.clear();
   return choice;
@@ -87,9 +88,6 @@ absl::Status run_tune(const TuneFlags& flags) {
   TILEPIPE_RETURN_IF_ERROR(use_table(flags.device.table, flags.list));
   if (flags.list) return list_table();
   TILEPIPE_ASSIGN_OR_RETURN(std::vector<ProductShape> shapes, read_shapes(flags.products));
-  if (shapes.empty()) shapes = benchmark_shapes();
-  for (const ProductShape& shape : shapes)
-    TILEPIPE_RETURN_IF_ERROR(in_context(to_string(shape), check_shape(shape, flags)));
   if (flags.device.debug || !flags.device.trace.empty())
     return bad_argument("--trace and --debug change what is timed; use them with matmul or demo");
   if (!flags.device.table.empty())
@@ -99,6 +97,15 @@ absl::Status run_tune(const TuneFlags& flags) {
   DeviceFlags device = flags.device;
   device.table.clear();  // It is in use, and need not exist yet.
   return on_device(device, [&](const Workbench& bench) -> absl::Status {
+    if (shapes.empty()) {
+      shapes = benchmark_shapes();
+      std::erase_if(shapes, [&](const ProductShape& shape) {
+        return absl::IsUnimplemented(check_shape(shape, flags, bench.device));
+      });
+    }
+    for (const ProductShape& shape : shapes)
+      TILEPIPE_RETURN_IF_ERROR(
+          in_context(to_string(shape), check_shape(shape, flags, bench.device)));
     if (mode_ignores_table()) {
       absl::PrintF(
           "Deterministic mode chooses by cost and ignores the table, so nothing is stored; "

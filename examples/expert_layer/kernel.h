@@ -2,7 +2,7 @@
 // of an expert has the number t * top_k + k.
 #pragma once
 
-#include <tilepipe/pipeline/matrix_io.h>
+#include <tilepipe/pipeline/load/matrix_io.h>
 #include <tilepipe/runtime/isa/approximate.h>
 #include <tilepipe/runtime/isa/arithmetic.h>
 

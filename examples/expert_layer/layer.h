@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <tilepipe/ops/gemm/gemm.h>
-#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/module/module.h>
 
 #include "../example.h"

@@ -14,8 +14,8 @@
 #include <string>
 #include <vector>
 
-#include <tilepipe/ops/quantize/checkpoint.h>
-#include <tilepipe/ops/quantize/reference.h>
+#include <tilepipe/ops/formats/checkpoint.h>
+#include <tilepipe/ops/formats/fp8/reference.h>
 
 namespace tilepipe {
 

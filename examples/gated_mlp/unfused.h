@@ -1,7 +1,7 @@
 // The peer of the fused kernel: cuBLASLt, and then a kernel for the activation.
 #pragma once
 
-#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/device/kernel.h>
 
 #include "../timing/compare.h"

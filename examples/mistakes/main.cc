@@ -7,7 +7,7 @@
 
 #include <absl/strings/numbers.h>
 
-#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/device/kernel.h>
 
 #include "kernel.h"

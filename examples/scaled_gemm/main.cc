@@ -1,4 +1,4 @@
-#include <tilepipe/ops/quantize/reference.h>
+#include <tilepipe/ops/formats/fp8/reference.h>
 
 #include "../example.h"
 #include "../timing/compare.h"

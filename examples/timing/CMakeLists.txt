@@ -3,8 +3,6 @@ add_library(tilepipe_timing STATIC chart.cc compare.cc conversions.cc cusparselt
             problem.cc products.cc race.cc report.cc session.cc small_ops.cc)
 tilepipe_own_target(tilepipe_timing)
 target_link_libraries(tilepipe_timing PUBLIC tilepipe::ops)
-# These run once, and not while anything is timed.
-set_source_files_properties(chart.cc report.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 function(tilepipe_add_peer source definition)
   target_sources(tilepipe_timing PRIVATE ${source})
@@ -30,3 +28,4 @@ if(TILEPIPE_HAS_CUDA)
   endif()
 endif()
 target_sources(tilepipe_timing PRIVATE ${cudnn})
+tilepipe_unite(tilepipe_timing timing ".")

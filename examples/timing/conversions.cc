@@ -1,10 +1,10 @@
 // The quantisers and the 2:4 compressor, beside a copy of as many bytes. Their results must match
 // the host's byte for byte.
-#include <tilepipe/ops/microscaled/quantize.h>
-#include <tilepipe/ops/microscaled/reference.h>
-#include <tilepipe/ops/quantize/reference.h>
-#include <tilepipe/ops/sparse/compress.h>
-#include <tilepipe/ops/sparse/reference.h>
+#include <tilepipe/ops/formats/fp8/reference.h>
+#include <tilepipe/ops/formats/microscaled/quantize.h>
+#include <tilepipe/ops/formats/microscaled/reference.h>
+#include <tilepipe/ops/formats/sparse/compress.h>
+#include <tilepipe/ops/formats/sparse/reference.h>
 
 #include "data.h"
 #include "session.h"

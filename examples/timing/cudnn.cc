@@ -58,8 +58,8 @@ class AttentionPlan {
         const SharedLibrary library,
         SharedLibrary::open_from_toolkit("libcudnn.so." TILEPIPE_QUOTE(CUDNN_MAJOR)));
     absl::Status found;
-#define TILEPIPE_FIND(function) found.Update(library.find(#function, function));
-    TILEPIPE_CUDNN_FUNCTIONS(TILEPIPE_FIND)
+#define TILEPIPE_FIND_CUDNN(function) found.Update(library.find(#function, function));
+    TILEPIPE_CUDNN_FUNCTIONS(TILEPIPE_FIND_CUDNN)
     return found;
   }
 

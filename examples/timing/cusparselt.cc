@@ -9,7 +9,8 @@
 
 #include "peers.h"
 
-#define LT(function, ...) status_of(lt_.function(&lt_.handle, __VA_ARGS__), "cusparseLt" #function)
+#define SPARSELT(function, ...) \
+  status_of(lt_.function(&lt_.handle, __VA_ARGS__), "cusparseLt" #function)
 
 namespace tilepipe::timing {
 namespace {
@@ -38,7 +39,7 @@ constexpr float kAlpha = 1;
 constexpr float kBeta = 0;
 
 // Each function's name follows "cusparseLt".
-struct Library {
+struct SparseLtLibrary {
   using In = const Opaque*;
   using Multiply = int (*)(In, Opaque* plan, const void* alpha, const void* a, const void* b,
                            const void* beta, const void* c, void* d, void* workspace,
@@ -72,7 +73,7 @@ absl::StatusOr<SharedLibrary> open_file() {
   return SharedLibrary::open_from_toolkit("libcusparseLt.so.0");
 }
 
-absl::Status load(Library& library) {
+absl::Status load(SparseLtLibrary& library) {
   static const absl::StatusOr<SharedLibrary> kFile = open_file();
   TILEPIPE_RETURN_IF_ERROR(kFile.status());
   absl::Status found;
@@ -104,13 +105,13 @@ absl::Status load(Library& library) {
 }
 
 // Its descriptors point at each other, so it stays in its place.
-class Plan {
+class SparseLtPlan {
  public:
-  Plan(const Library& library, const Problem& problem)
+  SparseLtPlan(const SparseLtLibrary& library, const Problem& problem)
       : lt_(library), problem_(problem), arena_(problem.stream()) {}
-  Plan(const Plan&) = delete;
-  Plan& operator=(const Plan&) = delete;
-  ~Plan() {
+  SparseLtPlan(const SparseLtPlan&) = delete;
+  SparseLtPlan& operator=(const SparseLtPlan&) = delete;
+  ~SparseLtPlan() {
     if (!planned_) return;
     lt_.MatmulPlanDestroy(&plan_);
     for (const Opaque* matrix : {&weights_, &tokens_, &result_}) lt_.MatDescriptorDestroy(matrix);
@@ -120,12 +121,12 @@ class Plan {
     TILEPIPE_RETURN_IF_ERROR(describe(transposed));
     size_t bytes = 0;
     size_t buffer_bytes = 0;
-    TILEPIPE_RETURN_IF_ERROR(LT(SpMMACompressedSize, &plan_, &bytes, &buffer_bytes));
+    TILEPIPE_RETURN_IF_ERROR(SPARSELT(SpMMACompressedSize, &plan_, &bytes, &buffer_bytes));
     TILEPIPE_ASSIGN_OR_RETURN(void* buffer, allocate(buffer_bytes));
     for (const Operands& x : problem_.copies()) {
       TILEPIPE_ASSIGN_OR_RETURN(compressed_.emplace_back(), allocate(bytes));
-      TILEPIPE_RETURN_IF_ERROR(LT(SpMMACompress, &plan_, x.b.values.data, compressed_.back(),
-                                  buffer, problem_.stream().native()));
+      TILEPIPE_RETURN_IF_ERROR(SPARSELT(SpMMACompress, &plan_, x.b.values.data, compressed_.back(),
+                                        buffer, problem_.stream().native()));
     }
     TILEPIPE_RETURN_IF_ERROR(allocate_workspace());
     TILEPIPE_RETURN_IF_ERROR(status_of(multiply(lt_.MatmulSearch, 0), "cusparseLtMatmulSearch"));
@@ -141,16 +142,18 @@ class Plan {
   absl::Status describe(bool transposed) {
     const Shape& s = problem_.shape();
     const int input = s.fp8 ? kTypeE4m3 : kTypeBf16;
-    TILEPIPE_RETURN_IF_ERROR(LT(StructuredDescriptorInit, &weights_, s.n, s.k, s.k, kAlignment,
-                                input, kRowMajor, kHalfSparse));
+    TILEPIPE_RETURN_IF_ERROR(SPARSELT(StructuredDescriptorInit, &weights_, s.n, s.k, s.k,
+                                      kAlignment, input, kRowMajor, kHalfSparse));
     TILEPIPE_RETURN_IF_ERROR(
-        LT(DenseDescriptorInit, &tokens_, s.m, s.k, s.k, kAlignment, input, kRowMajor));
-    TILEPIPE_RETURN_IF_ERROR(LT(DenseDescriptorInit, &result_, s.n, s.m, transposed ? s.m : s.n,
-                                kAlignment, kTypeBf16, transposed ? kRowMajor : kColumnMajor));
-    TILEPIPE_RETURN_IF_ERROR(LT(MatmulDescriptorInit, &product_, kAsStored, kTransposed, &weights_,
-                                &tokens_, &result_, &result_, kComputeF32));
-    TILEPIPE_RETURN_IF_ERROR(LT(MatmulAlgSelectionInit, &selection_, &product_, kDefaultAlgorithm));
-    TILEPIPE_RETURN_IF_ERROR(LT(MatmulPlanInit, &plan_, &product_, &selection_));
+        SPARSELT(DenseDescriptorInit, &tokens_, s.m, s.k, s.k, kAlignment, input, kRowMajor));
+    TILEPIPE_RETURN_IF_ERROR(SPARSELT(DenseDescriptorInit, &result_, s.n, s.m,
+                                      transposed ? s.m : s.n, kAlignment, kTypeBf16,
+                                      transposed ? kRowMajor : kColumnMajor));
+    TILEPIPE_RETURN_IF_ERROR(SPARSELT(MatmulDescriptorInit, &product_, kAsStored, kTransposed,
+                                      &weights_, &tokens_, &result_, &result_, kComputeF32));
+    TILEPIPE_RETURN_IF_ERROR(
+        SPARSELT(MatmulAlgSelectionInit, &selection_, &product_, kDefaultAlgorithm));
+    TILEPIPE_RETURN_IF_ERROR(SPARSELT(MatmulPlanInit, &plan_, &product_, &selection_));
     planned_ = true;
     return absl::OkStatus();
   }
@@ -164,19 +167,19 @@ class Plan {
 
   absl::Status allocate_workspace() {
     size_t bytes = 0;
-    TILEPIPE_RETURN_IF_ERROR(LT(MatmulGetWorkspace, &plan_, &bytes));
+    TILEPIPE_RETURN_IF_ERROR(SPARSELT(MatmulGetWorkspace, &plan_, &bytes));
     TILEPIPE_ASSIGN_OR_RETURN(workspace_, allocate(bytes));
     return problem_.stream().fill(workspace_, 0, bytes);
   }
 
-  int multiply(Library::Multiply function, size_t copy) {
+  int multiply(SparseLtLibrary::Multiply function, size_t copy) {
     const Operands& x = problem_.copies()[copy];
     void* stream = problem_.stream().native();
     return function(&lt_.handle, &plan_, &kAlpha, compressed_[copy], x.a.values.data, &kBeta,
                     x.d.data, x.d.data, workspace_, &stream, 1);
   }
 
-  const Library& lt_;
+  const SparseLtLibrary& lt_;
   const Problem& problem_;
   Arena arena_;
   Opaque weights_;
@@ -193,13 +196,13 @@ class Plan {
 }  // namespace
 
 Candidates cusparselt_product(const Problem& problem) {
-  static Library library;
+  static SparseLtLibrary library;
   static const absl::Status kLoaded = load(library);
   TILEPIPE_RETURN_IF_ERROR(kLoaded);
   std::vector<Contender> contenders;
   absl::Status refusal;
   for (const bool transposed : {true, false}) {
-    const auto plan = std::make_shared<Plan>(library, problem);
+    const auto plan = std::make_shared<SparseLtPlan>(library, problem);
     refusal = plan->prepare(transposed);
     if (!refusal.ok()) continue;
     contenders.push_back(

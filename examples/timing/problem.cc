@@ -5,11 +5,8 @@
 #include <numeric>
 #include <random>
 
-#include <tilepipe/ops/microscaled/gemm.h>
-#include <tilepipe/ops/microscaled/reference.h>
-#include <tilepipe/ops/sparse/compress.h>
-#include <tilepipe/ops/sparse/gemm.h>
-#include <tilepipe/ops/sparse/reference.h>
+#include <tilepipe/ops/formats/microscaled/reference.h>
+#include <tilepipe/ops/formats/sparse/reference.h>
 
 namespace tilepipe::timing {
 namespace {
@@ -23,10 +20,6 @@ constexpr i64 kBlock = 128;
 constexpr i64 kPatternBlocks = 7817;
 // Block-scaled values fill e4m3's range, as quantised ones do.
 constexpr double kSpread = 64;
-
-bool is_microscaled(const Shape& shape) {
-  return shape.weights == Weights::kMxFp4 || shape.weights == Weights::kNvFp4;
-}
 
 absl::StatusOr<HostTensor> normal_pattern(const Shape& shape, i64 rows, u64 seed) {
   const Extents extents{std::min(rows * shape.k / kBlock, kPatternBlocks), kBlock};
@@ -46,18 +39,27 @@ absl::StatusOr<HostTensor> random_scales(const Extents& shape, u64 seed) {
 
 // Replaces `pattern` with its rounded values, which a tensor scale of 2^-6 keeps exact in bf16.
 absl::StatusOr<HostMicro> microscale(const Shape& shape, HostTensor& pattern) {
-  const bool nv = shape.weights == Weights::kNvFp4;
-  const MicroFormat format = nv ? MicroFormat::kNvFp4 : MicroFormat::kMxFp4;
-  TILEPIPE_ASSIGN_OR_RETURN(
-      HostMicro micro, reference_quantize_microscaled(pattern, format, ScaleRule::kFloor,
-                                                      nv ? std::optional(0x1p-6F) : std::nullopt));
+  const MicroFormat format = *shape.format().micro_format();
+  TILEPIPE_ASSIGN_OR_RETURN(HostMicro micro,
+                            reference_quantize_microscaled(
+                                pattern, format, ScaleRule::kFloor,
+                                has_tensor_scale(format) ? std::optional(0x1p-6F) : std::nullopt));
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor exact, dequantize(micro));
   TILEPIPE_ASSIGN_OR_RETURN(pattern, exact.converted(DType::kBf16));
   micro.k = shape.k;
-  TILEPIPE_ASSIGN_OR_RETURN(micro.values, repeat_on_host(micro.values, {shape.n, shape.k / 2}));
+  TILEPIPE_ASSIGN_OR_RETURN(
+      micro.values, repeat_on_host(micro.values, {shape.n, shape.k / elements_per_byte(format)}));
   TILEPIPE_ASSIGN_OR_RETURN(micro.scales,
                             repeat_on_host(micro.scales, {shape.n, shape.k / block_of(format)}));
   return micro;
+}
+
+absl::StatusOr<HostSparse> compressed(const Shape& shape, const HostTensor& pattern) {
+  TILEPIPE_ASSIGN_OR_RETURN(HostSparse sparse, reference_compress(pattern));
+  const i64 words = sparse.meta.shape()[1] * (shape.k / kBlock);
+  TILEPIPE_ASSIGN_OR_RETURN(sparse.values, repeat_on_host(sparse.values, {shape.n, shape.k / 2}));
+  TILEPIPE_ASSIGN_OR_RETURN(sparse.meta, repeat_on_host(sparse.meta, {shape.n, words}));
+  return sparse;
 }
 
 std::vector<double> values_of(const HostTensor& tensor) {
@@ -68,8 +70,16 @@ std::vector<double> values_of(const HostTensor& tensor) {
 
 }  // namespace
 
+Format Shape::format() const {
+  if (weights == Weights::kDense)
+    return fp8 ? Format::fp8(Fp8Block::k128x128) : Format::plain(DType::kBf16);
+  if (weights == Weights::kSparse) return Format::sparse(fp8 ? DType::kE4m3 : DType::kBf16);
+  return Format::microscaled(weights == Weights::kMxFp4 ? MicroFormat::kMxFp4
+                                                        : MicroFormat::kNvFp4);
+}
+
 std::string Shape::op() const {
-  if (is_microscaled(*this)) return weights == Weights::kMxFp4 ? "mxfp4 weights" : "nvfp4 weights";
+  if (format().is_microscaled()) return name_of(format()) + " weights";
   if (weights == Weights::kSparse) return fp8 ? "2:4 fp8" : "2:4 bf16";
   return absl::StrFormat("%s%s", experts > 0 ? "grouped " : "", fp8 ? "fp8 block-scaled" : "bf16");
 }
@@ -80,9 +90,10 @@ std::string Shape::text() const {
 
 i64 Shape::weight_bytes() const {
   const i64 count = groups() * n * k;
-  if (is_microscaled(*this)) return count / 2 + count / (weights == Weights::kMxFp4 ? 32 : 16);
-  const i64 dense = count * (fp8 ? 1 : 2);
-  return weights == Weights::kSparse ? dense / 2 + count / 8 : dense;
+  const Format of = format();
+  const i64 values = count * size_of(of.stored_type()) / of.packing();
+  if (of.two_of_four) return values / 2 + count / 8;
+  return values + (of.is_microscaled() ? count / of.scale_block.col : 0);
 }
 
 struct Problem::Patterns {
@@ -90,7 +101,7 @@ struct Problem::Patterns {
   HostTensor b;
   HostTensor a_scales;  // [K / 128, rows]
   HostTensor b_scales;
-  std::optional<HostMicro> micro;
+  std::optional<HostOperand> weights;  // Whole, where they are not dense.
   std::optional<Groups> groups;
 };
 
@@ -110,8 +121,9 @@ absl::Status Problem::fill(i64 rotation_bytes) {
   TILEPIPE_ASSIGN_OR_RETURN(p.b, normal_pattern(shape_, shape_.groups() * shape_.n, 2));
   if (shape_.weights == Weights::kSparse) {
     TILEPIPE_ASSIGN_OR_RETURN(p.b, reference_prune(p.b));
-  } else if (is_microscaled(shape_)) {
-    TILEPIPE_ASSIGN_OR_RETURN(p.micro, microscale(shape_, p.b));
+    TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(compressed(shape_, p.b)));
+  } else if (shape_.format().is_microscaled()) {
+    TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(microscale(shape_, p.b)));
   } else if (shape_.fp8) {
     Extents extents{ceil_div(shape_.n, kBlock), blocks};
     if (shape_.experts > 0) extents.insert(extents.begin(), shape_.experts);
@@ -133,7 +145,7 @@ absl::Status Problem::fill(i64 rotation_bytes) {
   TILEPIPE_ASSIGN_OR_RETURN(const TensorRef workspace,
                             arena_.allocate(DType::kU8, {static_cast<i64>(kMaxWorkspaceBytes)}));
   workspace_ = {workspace.data, kMaxWorkspaceBytes};
-  const i64 most = p.micro ? kMaxPackedCopies : kMaxCopies;
+  const i64 most = shape_.format().is_microscaled() ? kMaxPackedCopies : kMaxCopies;
   for (i64 i = 0; i < std::min(rotation_bytes / shape_.bytes() + 1, most); ++i)
     TILEPIPE_RETURN_IF_ERROR(add_copy(p));
   sample(p);
@@ -159,13 +171,10 @@ absl::Status Problem::add_copy(const Patterns& p) {
     x.b.block = Fp8Block::k128x128;
     ours.a.scales = unpadded(x.a.scales);
     ours.b = x.b;
-  } else if (shape_.weights == Weights::kSparse) {
-    TILEPIPE_ASSIGN_OR_RETURN(SparseTensor sparse, compress(x.b.values, stream()));
-    TILEPIPE_RETURN_IF_ERROR(sparse_.emplace_back(std::move(sparse)).prepare(stream()));
-  } else if (p.micro) {
-    TILEPIPE_ASSIGN_OR_RETURN(PreparedWeights prepared,
-                              PreparedWeights::upload(stream().device(), *p.micro));
-    prepared_.push_back(std::move(prepared));
+  } else if (p.weights) {
+    TILEPIPE_ASSIGN_OR_RETURN(DeviceOperand prepared,
+                              DeviceOperand::upload_weights(stream().device(), *p.weights));
+    ours.b = weights_.emplace_back(std::move(prepared));
   }
   arguments_.push_back(std::move(ours));
   return absl::OkStatus();
@@ -228,17 +237,12 @@ Contender Problem::ours(GemmOptions options) const {
   options.workspace = workspace_;
   return contender([this, options](size_t copy) {
     const auto& [a, b, d, groups] = arguments_[copy];
-    if (!sparse_.empty())
-      return sparse_linear(a.values, sparse_[copy], d.values, stream(), options);
-    if (!prepared_.empty())
-      return microscaled_gemm(a.values, prepared_[copy], d.values, stream(), options);
     return groups ? grouped_gemm(a, b, d, *groups, stream(), options)
                   : gemm(a, b, d, stream(), options);
   });
 }
 
 absl::StatusOr<GemmCandidate> Problem::our_choice(GemmOptions options) const {
-  if (shape_.weights != Weights::kDense) return absl::NotFoundError("the weights are not dense");
   options.workspace = workspace_;
   TILEPIPE_ASSIGN_OR_RETURN(const GemmChoice choice,
                             explain_gemm(arguments_[0], stream().device(), options));

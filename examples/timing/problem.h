@@ -7,8 +7,6 @@
 #include <vector>
 
 #include <tilepipe/ops/gemm/planning.h>
-#include <tilepipe/ops/microscaled/prepared.h>
-#include <tilepipe/ops/sparse/format.h>
 
 #include "data.h"
 #include "race.h"
@@ -29,6 +27,7 @@ struct Shape {
   i64 experts = 0;
   Weights weights = Weights::kDense;
 
+  Format format() const;  // Of the weights.
   std::string op() const;
   std::string text() const;
   bool block_scaled() const { return fp8 && weights == Weights::kDense; }
@@ -68,7 +67,6 @@ class Problem {
   Contender contender(decltype(Contender::launch) launch, bool writes_transposed = false) const;
   // The library's op for the shape. It is given a full workspace.
   Contender ours(GemmOptions options = {}) const;
-  // For dense weights.
   absl::StatusOr<GemmCandidate> our_choice(GemmOptions options) const;
 
  private:
@@ -86,8 +84,7 @@ class Problem {
   std::vector<Operands> copies_;
   // Our kernel's view of each copy.
   std::vector<GemmArguments> arguments_;
-  std::vector<SparseTensor> sparse_;
-  std::vector<PreparedWeights> prepared_;
+  std::vector<DeviceOperand> weights_;  // Where they are not dense.
 
   struct Sample {
     i64 row;

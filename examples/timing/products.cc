@@ -116,7 +116,7 @@ Timing timing_for(const Shape& shape) {
   return shape.m <= kMostDecodeRows ? kShortTiming : Timing{};
 }
 
-// The tiling and the workspace, where the op tells them.
+// The tiling and the workspace.
 void describe_choice(const Problem& problem, const GemmOptions& options, Row& row) {
   const absl::StatusOr<GemmCandidate> choice = problem.our_choice(options);
   if (!choice.ok()) return;

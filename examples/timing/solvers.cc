@@ -8,7 +8,7 @@
 
 // Declares a pointer to the library's function, under the function's own name.
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares a variable.
-#define TILEPIPE_FIND(function)             \
+#define TILEPIPE_FIND_SOLVER(function)      \
   decltype(&::function) function = nullptr; \
   TILEPIPE_RETURN_IF_ERROR(file.find(#function, function))
 // NOLINTEND(bugprone-macro-parentheses)
@@ -21,10 +21,10 @@ absl::StatusOr<Launch> cusolver_cholesky(const std::vector<TensorRef>& matrices,
   TILEPIPE_ASSIGN_OR_RETURN(
       const SharedLibrary file,
       SharedLibrary::open_from_toolkit("libcusolver.so." TILEPIPE_QUOTE(CUSOLVER_VER_MAJOR)));
-  TILEPIPE_FIND(cusolverDnCreate);
-  TILEPIPE_FIND(cusolverDnDestroy);
-  TILEPIPE_FIND(cusolverDnSetStream);
-  TILEPIPE_FIND(cusolverDnSpotrfBatched);
+  TILEPIPE_FIND_SOLVER(cusolverDnCreate);
+  TILEPIPE_FIND_SOLVER(cusolverDnDestroy);
+  TILEPIPE_FIND_SOLVER(cusolverDnSetStream);
+  TILEPIPE_FIND_SOLVER(cusolverDnSpotrfBatched);
   const auto batch = static_cast<int>(matrices[0].shape[0]);
   const auto n = static_cast<int>(matrices[0].cols());
 
@@ -56,10 +56,10 @@ absl::StatusOr<Launch> cufft_forward(const std::vector<TensorRef>& x,
   TILEPIPE_ASSIGN_OR_RETURN(
       const SharedLibrary file,
       SharedLibrary::open_from_toolkit("libcufft.so." TILEPIPE_QUOTE(CUFFT_VER_MAJOR)));
-  TILEPIPE_FIND(cufftPlan1d);
-  TILEPIPE_FIND(cufftDestroy);
-  TILEPIPE_FIND(cufftSetStream);
-  TILEPIPE_FIND(cufftExecC2C);
+  TILEPIPE_FIND_SOLVER(cufftPlan1d);
+  TILEPIPE_FIND_SOLVER(cufftDestroy);
+  TILEPIPE_FIND_SOLVER(cufftSetStream);
+  TILEPIPE_FIND_SOLVER(cufftExecC2C);
   cufftHandle plan = 0;
   TILEPIPE_RETURN_IF_ERROR(CALL(cufftPlan1d, &plan, static_cast<int>(x[0].shape[1]), CUFFT_C2C,
                                 static_cast<int>(x[0].shape[0])));

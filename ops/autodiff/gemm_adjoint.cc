@@ -1,8 +1,8 @@
-#include <tilepipe/ops/arguments.h>
 #include <tilepipe/ops/autodiff/gemm_adjoint.h>
+#include <tilepipe/ops/detail/arguments.h>
+#include <tilepipe/ops/detail/views.h>
+#include <tilepipe/ops/gemm/detail/problem.h>
 #include <tilepipe/ops/gemm/gemm.h>
-#include <tilepipe/ops/gemm/problem.h>
-#include <tilepipe/ops/views.h>
 #include <tilepipe/runtime/module/options.h>
 
 namespace tilepipe {
@@ -43,8 +43,10 @@ absl::Status detail::check_gemm_adjoint(const Variable& a, const Variable& b,
                                         const TensorRef& d_gradient) {
   const Argument d{"the gradient of d", d_gradient};
   TILEPIPE_RETURN_IF_ERROR(
-      check_type({"a", a.value}, {DType::kBf16, DType::kF16, DType::kTf32, DType::kF32}));
-  TILEPIPE_RETURN_IF_ERROR(check_plain_inputs({"a", a.value}, {"b", b.value}));
+      check_matrices({"a", a.value}, {DType::kBf16, DType::kF16, DType::kTf32, DType::kF32}));
+  TILEPIPE_RETURN_IF_ERROR(size_of(a.value.dtype) == 4
+                               ? check_matrices({"b", b.value}, {DType::kTf32, DType::kF32})
+                               : check_matrices({"b", b.value}, {a.value.dtype}));
   TILEPIPE_RETURN_IF_ERROR(check_matrices(d, {DType::kBf16, DType::kF16, DType::kF32}));
   const i64 k = a.value.cols();
   TILEPIPE_RETURN_IF_ERROR(check_operand("a", a, d_gradient, d_gradient.rows(), k));

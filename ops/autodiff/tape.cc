@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstdio>
 
-#include <tilepipe/ops/arguments.h>
 #include <tilepipe/ops/autodiff/gemm_adjoint.h>
 #include <tilepipe/ops/autodiff/tape.h>
+#include <tilepipe/ops/detail/arguments.h>
 #include <tilepipe/ops/gemm/gemm.h>
 
 namespace tilepipe {

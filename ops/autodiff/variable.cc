@@ -1,6 +1,6 @@
-#include <tilepipe/ops/arguments.h>
-#include <tilepipe/ops/autodiff/kernel.h>
+#include <tilepipe/ops/autodiff/device/detail/kernel.h>
 #include <tilepipe/ops/autodiff/variable.h>
+#include <tilepipe/ops/detail/arguments.h>
 #include <tilepipe/runtime/module/module.h>
 
 namespace tilepipe::detail {
@@ -21,7 +21,7 @@ absl::Status set_floats(const TensorRef& to, SetFloats::Params params, const Str
   if (params.from.address == 0 && params.constant == 0 && to.strides == row_major_strides(to.shape))
     return stream.fill(to.data, 0, bytes);
   static const Module kModule =
-      Module::built_in("autodiff", "#include <tilepipe/ops/autodiff/kernel.h>");
+      Module::built_in("autodiff", "#include <tilepipe/ops/autodiff/device/detail/kernel.h>");
   TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel,
                             kModule.kernel(stream.device(), "tilepipe::detail::SetFloats"));
   return kernel.launch_items(stream, bytes / size_of(to.dtype), params);

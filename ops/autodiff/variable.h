@@ -7,7 +7,7 @@
 
 #include <optional>
 
-#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/pipeline/load/bind.h>
 
 namespace tilepipe {
 

@@ -18,7 +18,7 @@ tilepipe_own_target(tilepipe_c)
 target_include_directories(tilepipe_c PUBLIC "$<BUILD_INTERFACE:${TILEPIPE_INCLUDE_DIR}>")
 target_include_directories(tilepipe_c SYSTEM PUBLIC "$<BUILD_INTERFACE:${TILEPIPE_DLPACK_DIR}>")
 target_link_libraries(tilepipe_c PRIVATE tilepipe::ops)
-set_source_files_properties(boundary.cc PROPERTIES
+set_source_files_properties(detail/boundary.cc PROPERTIES
   COMPILE_DEFINITIONS "TILEPIPE_VERSION=\"${PROJECT_VERSION}\"")
 # Only the C names are exported, so no C++ symbol meets one of the program's, PyTorch's included.
 # Simulated kernels and worker threads may outlive a dlclose, so it is never unloaded.

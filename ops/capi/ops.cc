@@ -1,14 +1,12 @@
-// The ops of the C interface. Each reads its arguments, and calls the C++ op that the formats mean.
+// The ops of the C interface. Each reads its arguments, and calls the C++ op.
 #include <algorithm>
 #include <limits>
 
-#include <tilepipe/ops/capi/call.h>
-#include <tilepipe/ops/capi/device.h>
-#include <tilepipe/ops/microscaled/gemm.h>
-#include <tilepipe/ops/microscaled/quantize.h>
+#include <tilepipe/ops/capi/detail/call.h>
+#include <tilepipe/ops/capi/detail/device.h>
+#include <tilepipe/ops/formats/convert.h>
 #include <tilepipe/ops/reduce/column_sum.h>
 #include <tilepipe/ops/scatter/scatter_add.h>
-#include <tilepipe/ops/sparse/gemm.h>
 #include <tilepipe/runtime/tuning/mode.h>
 
 using namespace tilepipe;
@@ -18,6 +16,7 @@ namespace {
 
 static_assert(TILEPIPE_GEMM_WORKSPACE_BYTES == kMaxWorkspaceBytes);
 static_assert(TILEPIPE_ACTIVATION_CLAMPED_SWIGLU == static_cast<int>(Activation::kClampedSwiglu));
+static_assert(kFormats[TILEPIPE_FORMAT_SPARSE].format.two_of_four);
 static_assert(TILEPIPE_GATE_HALVES == static_cast<int>(Gate::kHalves));
 static_assert(TILEPIPE_GROUPS_ALONG_K == static_cast<int>(Groups::Layout::kAlongK));
 static_assert(TILEPIPE_DETERMINISTIC_GPU_TO_GPU == static_cast<int>(DeterministicMode::kGpuToGpu));
@@ -34,37 +33,17 @@ absl::StatusOr<GemmOptions> plain_options(const tilepipe_gemm_options& given) {
   GemmEpilogue& epilogue = options.epilogue;
   if (given.alpha != nullptr) epilogue.alpha = *given.alpha;
   if (given.gate_limit != 0) epilogue.gate_limit = given.gate_limit;
-  TILEPIPE_ASSIGN_OR_RETURN(epilogue.activation,
-                            read_enum("activation", given.activation, Activation::kClampedSwiglu));
+  TILEPIPE_ASSIGN_OR_RETURN(epilogue.activation, read_enum("activation", given.activation,
+                                                           Activation{kActivationCount - 1}));
   TILEPIPE_ASSIGN_OR_RETURN(epilogue.gate, read_enum("gate", given.gate, Gate::kHalves));
   return options;
 }
 
-absl::Status multiply(const Operand& a, const Operand& b, const Operand& d, const Groups* groups,
-                      const Stream& stream, const GemmOptions& options) {
-  const auto is_dense = [](const Operand& operand) {
-    return operand.is_plain() || operand.is_fp8();
-  };
-  if (is_dense(a) && is_dense(b) && is_dense(d)) {
-    return groups == nullptr
-               ? gemm(a.dense(), b.dense(), d.dense(), stream, options)
-               : grouped_gemm(a.dense(), b.dense(), d.dense(), *groups, stream, options);
-  }
-  if (b.is_micro() && (a.is_plain() || a.is_micro()) && d.is_plain()) {
-    const MicroActivations x = a.is_plain() ? MicroActivations(a.values) : a.micro();
-    return groups == nullptr
-               ? microscaled_gemm(x, b.micro(), d.values, stream, options)
-               : microscaled_grouped_gemm(x, b.micro(), d.values, *groups, stream, options);
-  }
-  if (groups == nullptr && d.is_plain()) {
-    if (a.is_plain() && b.is_sparse())
-      return sparse_linear(a.values, b.sparse(), d.values, stream, options);
-    if (a.is_sparse() && b.is_plain())
-      return sparse_gemm(a.sparse(), b.values, d.values, stream, options);
-  }
-  return absl::UnimplementedError(absl::StrFormat(
-      "a is %s, b is %s and d is %s; no %sproduct takes those formats together", a.format_name(),
-      b.format_name(), d.format_name(), groups == nullptr ? "" : "grouped "));
+// Only a 2:4 conversion has a verdict to wait for.
+absl::Status convert(tilepipe_device& device, const Stream& stream, const GemmOperand& operand,
+                     absl::FunctionRef<absl::Status(const SparseErrorWord*)> op) {
+  if (!operand.format().two_of_four) return op(nullptr);
+  return device.convert(stream, [&](const SparseErrorWord& errors) { return op(&errors); });
 }
 
 absl::StatusOr<DeterministicMode> read_level(i64 value) {
@@ -72,6 +51,31 @@ absl::StatusOr<DeterministicMode> read_level(i64 value) {
 }
 
 }  // namespace
+
+const char* tilepipe_activation_name(int32_t activation) {
+  return activation >= 0 && activation < kActivationCount ? kActivationNames[activation] : nullptr;
+}
+
+const tilepipe_format_info* tilepipe_describe_format(int32_t format) {
+  static const auto kInfos = [] {
+    std::array<tilepipe_format_info, kFormats.size()> infos{};
+    std::ranges::transform(kFormats, infos.begin(), [](const NamedFormat& known) {
+      const Format& of = known.format;
+      return tilepipe_format_info{sizeof(tilepipe_format_info),
+                                  known.name,
+                                  of.scale ? dlpack_type(of.stored_type()) : DLDataType{},
+                                  of.scale ? dlpack_type(*of.scale) : DLDataType{},
+                                  of.packing(),
+                                  of.scale_block.row,
+                                  of.scale_block.col,
+                                  of.is_microscaled(),
+                                  of.tensor_scale,
+                                  of.two_of_four};
+    });
+    return infos;
+  }();
+  return format >= 0 && format < std::ssize(kInfos) ? &kInfos[format] : nullptr;
+}
 
 tilepipe_code tilepipe_gemm(tilepipe_device* device, void* stream, const tilepipe_operand* a,
                             const tilepipe_operand* b, const tilepipe_operand* d,
@@ -99,7 +103,9 @@ tilepipe_code tilepipe_gemm(tilepipe_device* device, void* stream, const tilepip
     if (given.counts != nullptr) call.bind("counts", given.counts, Use::kRead, groups.counts);
     call.bind(chosen.workspace);
     return call.run([&](const Stream& in) {
-      return multiply(left, right, result, given.counts == nullptr ? nullptr : &groups, in, chosen);
+      return given.counts == nullptr
+                 ? gemm(left.view(), right.view(), result.view(), in, chosen)
+                 : grouped_gemm(left.view(), right.view(), result.view(), groups, in, chosen);
     });
   });
 }
@@ -115,17 +121,12 @@ tilepipe_code tilepipe_quantize(tilepipe_device* device, void* stream, const DLT
     call.bind("x", x, Use::kRead, plain);
     call.bind("out", out, Use::kWrite, result);
     return call.run([&](const Stream& in) {
-      if (result.is_plain()) return bad_argument("out is plain; it must have another format");
-      if (result.is_fp8()) return quantize_fp8(plain, result.fp8(), in);
-      if (result.is_sparse()) {
-        return device->convert(in, [&](const SparseErrorWord& errors) {
-          return compress(plain, result.sparse(), errors, in);
-        });
-      }
-      return quantize_microscaled(
-          plain, result.micro(), in,
-          {.rule = given.round_scales_up ? ScaleRule::kRoundUp : ScaleRule::kFloor,
-           .given_tensor_scale = given.given_tensor_scale != 0});
+      const MicroQuantizeOptions chosen{
+          given.round_scales_up ? ScaleRule::kRoundUp : ScaleRule::kFloor,
+          given.given_tensor_scale != 0};
+      return convert(*device, in, result.view(), [&](const SparseErrorWord* errors) {
+        return quantize(plain, result.view(), in, chosen, errors);
+      });
     });
   });
 }
@@ -139,11 +140,8 @@ tilepipe_code tilepipe_dequantize(tilepipe_device* device, void* stream, const t
     call.bind("x", x, Use::kRead, stored);
     call.bind("out", out, Use::kWrite, plain);
     return call.run([&](const Stream& in) {
-      if (stored.is_micro()) return dequantize_microscaled(stored.micro(), plain, in);
-      if (!stored.is_sparse())
-        return bad_argument("x is %s; it must be microscaled or sparse", stored.format_name());
-      return device->convert(in, [&](const SparseErrorWord& errors) {
-        return decompress(stored.sparse(), plain, errors, in);
+      return convert(*device, in, stored.view(), [&](const SparseErrorWord* errors) {
+        return dequantize(stored.view(), plain, in, errors);
       });
     });
   });

@@ -90,13 +90,30 @@ int32_t tilepipe_use_deterministic_mode(void);
 
 enum {
   TILEPIPE_FORMAT_PLAIN = 0,
-  TILEPIPE_FORMAT_FP8_1X128 = 1,  // ops/quantize/quantize.h
+  TILEPIPE_FORMAT_FP8_1X128 = 1,  // ops/formats/fp8/quantize.h
   TILEPIPE_FORMAT_FP8_128X128 = 2,
-  TILEPIPE_FORMAT_MXFP8 = 3,  // ops/microscaled/tensor.h
+  TILEPIPE_FORMAT_MXFP8 = 3,  // ops/formats/microscaled/tensor.h
   TILEPIPE_FORMAT_MXFP4 = 4,
   TILEPIPE_FORMAT_NVFP4 = 5,
-  TILEPIPE_FORMAT_SPARSE = 6  // 2:4, ops/sparse/format.h
+  TILEPIPE_FORMAT_SPARSE = 6  // 2:4, ops/formats/sparse/format.h
 };
+
+// The properties of a format, for a binding that allocates its parts.
+typedef struct tilepipe_format_info {
+  size_t size;
+  const char* name;       // "nvfp4"
+  DLDataType value_type;  // This and the next are all 0 in a format with no block scales.
+  DLDataType scale_type;
+  int32_t packing;     // The elements in each stored value.
+  int32_t block_rows;  // Of the elements that share a scale.
+  int32_t block_cols;
+  int32_t microscaled;
+  int32_t has_tensor_scale;
+  int32_t two_of_four;
+} tilepipe_format_info;
+
+// Null past the last format. What it points to lasts as long as the library.
+const tilepipe_format_info* tilepipe_describe_format(int32_t format);
 
 // A matrix, or one for each expert, in any format.
 typedef struct tilepipe_operand {
@@ -117,6 +134,9 @@ enum {
   TILEPIPE_ACTIVATION_SILU = 4,
   TILEPIPE_ACTIVATION_CLAMPED_SWIGLU = 5
 };
+// "gelu_tanh", or null past the last activation.
+const char* tilepipe_activation_name(int32_t activation);
+
 enum { TILEPIPE_GATE_NONE = 0, TILEPIPE_GATE_INTERLEAVED = 1, TILEPIPE_GATE_HALVES = 2 };
 enum { TILEPIPE_GROUPS_CONTIGUOUS = 0, TILEPIPE_GROUPS_MASKED = 1, TILEPIPE_GROUPS_ALONG_K = 2 };
 
@@ -149,8 +169,7 @@ typedef struct tilepipe_gemm_options {
   int64_t max_sms;
 } tilepipe_gemm_options;
 
-// D[M, N] = A[M, K] * B[N, K]^T. The formats choose the dense, block-scaled, microscaled or sparse
-// product.
+// D[M, N] = A[M, K] * B[N, K]^T. The operands may have any formats that the device multiplies.
 tilepipe_code tilepipe_gemm(tilepipe_device* device, void* stream, const tilepipe_operand* a,
                             const tilepipe_operand* b, const tilepipe_operand* d,
                             const tilepipe_gemm_options* options);

@@ -9,14 +9,14 @@
 #include <type_traits>
 #include <vector>
 
-#include <tilepipe/ops/gemm/config.h>
+#include <tilepipe/ops/gemm/device/config.h>
 #include <tilepipe/ops/reduce/tile_workspace.h>
 #include <tilepipe/runtime/device/context.h>
 
 namespace tilepipe {
 
 // A step of your own, compiled into the kernel: a type callable as `float(float)` or
-// `float(float, OutputPoint)`; see pipeline/steps.h.
+// `float(float, OutputPoint)`; see pipeline/epilogue/steps.h.
 struct CustomStep {
   std::string source;            // Defines the type. It may include tilepipe's device headers.
   std::string type;              // "Clamp"

@@ -1,7 +1,11 @@
 #include <algorithm>
 
+#include <tilepipe/ops/formats/detail/parts.h>
+#include <tilepipe/ops/gemm/detail/plan_cache.h>
+#include <tilepipe/ops/gemm/detail/problem.h>
+#include <tilepipe/ops/gemm/pairing.h>
 #include <tilepipe/ops/gemm/planning.h>
-#include <tilepipe/ops/gemm/selection.h>
+#include <tilepipe/ops/reduce/detail/operands.h>
 
 namespace tilepipe {
 namespace {
@@ -10,36 +14,35 @@ using detail::BoundPlan;
 using detail::CheckedGemm;
 using detail::GemmCall;
 using detail::GemmProblem;
-using detail::Selection;
+using detail::TunablePlans;
 
 GemmCall call_of(const GemmArguments& arguments, const GemmOptions& options) {
   return {arguments.a, arguments.b, arguments.d, arguments.groups ? &*arguments.groups : nullptr,
           options};
 }
 
-absl::StatusOr<CheckedGemm> check_for_hopper(const GemmCall& call, const DeviceContext& device) {
-  TILEPIPE_RETURN_IF_ERROR(detail::require_arch(device, "a choice among GEMM kernels", "sm_90a"));
-  return detail::check_call(call, device.info().sms);
+absl::StatusOr<CheckedGemm> check_on(const GemmCall& call, const DeviceContext& device) {
+  return detail::check_call(call, device.info().arch, device.info().sms);
 }
 
-std::string reason_for(const TuningChoice& choice, const GemmProblem& problem) {
+std::string reason_for(const TuningChoice& choice, const GemmProblem& problem, bool estimated) {
   using Reason = TuningChoice::Reason;
   const std::string reason =
       choice.reason == Reason::kFilter ? "TILEPIPE_AUTOTUNE_BLOCK_* asks for it"
       : choice.reason == Reason::kCost || !choice.microseconds
-          ? "it has the lowest estimate"
+          ? (estimated ? "it has the lowest estimate" : "a rule puts it first")
           : absl::StrFormat("it was the fastest when tuned, at %.2f us", *choice.microseconds);
   return reason + detail::what_narrows(problem);
 }
 
-GemmChoice describe(const Selection& selection, const TuningChoice& tuned,
+GemmChoice describe(const TunablePlans& choices, const TuningChoice& tuned,
                     const GemmProblem& problem, const GemmOptions& options) {
   GemmChoice choice{
       {},
       tuned.index,
-      reason_for(tuned, problem),
-      BoundPlan(selection.ranked[tuned.index].plan, options.epilogue.custom).kernel.type};
-  for (const auto& [plan, estimate] : selection.ranked) {
+      reason_for(tuned, problem, choices.ranked[0].estimate.cycles > 0),
+      kernel_of(problem, choices.ranked[tuned.index].plan.config, options.epilogue.custom).type};
+  for (const auto& [plan, estimate] : choices.ranked) {
     choice.candidates.push_back({plan.tiling(), estimate.blocks, estimate.waves,
                                  estimate.cycles / detail::kCyclesPerMicrosecond, estimate.limit,
                                  plan.workspace_bytes(problem)});
@@ -50,32 +53,30 @@ GemmChoice describe(const Selection& selection, const TuningChoice& tuned,
 }  // namespace
 
 absl::StatusOr<GemmArguments> placeholders_for(const GemmShape& shape) {
-  const auto [m, n, k, experts, input, output, block_scaled] = shape;
+  const auto& [m, n, k, experts, input, output, block_scaled, format, a_format, prepared_for] =
+      shape;
   if (std::min({m, n, k, experts}) < 0 || std::max({m, n, k, experts}) > kMaxMatrixExtent) {
     return bad_argument("the shape is %d x %d x %d with %d experts; each must be 0 to %d", m, n, k,
                         experts, kMaxMatrixExtent);
   }
-  absl::Status sizes;
-  u64 address = 0;
-  const auto place = [&](DType type, Extents extents) {
-    const i64 cols =
-        std::exchange(extents.back(), round_up<i64>(extents.back(), 16 / size_of(type)));
-    sizes.Update(byte_size(type, extents).status());
-    address += u64{1} << 50;
-    TensorRef view{bit_cast<void*>(address), type, sizes.ok() ? extents : Extents{0}};
-    view.shape.back() = cols;
-    return view;
-  };
+  const Format b =
+      format.value_or(block_scaled ? Format::fp8(Fp8Block::k128x128) : Format::plain(input));
+  const Format a = a_format.value_or(
+      usual_format_of_a(Format::plain(b.two_of_four ? b.element : DType::kBf16), b));
   const i64 rows = m * std::max<i64>(experts, 1);
-  const Extents weights = experts > 0 ? Extents{experts, n, k} : Extents{n, k};
-  GemmArguments arguments{place(input, {rows, k}), place(input, weights), place(output, {rows, n})};
-  if (block_scaled) {
-    arguments.a.scales = place(DType::kF32, {ceil_div<i64>(k, kScaleBlock), rows}).transposed();
-    arguments.b.scales = place(DType::kF32, scale_shape(weights, Fp8Block::k128x128));
-    arguments.b.block = Fp8Block::k128x128;
+  std::string target;
+  if (!prepared_for.empty()) {
+    TILEPIPE_ASSIGN_OR_RETURN(target, detail::target_of(prepared_for));
   }
-  if (experts > 0) arguments.groups = Groups{place(DType::kI32, {experts})};
-  TILEPIPE_RETURN_IF_ERROR(sizes);
+  detail::Placeholders place;
+  TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand left, place.operand(a, {rows, k}));
+  TILEPIPE_ASSIGN_OR_RETURN(
+      const GemmOperand right,
+      place.operand(b, experts > 0 ? Extents{experts, n, k} : Extents{n, k}, target));
+  TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand d, place.operand(Format::plain(output), {rows, n}));
+  GemmArguments arguments{left, right, d};
+  if (block_scaled && !format) arguments.a.values.dtype = arguments.b.values.dtype = input;
+  if (experts > 0) arguments.groups = Groups{place.tensor(DType::kI32, {experts})};
   return arguments;
 }
 
@@ -87,8 +88,9 @@ std::string to_string(const GemmChoice& choice) {
                       choice.kernel, "candidate", "blocks", "waves", "estimated us", "limited by");
   for (size_t i = 0; i < std::min(choice.candidates.size(), detail::kTunedPlans); ++i) {
     const GemmCandidate& each = choice.candidates[i];
-    absl::StrAppendFormat(&text, "%c %-58s %6d %6d %12.1f  %s\n", i == choice.chosen ? '*' : ' ',
-                          to_string(each.tiling), each.blocks, each.waves, each.estimated_us,
+    absl::StrAppendFormat(&text, "%c %-58s %6d %6d %12s  %s\n", i == choice.chosen ? '*' : ' ',
+                          to_string(each.tiling), each.blocks, each.waves,
+                          each.estimated_us > 0 ? absl::StrFormat("%.1f", each.estimated_us) : "-",
                           each.limit);
   }
   return text;
@@ -97,20 +99,19 @@ std::string to_string(const GemmChoice& choice) {
 absl::StatusOr<GemmChoice> explain_gemm(const GemmArguments& arguments, const DeviceContext& device,
                                         const GemmOptions& options) {
   TILEPIPE_ASSIGN_OR_RETURN(const CheckedGemm checked,
-                            check_for_hopper(call_of(arguments, options), device));
+                            check_on(call_of(arguments, options), device));
   if (checked.shape.empty()) return GemmChoice{{}, 0, "d is empty, so nothing runs", ""};
-  TILEPIPE_ASSIGN_OR_RETURN(const Selection selection, Selection::of(checked.problem));
+  TILEPIPE_ASSIGN_OR_RETURN(const TunablePlans choices, TunablePlans::of(checked.problem));
   TILEPIPE_ASSIGN_OR_RETURN(const TuningChoice choice,
-                            selection.tuner.choose(selection.problem_text, device));
-  return describe(selection, choice, checked.problem, options);
+                            choices.tuner.choose(choices.problem_text, device));
+  return describe(choices, choice, checked.problem, options);
 }
 
 absl::StatusOr<size_t> gemm_workspace_bytes(const GemmArguments& arguments,
                                             const DeviceContext& device,
                                             const GemmOptions& options) {
-  TILEPIPE_ASSIGN_OR_RETURN(CheckedGemm checked,
-                            detail::check_call(call_of(arguments, options), device.info().sms));
-  if (checked.shape.empty() || device.info().arch != "sm_90a") return 0;
+  TILEPIPE_ASSIGN_OR_RETURN(CheckedGemm checked, check_on(call_of(arguments, options), device));
+  if (checked.shape.empty()) return 0;
   checked.problem.workspace_bytes = kMaxWorkspaceBytes;
   TILEPIPE_ASSIGN_OR_RETURN(const auto ranked, detail::rank_plans(checked.problem));
   return ranked[0].plan.workspace_bytes(checked.problem);
@@ -119,14 +120,22 @@ absl::StatusOr<size_t> gemm_workspace_bytes(const GemmArguments& arguments,
 absl::StatusOr<std::vector<KernelSpec>> gemm_kernels(const GemmArguments& arguments, int sms,
                                                      const GemmOptions& options,
                                                      bool all_candidates) {
+  return gemm_kernels(arguments, "sm_90a", sms, options, all_candidates);
+}
+
+absl::StatusOr<std::vector<KernelSpec>> gemm_kernels(const GemmArguments& arguments,
+                                                     const std::string& arch, int sms,
+                                                     const GemmOptions& options,
+                                                     bool all_candidates) {
+  TILEPIPE_ASSIGN_OR_RETURN(const std::string target, detail::target_of(arch));
   if (sms < 1) return bad_argument("sms is %d; it must be positive", sms);
   TILEPIPE_ASSIGN_OR_RETURN(const CheckedGemm checked,
-                            detail::check_call(call_of(arguments, options), sms));
+                            detail::check_call(call_of(arguments, options), target, sms));
   std::vector<KernelSpec> kernels;
   if (checked.shape.empty()) return kernels;
   TILEPIPE_ASSIGN_OR_RETURN(const auto ranked, detail::rank_plans(checked.problem));
   for (size_t i = 0; i < std::min(ranked.size(), all_candidates ? detail::kTunedPlans : 1); ++i) {
-    kernels.push_back(BoundPlan(ranked[i].plan, options.epilogue.custom).kernel);
+    kernels.push_back(kernel_of(checked.problem, ranked[i].plan.config, options.epilogue.custom));
     if (ranked[i].plan.slices > 1)
       kernels.push_back(detail::finalize_kernel(DType::kF32, checked.problem.given.output));
   }
@@ -137,15 +146,15 @@ absl::StatusOr<GemmChoice> tune_gemm(const GemmArguments& arguments, const Strea
                                      const GemmOptions& options, const TuningOptions& tuning) {
   const DeviceContext& device = stream.device();
   const GemmCall call = call_of(arguments, options);
-  TILEPIPE_ASSIGN_OR_RETURN(const CheckedGemm checked, check_for_hopper(call, device));
+  TILEPIPE_ASSIGN_OR_RETURN(const CheckedGemm checked, check_on(call, device));
   if (checked.shape.empty()) return explain_gemm(arguments, device, options);
-  TILEPIPE_ASSIGN_OR_RETURN(const Selection selection, Selection::of(checked.problem));
+  TILEPIPE_ASSIGN_OR_RETURN(const TunablePlans choices, TunablePlans::of(checked.problem));
   std::vector<BoundPlan> plans;
-  plans.reserve(selection.tuner.configs().size());
-  for (size_t i = 0; i < selection.tuner.configs().size(); ++i)
-    plans.emplace_back(selection.ranked[i].plan, options.epilogue.custom);
+  plans.reserve(choices.tuner.configs().size());
+  for (size_t i = 0; i < choices.tuner.configs().size(); ++i)
+    plans.emplace_back(checked.problem, choices.ranked[i].plan, options.epilogue.custom);
   const auto plan_of = [&](const TuningConfig& config) -> const BoundPlan& {
-    return plans[selection.tuner.index_of(config)];
+    return plans[choices.tuner.index_of(config)];
   };
 
   const EpilogueConfig& steps = checked.problem.given.epilogue;
@@ -158,15 +167,15 @@ absl::StatusOr<GemmChoice> tune_gemm(const GemmArguments& arguments, const Strea
                   .overwrites = !arguments.groups && !steps.c.present && !steps.residual.present,
                   .prepare =
                       [&](const TuningConfig& config) {
-                        const KernelSpec& kernel = plan_of(config).kernel;
+                        const KernelSpec& kernel = plan_of(config).kernel();
                         return kernel.module.kernel(device, kernel.type).status();
                       }};
   if (arguments.d.scales) work.outputs.push_back(*arguments.d.scales);
   // The tensor cores' own FP8 sums keep 14 bits, so their order shows even in f32.
   if (options.fast_accumulation && size_of(arguments.d.values.dtype) > 1) work.tolerance = 0.02;
   TILEPIPE_ASSIGN_OR_RETURN(const TuningChoice choice,
-                            selection.tuner.tune(selection.problem_text, work, stream, tuning));
-  return describe(selection, choice, checked.problem, options);
+                            choices.tuner.tune(choices.problem_text, work, stream, tuning));
+  return describe(choices, choice, checked.problem, options);
 }
 
 }  // namespace tilepipe

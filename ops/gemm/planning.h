@@ -28,6 +28,9 @@ struct GemmShape {
   DType input = DType::kBf16;
   DType output = DType::kBf16;
   bool block_scaled = false;
+  std::optional<Format> format = {};    // Of B, in place of `input` and `block_scaled`.
+  std::optional<Format> a_format = {};  // By default, what `choose_formats` gives a bf16 A.
+  std::string prepared_for = {};        // An architecture: B is as `upload_weights` has it there.
 };
 
 // Views with the strides that the library's own tensors have, and no memory behind them: they are
@@ -38,8 +41,8 @@ struct GemmCandidate {
   GemmTiling tiling;
   i64 blocks = 0;
   i64 waves = 0;
-  double estimated_us = 0;  // By a model of an H100. It is no measurement.
-  std::string limit;        // "tensor cores", "L2" or "memory"
+  double estimated_us = 0;  // By a model of an H100, or 0 on Blackwell. It is no measurement.
+  std::string limit;        // "tensor cores", "L2", "memory" or "unpacking"
   size_t workspace_bytes = 0;
 };
 
@@ -65,6 +68,11 @@ absl::StatusOr<size_t> gemm_workspace_bytes(const GemmArguments& arguments,
 // For `precompile`: the kernel that a Hopper card of `sms` SMs gets with no tuning table, or with
 // `all_candidates` every one that tuning could choose.
 absl::StatusOr<std::vector<KernelSpec>> gemm_kernels(const GemmArguments& arguments, int sms,
+                                                     const GemmOptions& options = {},
+                                                     bool all_candidates = false);
+// The same for any `arch` that `precompile` takes.
+absl::StatusOr<std::vector<KernelSpec>> gemm_kernels(const GemmArguments& arguments,
+                                                     const std::string& arch, int sms,
                                                      const GemmOptions& options = {},
                                                      bool all_candidates = false);
 

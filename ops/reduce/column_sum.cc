@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include <tilepipe/ops/reduce/column_sum.h>
-#include <tilepipe/ops/reduce/column_sum_kernel.h>
-#include <tilepipe/ops/reduce/operands.h>
+#include <tilepipe/ops/reduce/detail/operands.h>
+#include <tilepipe/ops/reduce/device/detail/column_sum_kernel.h>
 #include <tilepipe/runtime/module/module.h>
 #include <tilepipe/runtime/tuning/mode.h>
 
@@ -28,10 +28,11 @@ struct Tiling {
   }
 };
 
-const Module& module() {
-  static const Module kModule = Module::built_in(
-      "column_sum",
-      "#include <tilepipe/ops/reduce/column_sum_kernel.h>\nusing namespace tilepipe;");
+const Module& column_sum_module() {
+  static const Module kModule =
+      Module::built_in("column_sum",
+                       "#include <tilepipe/ops/reduce/device/detail/column_sum_kernel.h>\nusing "
+                       "namespace tilepipe;");
   return kModule;
 }
 
@@ -49,16 +50,17 @@ absl::Status sum_tiles(const TensorRef& x, const Tiling& tiling, const TileWorks
                                    static_cast<int>(tiling.strips)};
   TILEPIPE_RETURN_IF_ERROR(bind(stream.device(), "x", x, {x.dtype}, params.x));
   TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel,
-                            module().kernel(stream.device(), kernel_type(x.dtype)));
+                            column_sum_module().kernel(stream.device(), kernel_type(x.dtype)));
   return kernel.launch(stream, tiling.strips * tiling.tiles, params);
 }
 
 }  // namespace
 
-std::vector<KernelSpec> column_sum_kernels() {
+std::vector<KernelSpec> column_sum_kernels(bool all_types) {
   std::vector<KernelSpec> kernels;
   for (const DType type : {DType::kBf16, DType::kF16, DType::kF32}) {
-    kernels.push_back({module(), kernel_type(type)});
+    if (!all_types && type == DType::kF16) continue;
+    kernels.push_back({column_sum_module(), kernel_type(type)});
     kernels.push_back(detail::finalize_kernel(DType::kF32, type));
   }
   return kernels;

@@ -28,6 +28,7 @@ absl::Status column_sum(const TensorRef& x, const TensorRef& out, const Stream& 
                         const ColumnSumOptions& options = {});
 
 // All that it can need, for `precompile`.
-std::vector<KernelSpec> column_sum_kernels();
+// Without `all_types`, those for bf16 and f32.
+std::vector<KernelSpec> column_sum_kernels(bool all_types = true);
 
 }  // namespace tilepipe

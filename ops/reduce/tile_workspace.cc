@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include <tilepipe/ops/reduce/finalize_kernel.h>
-#include <tilepipe/ops/reduce/operands.h>
+#include <tilepipe/ops/reduce/detail/operands.h>
+#include <tilepipe/ops/reduce/device/detail/finalize_kernel.h>
 #include <tilepipe/ops/reduce/tile_workspace.h>
 #include <tilepipe/runtime/module/module.h>
 
@@ -15,7 +15,8 @@ constexpr u64 kScratchAlignment = 16;
 
 const Module& module() {
   static const Module kModule = Module::built_in(
-      "finalize", "#include <tilepipe/ops/reduce/finalize_kernel.h>\nusing namespace tilepipe;");
+      "finalize",
+      "#include <tilepipe/ops/reduce/device/detail/finalize_kernel.h>\nusing namespace tilepipe;");
   return kModule;
 }
 

@@ -1,5 +1,5 @@
 if(NOT TILEPIPE_HAS_CUDA)
-  target_sources(tilepipe_ops PRIVATE gpu_sort_absent.cc)
+  target_sources(tilepipe_ops PRIVATE detail/gpu_sort_absent.cc)
   return()
 endif()
 
@@ -16,18 +16,18 @@ endif()
 add_custom_command(
   OUTPUT "${sealed}"
   COMMAND "${TILEPIPE_NVCC}" -std=c++17 -O1 -c -arch=sm_90 -ccbin "${CMAKE_CXX_COMPILER}"
-          ${host_flags} "${CMAKE_CURRENT_SOURCE_DIR}/cub_sort.cu" -o "${compiled}"
+          ${host_flags} "${CMAKE_CURRENT_SOURCE_DIR}/detail/cub_sort.cu" -o "${compiled}"
   COMMAND "${CMAKE_LINKER}" -r --force-group-allocation "${compiled}"
           "$<TARGET_FILE:CUDA::cudart_static>" -o "${sealed}"
   COMMAND "${CMAKE_OBJCOPY}" --keep-global-symbol=tilepipe_cub_sort "${sealed}"
-  DEPENDS cub_sort.cu cub_sort.h
+  DEPENDS detail/cub_sort.cu detail/cub_sort.h
   COMMENT "Compiling CUB's sort"
   VERBATIM)
 # A custom command runs only for targets of its own directory.
 add_custom_target(tilepipe_cub_sort DEPENDS "${sealed}")
 add_dependencies(tilepipe_ops tilepipe_cub_sort)
-target_sources(tilepipe_ops PRIVATE gpu_sort.cc "${sealed}")
-set_source_files_properties(gpu_sort.cc TARGET_DIRECTORY tilepipe_ops PROPERTIES
+target_sources(tilepipe_ops PRIVATE detail/gpu_sort.cc "${sealed}")
+set_source_files_properties(detail/gpu_sort.cc TARGET_DIRECTORY tilepipe_ops PROPERTIES
   COMPILE_OPTIONS "-isystem$<JOIN:${CUDAToolkit_INCLUDE_DIRS},$<SEMICOLON>-isystem>")
 # Before glibc 2.34, the runtime's functions are in libraries of their own.
 target_link_libraries(tilepipe_ops PRIVATE Threads::Threads ${CMAKE_DL_LIBS} rt)

@@ -2,11 +2,11 @@
 #include <bit>
 #include <cstring>
 
-#include <tilepipe/ops/reduce/operands.h>
-#include <tilepipe/ops/scatter/counter_kernel.h>
-#include <tilepipe/ops/scatter/fold.h>
+#include <tilepipe/ops/reduce/detail/operands.h>
+#include <tilepipe/ops/scatter/detail/fold.h>
+#include <tilepipe/ops/scatter/detail/sort.h>
+#include <tilepipe/ops/scatter/device/detail/counter_kernel.h>
 #include <tilepipe/ops/scatter/launch.h>
-#include <tilepipe/ops/scatter/sort.h>
 #include <tilepipe/runtime/tuning/mode.h>
 
 namespace tilepipe::detail {

@@ -2,11 +2,11 @@
 #include <bit>
 #include <cmath>
 
-#include <tilepipe/ops/reduce/operands.h>
-#include <tilepipe/ops/scatter/fold.h>
-#include <tilepipe/ops/scatter/kernel.h>
+#include <tilepipe/ops/reduce/detail/operands.h>
+#include <tilepipe/ops/scatter/detail/fold.h>
+#include <tilepipe/ops/scatter/detail/sort.h>
+#include <tilepipe/ops/scatter/device/detail/kernel.h>
 #include <tilepipe/ops/scatter/scatter_add.h>
-#include <tilepipe/ops/scatter/sort.h>
 #include <tilepipe/runtime/tuning/mode.h>
 
 namespace tilepipe {
@@ -14,7 +14,7 @@ namespace {
 
 using detail::Argument;
 
-std::string kernel_type(DType dtype) {
+std::string scatter_add_type(DType dtype) {
   return "detail::ScatterAdd<" + detail::element_name(dtype) + ">";
 }
 
@@ -90,16 +90,19 @@ absl::Status add_in_order(const Kernel& kernel, detail::ScatterAddParams params,
 
 }  // namespace
 
-std::vector<KernelSpec> scatter_kernels() {
+std::vector<KernelSpec> scatter_kernels(bool all_types) {
   const Module& module = detail::scatter_module();
   std::vector<KernelSpec> kernels{{module, detail::kFindRunsKernel},
                                   {module, detail::kSettleCounterKernel}};
   for (const DType type : {DType::kF32, DType::kBf16, DType::kF16, DType::kF64, DType::kI32,
                            DType::kU32, DType::kI64, DType::kU64}) {
-    kernels.push_back({module, kernel_type(type)});
+    if (!all_types && type != DType::kF32 && type != DType::kBf16) continue;
+    kernels.push_back({module, scatter_add_type(type)});
     if (!is_float(type)) continue;
-    for (const Combine op : {Combine::kAdd, Combine::kMin, Combine::kMax})
-      kernels.push_back({module, detail::fold_kernel_type(type, op)});
+    for (const Combine op : {Combine::kAdd, Combine::kMin, Combine::kMax}) {
+      if (all_types || op == Combine::kAdd)
+        kernels.push_back({module, detail::fold_kernel_type(type, op)});
+    }
   }
   return kernels;
 }
@@ -130,7 +133,7 @@ absl::Status scatter_add(const TensorRef& out, const TensorRef& index, const Ten
   const bool ordered =
       level != DeterministicMode::kNotGuaranteed && is_float(out.dtype) && out_rows.rows() > 0;
   TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel, detail::scatter_module().kernel(
-                                                     stream.device(), kernel_type(out.dtype)));
+                                                     stream.device(), scatter_add_type(out.dtype)));
   const auto work = [&](detail::WorkspaceUse& use) -> absl::Status {
     TILEPIPE_ASSIGN_OR_RETURN(params.faults,
                               use.fault_log({"scatter_add", "the rows of out", "position"}));

@@ -29,6 +29,7 @@ absl::Status scatter_add(const TensorRef& out, const TensorRef& index, const Ten
                          const Stream& stream, const ScatterAddOptions& options = {});
 
 // All that this and `launch_with_atomics` can need, for `precompile`.
-std::vector<KernelSpec> scatter_kernels();
+// Without `all_types`, those that add bf16 and f32.
+std::vector<KernelSpec> scatter_kernels(bool all_types = true);
 
 }  // namespace tilepipe

@@ -6,8 +6,8 @@
 
 #include <absl/strings/str_join.h>
 
-#include <tilepipe/ops/reduce/operands.h>
-#include <tilepipe/ops/scatter/workspace_use.h>
+#include <tilepipe/ops/reduce/detail/operands.h>
+#include <tilepipe/ops/scatter/detail/workspace_use.h>
 
 namespace tilepipe {
 namespace detail {

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <bit>
 
-#include <tilepipe/ops/arguments.h>
+#include <tilepipe/ops/detail/arguments.h>
+#include <tilepipe/ops/detail/views.h>
 #include <tilepipe/ops/tile/batched.h>
-#include <tilepipe/ops/tile/config.h>
-#include <tilepipe/ops/views.h>
+#include <tilepipe/ops/tile/device/detail/config.h>
 
 namespace tilepipe {
 namespace {
@@ -16,7 +16,8 @@ absl::StatusOr<KernelSpec> kernel_for(const char* name, DType type, i64 n, bool 
   if (type != DType::kF32 && type != DType::kF64)
     return bad_argument("the input is %s; it must be f32 or f64", name_of(type));
   static const Module kModule = Module::built_in(
-      "batched", "#include <tilepipe/ops/tile/kernel.h>\nusing namespace tilepipe::detail;");
+      "batched",
+      "#include <tilepipe/ops/tile/device/detail/kernel.h>\nusing namespace tilepipe::detail;");
   // The built-in arithmetic is spelled out, so this only keeps libmathdx's at its full speed.
   defaults.fuse_fp = true;
   return KernelSpec{

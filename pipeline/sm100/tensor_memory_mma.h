@@ -1,16 +1,17 @@
 // SM100's MMA role, dense or block-scaled as its ring's payload is. It sums A * B^T over the stages
 // that it is given, and has the tensor cores release each one when they have finished with it.
 //
-//   TensorMemoryMma<Ring> mma(output.spare_columns());
-//   auto sums = output.producer();
-//   mma.start(sums, consumer.acquire());
-//   for (int k = 1; k < k_tiles; ++k) mma.add(sums, consumer.acquire());
+//   TensorMemoryMma<Ring> tensor_cores(output.spare_columns());
+//   auto mma = tensor_cores.into(output.producer());
+//   mma.start(consumer.acquire());
+//   for (int k = 1; k < k_tiles; ++k) mma.add(consumer.acquire());
+//   mma.finish();
 //
 // One whole warp makes each call, and never waits for an MMA. A has 128 rows. fp4 is a tile of u8:
 // packed where both operands are fp4, and beside fp8 with a gap after every 8 bytes.
 #pragma once
 
-#include <tilepipe/pipeline/mma.h>
+#include <tilepipe/pipeline/mma_operand.h>
 #include <tilepipe/pipeline/sm100/output_stage.h>
 #include <tilepipe/pipeline/tile_pipeline.h>
 
@@ -22,7 +23,7 @@ template <class Tile> constexpr DType operand_type() {
 }
 
 template <class Payload> constexpr isa::MmaOp tcgen05_op() {
-  static_assert(Payload::kTiles == 2 || Payload::kTiles == 4,
+  static_assert(Payload::kTiles == 2 || Payload::kHasScales,
                 "The payload is A and B, and then both their scales or none.");
   using A = typename Payload::template Tile<0>;
   using B = typename Payload::template Tile<1>;
@@ -46,7 +47,7 @@ template <class Payload> constexpr isa::MmaOp tcgen05_op() {
                 .transpose_a = MmaOperand<typename A::Element, A::kLayout>::kGeometry.transposed,
                 .transpose_b = MmaOperand<typename B::Element, B::kLayout>::kGeometry.transposed,
                 .kind = kBytes ? isa::MmaKind::kF8f6f4 : isa::MmaKind::kPlain};
-  if constexpr (Payload::kTiles == 4) {
+  if constexpr (Payload::kHasScales) {
     constexpr DType kScale = kDTypeOf<typename Payload::template Tile<2>::Element>;
     constexpr bool kPacked = kA == DType::kE2m1 && kB == DType::kE2m1;
     static_assert(kScale == kDTypeOf<typename Payload::template Tile<3>::Element> &&
@@ -94,7 +95,7 @@ template <Layout L> struct ScaleCopies {
 // since PTX does not promise that a copy waits for the MMAs before it.
 template <class Pipe> constexpr int scale_columns() {
   using Payload = typename Pipe::PayloadType;
-  if constexpr (Payload::kTiles == 4) {
+  if constexpr (Payload::kHasScales) {
     return (Payload::template Tile<2>::kSize + Payload::template Tile<3>::kSize) / kTmemLanes *
            Pipe::num_pipeline_stages;
   } else {
@@ -121,16 +122,38 @@ template <class Ring> class TensorMemoryMma {
         "The scales need tensor memory: give the OutputLink scale_columns<Ring>() to spare.");
   }
 
-  // Begins a sum. `members` is for a short group: how many of its tiles were loaded.
+  // An `MmaRole` for one tile, which owns that tile's accumulator.
+  template <int Columns> struct Into {
+    using Stage = ConsumerStage<Ring>;
+    const TensorMemoryMma& mma;
+    OutputMmaStage<Columns> accumulator;
+
+    TILEPIPE_DEVICE void start(Stage&& stage, StagePlace /*place*/ = {},
+                               Site site = Site::here()) const {
+      mma.issue(accumulator, stage, Ring::k_group_size, false, site);
+    }
+    TILEPIPE_DEVICE void add(Stage&& stage, StagePlace /*place*/ = {},
+                             Site site = Site::here()) const {
+      mma.issue(accumulator, stage, Ring::k_group_size, true, site);
+    }
+    TILEPIPE_DEVICE void finish(Site site = Site::here()) { accumulator.release(site); }
+  };
   template <int Columns>
-  TILEPIPE_DEVICE void start(const OutputMmaStage<Columns>& sums, Stage&& stage,
+  TILEPIPE_DEVICE Into<Columns> into(OutputMmaStage<Columns>&& accumulator) const {
+    return {*this, detail::move(accumulator)};
+  }
+
+  // The same calls for an accumulator that you hold.
+  // `members` is for a short group: how many of its tiles were loaded.
+  template <int Columns>
+  TILEPIPE_DEVICE void start(const OutputMmaStage<Columns>& accumulator, Stage&& stage,
                              int members = Ring::k_group_size, Site site = Site::here()) const {
-    issue(sums, stage, members, false, site);
+    issue(accumulator, stage, members, false, site);
   }
   template <int Columns>
-  TILEPIPE_DEVICE void add(const OutputMmaStage<Columns>& sums, Stage&& stage,
+  TILEPIPE_DEVICE void add(const OutputMmaStage<Columns>& accumulator, Stage&& stage,
                            int members = Ring::k_group_size, Site site = Site::here()) const {
-    issue(sums, stage, members, true, site);
+    issue(accumulator, stage, members, true, site);
   }
 
  private:
@@ -139,7 +162,7 @@ template <class Ring> class TensorMemoryMma {
   static constexpr int kSteps = Tile<0>::kCols / kDepth;
 
   template <int Columns>
-  TILEPIPE_DEVICE void issue(const OutputMmaStage<Columns>& sums, Stage& stage, int members,
+  TILEPIPE_DEVICE void issue(const OutputMmaStage<Columns>& accumulator, Stage& stage, int members,
                              bool accumulate, Site site) const {
     static_assert(Columns >= kOp.n,
                   "The accumulator is narrower than B has rows: widen its stages.");
@@ -151,14 +174,14 @@ template <class Ring> class TensorMemoryMma {
       TILEPIPE_UNROLL
       for (int j = 0; j < Ring::k_group_size; ++j) {
         if (j == 0 || j < members)
-          issue_member(sums.address(), stage, j, accumulate || j > 0, site);
+          issue_member(accumulator.address(), stage, j, accumulate || j > 0, site);
       }
       isa::tcgen05_commit(stage.mbar().address, site);
     }
     stage.release_without_signal(site);
   }
 
-  TILEPIPE_DEVICE void issue_member(isa::TmemAddress sums, const Stage& stage, int j,
+  TILEPIPE_DEVICE void issue_member(isa::TmemAddress accumulator, const Stage& stage, int j,
                                     bool accumulate, Site site) const {
     const auto a = mma_operand(stage.template tile<0>(j, site));
     const auto b = mma_operand(stage.template tile<1>(j, site));
@@ -181,7 +204,7 @@ template <class Ring> class TensorMemoryMma {
       for (int step = 0; step < kSteps; ++step) {
         const int first = step * kEach.scales();
         isa::tcgen05_mma_block_scaled<kOp.kind, kOp.k / kOp.scales()>(
-            sums, at(a, step), at(b, step),
+            accumulator, at(a, step), at(b, step),
             isa::instruction_descriptor(kEach, kTmemLanes, SFA::id(first), SFB::id(first)),
             a_scales + SFA::column(first), b_scales + SFB::column(first), accumulate || step > 0,
             site);
@@ -190,7 +213,7 @@ template <class Ring> class TensorMemoryMma {
       constexpr u32 kInstruction = isa::instruction_descriptor(kEach, kTmemLanes);
       TILEPIPE_UNROLL
       for (int step = 0; step < kSteps; ++step) {
-        isa::tcgen05_mma<kOp.kind>(sums, at(a, step), at(b, step), kInstruction,
+        isa::tcgen05_mma<kOp.kind>(accumulator, at(a, step), at(b, step), kInstruction,
                                    accumulate || step > 0, site);
       }
     }

@@ -1,9 +1,9 @@
 // `WarpAccumulator`: one warp's share of C, as SM120's warp-level MMA sums it.
 //
-//   Emitter::Accumulator sums;
-//   sums.clear();
+//   Emitter::Accumulator accumulator;
+//   accumulator.clear();
 //   ...
-//   epilogue.write(sums, origin);  // Or sums[i], which belongs at sums.coord(warp, i).
+//   epilogue.write(accumulator, origin);  // Value i belongs at coord(warp, i).
 #pragma once
 
 #include <tilepipe/pipeline/register_tile.h>
@@ -50,7 +50,7 @@ template <EmitterConfig C> struct WarpAccumulator {
   TILEPIPE_DEVICE Element operator[](SitedIndex index) const {
     isa::require_inside(index.value >= 0 && index.value < kElements,
                         "the index is outside its accumulator", index.site);
-    return get(index.value / kChunkElements, index.value % kChunkElements / 4,
+    return get(index.value / kChunkElements, AccumulatorMap::group_of(index.value % kChunkElements),
                index.site)[index.value % 4];
   }
 

@@ -1,10 +1,8 @@
 // What SM120's warp-level MMA is asked to do: the instruction, and how a block's warps share a
 // tile.
 //
-//   constexpr EmitterConfig kConfig =
-//       EmitterConfig{.block_row_warps = 4, .warp_row_tiles = 32, .warp_col_tiles = 64, .chunk =
-//       128}
-//           .with(BlockScaleMmaConfig::nvfp4());
+//   constexpr EmitterConfig kPlain{.block_row_warps = 4, .warp_col_tiles = 64, .chunk = 128};
+//   constexpr EmitterConfig kScaled = kPlain.with(BlockScaleMmaConfig::nvfp4());
 #pragma once
 
 #include <tilepipe/layout/element_types.h>

@@ -16,7 +16,7 @@
 
 #include <tilepipe/pipeline/sm120/accumulator.h>
 #include <tilepipe/pipeline/sm120/block_scale_tile.h>
-#include <tilepipe/pipeline/sm120/fragments.h>
+#include <tilepipe/pipeline/sm120/detail/fragments.h>
 #include <tilepipe/runtime/isa/mma.h>
 
 namespace tilepipe {

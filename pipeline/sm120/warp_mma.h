@@ -18,7 +18,7 @@ template <class Ring, EmitterConfig C> class WarpMma {
   static_assert(Ring::kConsumer.threads == Emitter::kThreads,
                 "The MMA role and its emitter disagree: give the role 32 threads for each warp of "
                 "block_row_warps x block_col_warps.");
-  static_assert(Payload::kTiles == (C.is_blockscaled ? 4 : 2),
+  static_assert((C.is_blockscaled ? Payload::kHasScales : Payload::kTiles == 2),
                 "A block-scaled emitter needs a BlockScaledTilePipeline, and a plain one a "
                 "TilePipeline.");
 
@@ -45,7 +45,7 @@ template <class Ring, EmitterConfig C> class WarpMma {
     add(detail::move(stage), members, site);
   }
   // Or begin with this, so that one `add` in a loop serves every stage.
-  TILEPIPE_DEVICE void clear() { sums_.clear(); }
+  TILEPIPE_DEVICE void clear() { accumulator_.clear(); }
 
   // mma.sync is synchronous, so the stage is free at once.
   TILEPIPE_DEVICE void add(Stage&& stage, int members = Ring::k_group_size,
@@ -58,19 +58,27 @@ template <class Ring, EmitterConfig C> class WarpMma {
       if constexpr (C.is_blockscaled) {
         const auto [sfa, sfb] = stage.get_sf_tile(j, site);
         emitter_.template mma_blockscaled_fulltile<SfLayout::kBlockscaledChunkKMajor>(
-            a, b, sums_, sfa, sfb, site);
+            a, b, accumulator_, sfa, sfb, site);
       } else {
-        emitter_.mma_fulltile(a, b, sums_, site);
+        emitter_.mma_fulltile(a, b, accumulator_, site);
       }
     }
     stage.release(site);
   }
 
-  constexpr Result& finish() { return sums_; }
+  // The calls of `MmaRole`. This role has no use for the place.
+  TILEPIPE_DEVICE void start(Stage&& stage, StagePlace /*place*/, Site site = Site::here()) {
+    start(detail::move(stage), Ring::k_group_size, site);
+  }
+  TILEPIPE_DEVICE void add(Stage&& stage, StagePlace /*place*/, Site site = Site::here()) {
+    add(detail::move(stage), Ring::k_group_size, site);
+  }
+
+  constexpr Result& finish() { return accumulator_; }
 
  private:
   Emitter emitter_;
-  Result sums_;
+  Result accumulator_;
 };
 
 }  // namespace tilepipe

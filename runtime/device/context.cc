@@ -2,8 +2,8 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include <tilepipe/runtime/device/architecture.h>
 #include <tilepipe/runtime/device/context.h>
+#include <tilepipe/runtime/device/detail/architecture.h>
 
 namespace tilepipe {
 namespace detail {

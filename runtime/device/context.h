@@ -17,14 +17,14 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
-#include <tilepipe/runtime/device/backend.h>
+#include <tilepipe/runtime/device/detail/backend.h>
 #include <tilepipe/runtime/device/options.h>
 #include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/device/tensor.h>
 #include <tilepipe/runtime/device/tensor_map.h>
-#include <tilepipe/runtime/sim/profile.h>
-#include <tilepipe/runtime/sim/report.h>
-#include <tilepipe/runtime/sim/timeline.h>
+#include <tilepipe/runtime/diagnostics/profile.h>
+#include <tilepipe/runtime/diagnostics/report.h>
+#include <tilepipe/runtime/diagnostics/timeline.h>
 
 namespace tilepipe {
 

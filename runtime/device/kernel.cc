@@ -7,8 +7,8 @@
 #include <absl/container/inlined_vector.h>
 #include <boost/core/demangle.hpp>
 
+#include <tilepipe/runtime/device/detail/digest.h>
 #include <tilepipe/runtime/device/kernel.h>
-#include <tilepipe/runtime/module/cache.h>
 
 namespace tilepipe {
 namespace {

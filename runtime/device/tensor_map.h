@@ -1,5 +1,5 @@
 // The description of a tensor and a box that TMA works from. `DeviceContext::encode` turns one
-// into a `TensorMap`; `bind` in pipeline/bind.h derives one from a tile's type.
+// into a `TensorMap`; `bind` in pipeline/load/bind.h derives one from a tile's type.
 #pragma once
 
 #include <array>

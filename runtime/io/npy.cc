@@ -15,9 +15,9 @@
 namespace tilepipe {
 namespace {
 
-constexpr u64 kMaxHeaderBytes = 1 << 20;
-constexpr size_t kMaxRank = 64;
-constexpr std::array<std::pair<const char*, DType>, 13> kTypes{{
+constexpr u64 kMaxNpyHeaderBytes = 1 << 20;
+constexpr size_t kMaxNpyRank = 64;
+constexpr std::array<std::pair<const char*, DType>, 13> kNpyTypes{{
     {"f8", DType::kF64},
     {"f4", DType::kF32},
     {"f2", DType::kF16},
@@ -55,8 +55,8 @@ absl::Status parse_type(absl::string_view value, detail::StoredTensor& stored) {
   stored.big_endian = absl::StartsWith(descr, ">");
   stored.long_double = code == "f16" && !stored.big_endian && sizeof(long double) == 16;
   const auto* known =
-      std::ranges::find_if(kTypes, [&](const auto& type) { return code == type.first; });
-  if (known != kTypes.end() || stored.long_double) {
+      std::ranges::find_if(kNpyTypes, [&](const auto& type) { return code == type.first; });
+  if (known != kNpyTypes.end() || stored.long_double) {
     stored.dtype = stored.long_double ? DType::kF64 : known->second;
     return absl::OkStatus();
   }
@@ -76,8 +76,8 @@ absl::Status parse_shape(absl::string_view value, Extents& shape) {
     item = absl::StripSuffix(absl::StripAsciiWhitespace(item), "L");  // Python 2's long.
     if (!absl::SimpleAtoi(item, &shape.emplace_back()))
       return bad_argument("its shape has the size '%s', which is no integer", absl::CEscape(item));
-    if (shape.size() > kMaxRank)
-      return bad_argument("its shape has more than %d dimensions", kMaxRank);
+    if (shape.size() > kMaxNpyRank)
+      return bad_argument("its shape has more than %d dimensions", kMaxNpyRank);
   }
   return absl::OkStatus();
 }
@@ -113,9 +113,9 @@ absl::StatusOr<detail::FileIndex> detail::index_npy(const InputFile& file) {
   const u64 length_bytes = major == 1 ? 2 : 4;
   u64 length = 0;
   for (u64 i = 0; i < length_bytes; ++i) length |= u64{static_cast<u8>(start[8 + i])} << (8 * i);
-  if (length > kMaxHeaderBytes)
+  if (length > kMaxNpyHeaderBytes)
     return bad_argument("'%s' claims a header of %d bytes; the limit is %d", file.path(), length,
-                        kMaxHeaderBytes);
+                        kMaxNpyHeaderBytes);
   TILEPIPE_ASSIGN_OR_RETURN(const std::string header, file.read(8 + length_bytes, length));
   FileIndex index;
   StoredTensor& stored = index.tensors[""];
@@ -127,13 +127,13 @@ absl::StatusOr<detail::FileIndex> detail::index_npy(const InputFile& file) {
 
 absl::Status write_npy(const std::string& path, const HostTensor& tensor) {
   const auto* type =
-      std::ranges::find(kTypes, tensor.dtype(), &std::pair<const char*, DType>::second);
-  if (type == kTypes.end() || tensor.dtype() == DType::kE5m2) {
+      std::ranges::find(kNpyTypes, tensor.dtype(), &std::pair<const char*, DType>::second);
+  if (type == kNpyTypes.end() || tensor.dtype() == DType::kE5m2) {
     return bad_argument("'%s' cannot hold %s, which NumPy lacks; write a .safetensors file", path,
                         name_of(tensor.dtype()));
   }
-  if (tensor.shape().size() > kMaxRank)
-    return bad_argument("'%s' cannot hold more than %d dimensions", path, kMaxRank);
+  if (tensor.shape().size() > kMaxNpyRank)
+    return bad_argument("'%s' cannot hold more than %d dimensions", path, kMaxNpyRank);
   std::string header =
       absl::StrFormat("{'descr': '<%s', 'fortran_order': False, 'shape': (%s%s), }", type->first,
                       absl::StrJoin(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");

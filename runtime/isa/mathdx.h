@@ -1,4 +1,4 @@
-// Calls into NVIDIA's libmathdx. Not part of the public interface.
+// Calls into NVIDIA's libmathdx.
 //
 // A call is to a function that nothing defines, whose template arguments describe it. A `Module`
 // reads them back from the mangled name, has libmathdx generate that function, and links it in.

@@ -2,7 +2,7 @@
 //
 //   wgmma_fence(d);  wgmma<kOp>(d, a, b, true);  wgmma_commit();  wgmma_wait<0>(d);
 //
-// pipeline/mma.h derives the instruction and the descriptors from tile types.
+// pipeline/sm90/mma.h derives the instruction and the descriptors from tile types.
 #pragma once
 
 #include <tilepipe/runtime/isa/annotate.h>

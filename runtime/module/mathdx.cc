@@ -12,8 +12,8 @@
 #include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/device/tensor.h>
 #include <tilepipe/runtime/isa/mathdx.h>
+#include <tilepipe/runtime/module/detail/mathdx_api.h>
 #include <tilepipe/runtime/module/mathdx.h>
-#include <tilepipe/runtime/module/mathdx_api.h>
 
 namespace tilepipe::detail {
 namespace {

@@ -1,5 +1,5 @@
+#include <tilepipe/runtime/module/detail/recipe.h>
 #include <tilepipe/runtime/module/module.h>
-#include <tilepipe/runtime/module/recipe.h>
 
 namespace tilepipe {
 namespace detail {

@@ -10,10 +10,10 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 
-#include <tilepipe/runtime/device/architecture.h>
+#include <tilepipe/runtime/device/detail/architecture.h>
 #include <tilepipe/runtime/io/file.h>
+#include <tilepipe/runtime/module/detail/recipe.h>
 #include <tilepipe/runtime/module/precompile.h>
-#include <tilepipe/runtime/module/recipe.h>
 #include <tilepipe/runtime/sim/ptx/syntax.h>
 
 namespace tilepipe {

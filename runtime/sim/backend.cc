@@ -1,10 +1,10 @@
 // A `sim:` device: the simulated GPU, running the host compiler's build of each kernel.
 #include <mutex>
 
-#include <tilepipe/runtime/device/backend.h>
+#include <tilepipe/runtime/device/detail/backend.h>
 #include <tilepipe/runtime/device/status.h>
-#include <tilepipe/runtime/sim/encoded_map.h>
 #include <tilepipe/runtime/sim/gpu.h>
+#include <tilepipe/runtime/sim/units/encoded_map.h>
 
 namespace tilepipe::sim {
 namespace {

@@ -10,12 +10,12 @@
 #include <vector>
 
 #include <tilepipe/runtime/device/options.h>
-#include <tilepipe/runtime/sim/fiber.h>
-#include <tilepipe/runtime/sim/global_memory.h>
-#include <tilepipe/runtime/sim/launch.h>
-#include <tilepipe/runtime/sim/profile.h>
-#include <tilepipe/runtime/sim/stream_order.h>
-#include <tilepipe/runtime/sim/timeline.h>
+#include <tilepipe/runtime/diagnostics/profile.h>
+#include <tilepipe/runtime/diagnostics/timeline.h>
+#include <tilepipe/runtime/sim/checks/stream_order.h>
+#include <tilepipe/runtime/sim/core/fiber.h>
+#include <tilepipe/runtime/sim/core/global_memory.h>
+#include <tilepipe/runtime/sim/core/launch.h>
 
 namespace tilepipe::sim {
 

@@ -1,18 +1,18 @@
-// The simulator's end of the instruction seam. It passes each call to the machine, and stops the
+// The simulator's end of the instruction seam. It passes each call to its unit, and stops the
 // unwinding after a fault before it reaches the kernel's frames, whose destructors would signal.
 #pragma once
 
+#include <tilepipe/runtime/diagnostics/report.h>
 #include <tilepipe/runtime/isa/simulator.h>
-#include <tilepipe/runtime/sim/report.h>
 
 namespace tilepipe::sim {
 
-class Machine;
+struct Hardware;
 struct Thread;
 
 class Seam final : public isa::detail::Simulator {
  public:
-  explicit Seam(Machine& machine) : machine_(machine) {}
+  explicit Seam(Hardware& hardware) : hardware_(hardware) {}
 
   const isa::detail::ThreadPlace& place() override;
   u32 shared_address(const void* member_of_smem, Site site) override;
@@ -77,9 +77,10 @@ class Seam final : public isa::detail::Simulator {
   [[noreturn]] void fail(ReportKind kind, const char* headline, const char* did, Site site);
 
  private:
-  template <class Method, class... Args> decltype(auto) call(Method method, const Args&... args);
+  template <class Unit, class Method, class... Args>
+  decltype(auto) call(Unit& unit, Method method, const Args&... args);
 
-  Machine& machine_;
+  Hardware& hardware_;
 };
 
 }  // namespace tilepipe::sim

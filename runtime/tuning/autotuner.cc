@@ -6,11 +6,11 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include <tilepipe/runtime/module/cache.h>
-#include <tilepipe/runtime/module/recipe.h>
+#include <tilepipe/runtime/module/detail/cache.h>
+#include <tilepipe/runtime/module/detail/recipe.h>
 #include <tilepipe/runtime/tuning/autotuner.h>
+#include <tilepipe/runtime/tuning/detail/trials.h>
 #include <tilepipe/runtime/tuning/mode.h>
-#include <tilepipe/runtime/tuning/trials.h>
 #include <tilepipe/runtime/tuning/warning.h>
 
 namespace tilepipe {

@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include <tilepipe/runtime/device/status.h>
-#include <tilepipe/runtime/module/cache.h>
+#include <tilepipe/runtime/module/detail/cache.h>
+#include <tilepipe/runtime/tuning/detail/table_file.h>
 #include <tilepipe/runtime/tuning/table.h>
-#include <tilepipe/runtime/tuning/table_file.h>
 #include <tilepipe/runtime/tuning/warning.h>
 
 namespace tilepipe {

@@ -1,6 +1,6 @@
 // main_job [DEVICE]: quantises two matrices to FP8, multiplies them, and checks against float64.
+#include <tilepipe/ops/formats/fp8/reference.h>
 #include <tilepipe/ops/gemm/gemm.h>
-#include <tilepipe/ops/quantize/reference.h>
 
 #include "outcome.h"
 

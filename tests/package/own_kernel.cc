@@ -1,5 +1,5 @@
 // own_kernel [DEVICE]: runs a kernel of this project's own, and checks each element.
-#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/device/kernel.h>
 
 #include "kernel/square.h"

@@ -23,6 +23,7 @@ fetched="$work/fetched build"
 prefix="$work/unpacked package"
 installed="$work/installed build"
 log="$work/log"
+release=562e4cf
 passed=0
 running=""
 exec 3>&1
@@ -152,6 +153,14 @@ run_without_toolkit() {
   with_empty_cache "$build/own_kernel"
 }
 
+run_released_project() {
+  local project="$work/released project"
+  mkdir "$project"
+  git -C "$root" archive "$release:tests/package" | tar -C "$project" -x
+  find_installed "$work/released build"
+  build_and_run "$work/released build"
+}
+
 check "FetchContent adds only the libraries by default" fetch_with_defaults
 check "FetchContent: the outside project runs" fetch_and_run
 check "the archive names neither the source nor the build tree" pack_and_move
@@ -159,5 +168,10 @@ check "the installed headers need only each other and Abseil" headers_are_comple
 check "find_package: the outside project runs" install_and_run
 check "find_package: only a change causes a rebuild" rebuilds_only_after_a_change
 check "find_package: a kernel runs without the CUDA Toolkit" run_without_toolkit
+if git -C "$root" cat-file -e "$release" 2>/dev/null; then
+  check "find_package: the outside project of $release runs unchanged" run_released_project
+else
+  echo "skipped the outside project of $release, as this checkout lacks that commit"
+fi
 check "the installed command runs its demo" with_empty_cache "$prefix/bin/tilepipe" demo
 echo "package: $passed passed, 0 failed"

@@ -1,7 +1,7 @@
 // The MMA roles and operands. Inputs are small integers, so every product is exact.
 #include <random>
 
-#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/device/kernel.h>
 
 #include "tests/pipeline/product_kernels.h"

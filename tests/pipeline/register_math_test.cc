@@ -4,7 +4,7 @@
 #include <random>
 #include <span>
 
-#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/device/kernel.h>
 
 #include "register_math_kernel.h"

@@ -4,7 +4,7 @@
 #include <set>
 #include <type_traits>
 
-#include <tilepipe/pipeline/bind.h>
+#include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/device/kernel.h>
 
 #include "tests/pipeline/ring_kernels.h"

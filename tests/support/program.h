@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <tilepipe/runtime/io/file.h>
-#include <tilepipe/runtime/module/process.h>
+#include <tilepipe/runtime/module/detail/process.h>
 
 #include "tests/support/testing.h"
 

@@ -6,7 +6,7 @@
 #include <iostream>
 #include <span>
 
-#include <tilepipe/runtime/module/scratch.h>
+#include <tilepipe/runtime/module/detail/scratch.h>
 
 namespace tilepipe::testing {
 
@@ -74,17 +74,19 @@ int main(int argc, char** argv) {
   const auto asks_for = [&](const std::string& suite) {
     return std::ranges::count(std::span(argv, argc), "--test-suite=" + suite) > 0;
   };
+  doctest::Context context(argc, argv);
   if (asks_for("gpu")) {
-    if (const absl::Status status =
-            tilepipe::DeviceContext::open(tilepipe::testing::gpu_name()).status();
-        absl::IsNotFound(status)) {
-      std::cout << "skipped: " << status.message() << '\n';
+    const auto device = tilepipe::DeviceContext::open(tilepipe::testing::gpu_name());
+    if (absl::IsNotFound(device.status())) {
+      std::cout << "skipped: " << device.status().message() << '\n';
       return kSkipped;
     }
+    if (device.ok() && device->info().arch != "sm_90a")
+      context.addFilter("test-case-exclude", "*(Hopper GPU)");
   }
   if (asks_for("golden") && !std::filesystem::is_directory(tilepipe::testing::golden_folder())) {
     std::cout << "skipped: no golden records; set TILEPIPE_GOLDEN\n";
     return kSkipped;
   }
-  return doctest::Context(argc, argv).run();
+  return context.run();
 }

@@ -18,11 +18,13 @@
   tilepipe::testing::check_refused(result, text, __FILE__, __LINE__)
 
 // One body, run with `device` as the simulator and, in the suite "gpu", as `gpu()`.
-#define DEVICE_TEST(name) DEVICE_TEST_AS(name, DOCTEST_ANONYMOUS(device_test_))
-#define DEVICE_TEST_AS(name, body)                                                          \
-  static void body(const tilepipe::DeviceContext& device);                                  \
-  TEST_CASE(name) { body(tilepipe::testing::simulator()); }                                 \
-  TEST_CASE(name " (GPU)" * doctest::test_suite("gpu")) { body(tilepipe::testing::gpu()); } \
+#define DEVICE_TEST(name) DEVICE_TEST_AS(name, " (GPU)", DOCTEST_ANONYMOUS(device_test_))
+// The same, but skipped on a GPU of another architecture.
+#define HOPPER_TEST(name) DEVICE_TEST_AS(name, " (Hopper GPU)", DOCTEST_ANONYMOUS(device_test_))
+#define DEVICE_TEST_AS(name, suffix, body)                                               \
+  static void body(const tilepipe::DeviceContext& device);                               \
+  TEST_CASE(name) { body(tilepipe::testing::simulator()); }                              \
+  TEST_CASE(name suffix* doctest::test_suite("gpu")) { body(tilepipe::testing::gpu()); } \
   static void body(const tilepipe::DeviceContext& device)
 
 // A test that reads the records from outside the project.

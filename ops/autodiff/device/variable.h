@@ -5,7 +5,7 @@
 #pragma once
 
 #include <tilepipe/ops/tile/device/numbers.h>
-#include <tilepipe/pipeline/matrix_io.h>
+#include <tilepipe/pipeline/load/matrix_io.h>
 
 namespace tilepipe {
 

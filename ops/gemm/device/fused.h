@@ -1,10 +1,10 @@
 // The epilogue of the built-in products: the steps of `GemmEpilogue`, in their order.
 #pragma once
 
-#include <tilepipe/ops/gemm/epilogue_config.h>
-#include <tilepipe/pipeline/gating.h>
-#include <tilepipe/pipeline/requantize.h>
-#include <tilepipe/pipeline/steps.h>
+#include <tilepipe/ops/gemm/device/epilogue_config.h>
+#include <tilepipe/pipeline/epilogue/gating.h>
+#include <tilepipe/pipeline/epilogue/requantize.h>
+#include <tilepipe/pipeline/epilogue/steps.h>
 
 namespace tilepipe::detail {
 
@@ -21,6 +21,7 @@ struct EpilogueParams {
   float alpha = 1;
   float beta = 0;
   float gate_limit = 0;
+  DType bias_type = DType::kF32;
 };
 
 template <class Custom> TILEPIPE_DEVICE Custom custom_step(const EpilogueParams& p) {
@@ -32,29 +33,45 @@ template <class Custom> TILEPIPE_DEVICE Custom custom_step(const EpilogueParams&
   return bit_cast<Custom>(bytes);
 }
 
-template <Activation Kind, bool Gates> constexpr auto activation_step(float gate_limit) {
-  using Function = TypeAt<static_cast<int>(Kind), Unchanged, Relu, Gelu, GeluTanh, Silu, NoStep>;
+template <Activation Kind, Gate Gating> constexpr auto activation_step(float gate_limit) {
+  using Function = ActivationFunction<Kind>;
   if constexpr (Kind == Activation::kClampedSwiglu) {
-    return Gated<ClampedSwiglu>{{gate_limit}};
-  } else if constexpr (Gates) {
+    return Gated<Function>{{gate_limit}};
+  } else if constexpr (Gating != Gate::kNone) {
     return Gated<Glu<Function>>{};
   } else {
-    return step_if < Kind != Activation::kNone > (Function{});
+    constexpr bool kActivates = Kind != Activation::kNone;
+    return step_if<kActivates>(Function{});
   }
 }
+
+// A bias of any type, or with no address none, so that one kernel serves them all.
+struct AnyBias {
+  StepInput input;
+  DType type;
+
+  template <class Out> TILEPIPE_DEVICE Out apply(const Out& out) const {
+    if (input.address == 0) return out;
+    if (type == DType::kBf16) return Bias<bf16>{input}.apply(out);
+    return type == DType::kF16 ? Bias<f16>{input}.apply(out) : Bias<float>{input}.apply(out);
+  }
+};
 
 template <EpilogueConfig E, class Custom = NoStep, class Out>
 TILEPIPE_DEVICE auto apply_epilogue(const EpilogueParams& p, const Out& out) {
   using Scales = EpilogueConfig::Scales;
+  constexpr bool kScalesA = E.a_scale != Scales::kNone;
+  constexpr bool kScalesB = E.b_scale != Scales::kNone;
   constexpr Per kOfA = E.a_scale == Scales::kOne ? Per::kGroup : Per::kRow;
   constexpr Per kOfB = E.b_scale == Scales::kOne ? Per::kGroup : Per::kColumn;
   return apply_steps(
-      out, step_if < E.a_scale != Scales::kNone > (MultiplyBy<float, kOfA>{p.a_scale}),
-      step_if < E.b_scale != Scales::kNone > (MultiplyBy<float, kOfB, E.paired>{p.b_scale}),
+      out, step_if<kScalesA>(MultiplyBy<float, kOfA>{p.a_scale}),
+      step_if<kScalesB>(MultiplyBy<float, kOfB, E.paired>{p.b_scale}),
       step_if<E.alpha>(Scale{p.alpha}),
       step_if<E.c.present>(AddInput<FloatOf<E.c.type>, Per::kElement, E.paired>{p.c, p.beta}),
       step_if<E.bias.present>(AddInput<FloatOf<E.bias.type>, Per::kColumn, E.paired>{p.bias}),
-      activation_step < E.activation, E.gate != Gate::kNone > (p.gate_limit),
+      step_if<E.any_bias>(AnyBias{p.bias, p.bias_type}),
+      activation_step<E.activation, E.gate>(p.gate_limit),
       step_if<E.residual.present>(
           AddInput<FloatOf<E.residual.type>, Per::kElement, E.paired>{p.residual}),
       custom_step<Custom>(p), step_if<E.requantize>(Requantize{p.d_scales}));

@@ -14,7 +14,7 @@
 // array is skipped and reported.
 #pragma once
 
-#include <tilepipe/ops/scatter/device/handle.h>
+#include <tilepipe/ops/scatter/device/detail/handle.h>
 #include <tilepipe/runtime/isa/options.h>
 
 namespace tilepipe {

@@ -9,7 +9,7 @@
 // N / 32 threads: 1024 points on one warp cross shared memory once, with no block barrier.
 #pragma once
 
-#include <tilepipe/ops/tile/device/butterflies.h>
+#include <tilepipe/ops/tile/device/detail/butterflies.h>
 #include <tilepipe/ops/tile/device/tiles.h>
 #include <tilepipe/runtime/isa/mathdx.h>
 

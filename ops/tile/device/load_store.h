@@ -8,7 +8,7 @@
 #pragma once
 
 #include <tilepipe/ops/tile/device/elementwise.h>
-#include <tilepipe/pipeline/matrix_io.h>
+#include <tilepipe/pipeline/load/matrix_io.h>
 
 namespace tilepipe {
 namespace detail {

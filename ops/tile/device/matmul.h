@@ -8,8 +8,8 @@
 // along K with fused multiply-adds.
 #pragma once
 
+#include <tilepipe/ops/tile/device/detail/patches.h>
 #include <tilepipe/ops/tile/device/elementwise.h>
-#include <tilepipe/ops/tile/device/patches.h>
 #include <tilepipe/runtime/isa/mathdx.h>
 
 namespace tilepipe {

@@ -13,7 +13,7 @@ from . import _library as capi
 from . import _storage as storage
 from ._arrays import Array, Arrays
 from ._errors import InvalidArgumentError
-from ._library import library, position_of
+from ._library import library, position_of, properties_of
 
 
 def _pointers(arrays: Arrays, **tensors: Array | None) -> dict[str, Any]:
@@ -23,9 +23,10 @@ def _pointers(arrays: Arrays, **tensors: Array | None) -> dict[str, Any]:
 def _operand(arrays: Arrays, parts: list[Array], format: str, k: int = 0) -> capi.Operand:
     named = dict(zip(("values", "scales", "tensor_scale"), parts, strict=False))
     members = _pointers(arrays, **named)
-    if format in storage.MICRO_BLOCKS and len(parts) > 1:
+    of = properties_of(format)
+    if of.microscaled and len(parts) > 1:
         _, rows, cols = storage.split(parts[0].shape)
-        k = k or cols * storage.elements_per_byte(format)
+        k = k or cols * of.packing
         members.update(k=k, interleaved_scales=storage.is_interleaved(parts[1], format, rows, k))
     return capi.Operand(format=position_of("format", format, capi.FORMATS), **members)
 
@@ -35,7 +36,7 @@ def _level(arrays: Arrays, deterministic: str) -> int:
 
 
 def _product_type(arrays: Arrays, a: Array, a_format: str) -> str:
-    name = arrays.name_of(a.dtype) if a_format in ("plain", "sparse") else ""
+    name = arrays.name_of(a.dtype) if a_format not in capi.SCALED_FORMATS else ""
     if name in ("float16", "float32"):
         return name
     return "int32" if name in ("int8", "uint8") else "bfloat16"
@@ -80,7 +81,7 @@ def gemm(
         leading = list(counts.shape)
     shape = [*leading, m, n if gate is None else n // 2]
     if requantize:
-        d = storage.empty_fp8(arrays, like, shape, "fp8-1x128")
+        d = storage.empty_scaled(arrays, like, shape, "fp8-1x128")
     else:
         d = [arrays.empty(like, shape, dtype or _product_type(arrays, like, a_format))]
     if not arrays.has_data:
@@ -133,14 +134,13 @@ def quantize(
 ) -> list[Array]:
     """A given `tensor_scale` is not among the results, which may not alias an argument."""
     position_of("format", format, capi.FORMATS[1:])
-    if format in storage.FP8_BLOCK_ROWS:
-        parts = storage.empty_fp8(arrays, x, x.shape, format)
-    elif format in storage.MICRO_BLOCKS:
-        parts = storage.empty_micro(arrays, x, format, interleave_scales)
-    else:
+    of = properties_of(format)
+    if of.two_of_four:
         parts = storage.empty_sparse(arrays, x)
+    else:
+        parts = storage.empty_scaled(arrays, x, x.shape, format, interleave_scales)
     given = [] if tensor_scale is None else [tensor_scale]
-    if format == "nvfp4" and not given:
+    if of.has_tensor_scale and not given:
         parts.append(arrays.empty(x, [1], "float32"))
     if arrays.has_data:
         library.tilepipe_quantize(
@@ -156,20 +156,16 @@ def quantize(
 
 def _dequantize_fp8(arrays: Arrays, values: Array, scales: Array, format: str, out: Array) -> None:
     """The library has no kernel for this one multiplication."""
-    block_rows = storage.FP8_BLOCK_ROWS[format]
+    of = properties_of(format)
     leading, rows, cols = storage.split(values.shape)
-    shape = [
-        *leading,
-        storage.ceil_div(rows, block_rows),
-        storage.ceil_div(cols, storage.FP8_BLOCK),
-    ]
+    shape = [*leading, *storage.scale_shape(format, rows, cols)]
     if values.shape != out.shape:
         raise InvalidArgumentError(
             f"x.values has the shape {list(values.shape)}; it must be {list(out.shape)}"
         )
     for name, array, types in (
-        ("x.values", values, (storage.E4M3, "float8_e5m2")),
-        ("x.scales", scales, ("float32",)),
+        ("x.values", values, (of.value_type, "float8_e5m2")),
+        ("x.scales", scales, (of.scale_type,)),
         ("the result", out, ("bfloat16", "float16", "float32")),
     ):
         position_of(f"the type of {name}", arrays.name_of(array.dtype), types)
@@ -177,16 +173,17 @@ def _dequantize_fp8(arrays: Arrays, values: Array, scales: Array, format: str, o
         raise InvalidArgumentError(
             f"x.scales has the shape {list(scales.shape)}; it must be {shape} for {format}"
         )
-    each_row = scales[..., arrays.indices(scales, rows) // block_rows, :]
-    each_element = each_row[..., arrays.indices(scales, cols) // storage.FP8_BLOCK]
+    each_row = scales[..., arrays.indices(scales, rows) // of.block_rows, :]
+    each_element = each_row[..., arrays.indices(scales, cols) // of.block_cols]
     out[...] = arrays.converted(values, "float32") * each_element
 
 
 def dequantize(arrays: Arrays, x: list[Array], format: str, dtype: str, k: int = 0) -> Array:
     leading, rows, cols = storage.split(x[0].shape)
-    cols *= 2 if format == "sparse" else storage.elements_per_byte(format)
+    of = properties_of(format)
+    cols *= 2 if of.two_of_four else of.packing
     out = arrays.empty(x[0], [*leading, rows, k or cols], dtype)
-    if arrays.has_data and format in storage.FP8_BLOCK_ROWS:
+    if arrays.has_data and of.scale_type and not of.microscaled:
         _dequantize_fp8(arrays, x[0], x[1], format, out)
     elif arrays.has_data:
         library.tilepipe_dequantize(

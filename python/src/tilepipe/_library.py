@@ -16,8 +16,9 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
+from itertools import count, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._errors import InvalidArgumentError, error_of
 
@@ -27,8 +28,6 @@ DL_CPU = 1
 DL_CUDA = 2
 
 # The C constants are the positions in these.
-FORMATS = ("plain", "fp8-1x128", "fp8-128x128", "mxfp8", "mxfp4", "nvfp4", "sparse")
-ACTIVATIONS = (None, "relu", "gelu", "gelu_tanh", "silu", "clamped_swiglu")
 GATES = (None, "interleaved", "halves")
 GROUP_LAYOUTS = ("contiguous", "masked", "along_k")
 LEVELS = ("off", "run-to-run", "gpu-to-gpu")
@@ -101,6 +100,16 @@ class DeviceOptions(Struct):
         ("size", c_size_t),
         *_members(c_int32, "ordinal sms skip_checks host_threads"),
         ("seed", c_uint64),
+    )
+
+
+class FormatInfo(Struct):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        *_members(c_uint8 * 4, "value_type scale_type"),
+        *_members(c_int32, "packing block_rows block_cols"),
+        *_members(c_int32, "microscaled has_tensor_scale two_of_four"),
     )
 
 
@@ -180,6 +189,8 @@ def _load() -> ctypes.CDLL:
         "device_name": (c_char_p, c_void_p),
         "set_deterministic_mode": (None, c_int32),
         "use_deterministic_mode": (c_int32,),
+        "describe_format": (POINTER(FormatInfo), c_int32),
+        "activation_name": (c_char_p, c_int32),
         "last_error": (c_char_p,),
         "version": (c_char_p,),
     }
@@ -193,3 +204,41 @@ def _load() -> ctypes.CDLL:
 
 
 library = _load()
+
+
+class Properties(NamedTuple):
+    """A `FormatInfo` as plain values, which `torch.compile` can trace."""
+
+    value_type: str
+    scale_type: str
+    packing: int
+    block_rows: int
+    block_cols: int
+    microscaled: bool
+    has_tensor_scale: bool
+    two_of_four: bool
+
+
+def _properties(info: FormatInfo) -> Properties:
+    names = {(code, bits): name for name, (code, bits, _) in DL_TYPES.items()}
+    values, scales = (names.get((t[0], t[1]), "") for t in (info.value_type, info.scale_type))
+    return Properties(values, scales, *(getattr(info, name) for name in Properties._fields[2:]))
+
+
+def _listed(function: Any) -> list[Any]:
+    return list(takewhile(bool, map(function, count())))
+
+
+PROPERTIES = {
+    info[0].name.decode(): _properties(info[0])
+    for info in _listed(library.tilepipe_describe_format)
+}
+# The C constants are the positions in these two as well.
+FORMATS = tuple(PROPERTIES)
+ACTIVATIONS = (None, *(name.decode() for name in _listed(library.tilepipe_activation_name)[1:]))
+SCALED_FORMATS = tuple(name for name in FORMATS if PROPERTIES[name].scale_type)
+
+
+def properties_of(format: str) -> Properties:
+    position_of("format", format, FORMATS)
+    return PROPERTIES[format]

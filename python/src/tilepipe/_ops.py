@@ -13,7 +13,7 @@ import numpy as np
 from . import _launch
 from ._arrays import NumpyArrays
 from ._errors import InvalidArgumentError
-from ._library import FORMATS, position_of
+from ._library import SCALED_FORMATS, position_of
 from ._types import A, Format, GemmOptions, Groups, Level, Quantized, Sparse
 
 _HAS_TORCH = find_spec("torch") is not None
@@ -54,7 +54,7 @@ def _flatten(operand: object) -> tuple[list[Any], str, int]:
         return [operand.values, operand.meta], "sparse", 0
     if not isinstance(operand, Quantized):
         return [operand], "plain", 0
-    position_of("format", operand.format, FORMATS[1:-1])
+    position_of("format", operand.format, SCALED_FORMATS)
     if operand.k < 0:
         raise InvalidArgumentError(f"k is {operand.k}; it must not be negative")
     parts = [operand.values, operand.scales]
@@ -136,7 +136,7 @@ def quantize(
     have them. `round_scales_up` keeps MX elements from clamping. `tensor_scale` is a calibrated one
     for NVFP4, f32 [1]; without it, one is computed.
     """
-    position_of("format", format, FORMATS[1:-1])
+    position_of("format", format, SCALED_FORMATS)
     parts = _run("quantize", x, x, format, interleave_scales, round_scales_up, tensor_scale)
     if len(parts) > 2:
         tensor_scale = parts[2]

@@ -7,11 +7,7 @@ be symbolic, and so nothing branches on one.
 from collections.abc import Sequence
 
 from ._arrays import Array, Arrays
-
-FP8_BLOCK = 128
-FP8_BLOCK_ROWS = {"fp8-1x128": 1, "fp8-128x128": FP8_BLOCK}
-MICRO_BLOCKS = {"mxfp8": 32, "mxfp4": 32, "nvfp4": 16}
-E4M3 = "float8_e4m3fn"
+from ._library import properties_of
 
 _TMA_STRIDE_BYTES = 16
 _ATOM_ROWS = 128
@@ -27,10 +23,6 @@ def split(shape: Sequence[int]) -> tuple[list[int], int, int]:
     """The leading sizes, the rows and the columns."""
     *leading, rows, cols = [1] * (2 - len(shape)) + list(shape)
     return leading, rows, cols
-
-
-def elements_per_byte(format: str) -> int:
-    return 2 if format in ("mxfp4", "nvfp4") else 1
 
 
 def padded(
@@ -55,32 +47,36 @@ def padded(
     return arrays.empty(like, [*leading, rows, cols], dtype, strides)
 
 
-def empty_fp8(arrays: Arrays, like: Array, shape: Sequence[int], format: str) -> list[Array]:
-    leading, rows, cols = split(shape)
-    blocks = [*leading, ceil_div(rows, FP8_BLOCK_ROWS[format]), ceil_div(cols, FP8_BLOCK)]
-    return [
-        padded(arrays, like, shape, E4M3),
-        padded(arrays, like, blocks, "float32", 4, column_major=format == "fp8-1x128"),
-    ]
+def scale_shape(format: str, rows: int, k: int) -> tuple[int, int]:
+    """Of row-major scales."""
+    of = properties_of(format)
+    return ceil_div(rows, of.block_rows), ceil_div(k, of.block_cols)
 
 
-def empty_micro(arrays: Arrays, like: Array, format: str, interleaved: bool) -> list[Array]:
-    leading, rows, k = split(like.shape)
-    blocks = ceil_div(k, MICRO_BLOCKS[format])
-    scales = [rows, blocks]
+def empty_scaled(
+    arrays: Arrays, like: Array, shape: Sequence[int], format: str, interleaved: bool = False
+) -> list[Array]:
+    of = properties_of(format)
+    leading, rows, k = split(shape)
+    values = padded(arrays, like, [*leading, rows, ceil_div(k, of.packing)], of.value_type)
+    down, along = scale_shape(format, rows, k)
+    if not of.microscaled:
+        scales = [*leading, down, along]
+        return [
+            values,
+            padded(arrays, like, scales, of.scale_type, 4, column_major=of.block_rows == 1),
+        ]
     if interleaved:
-        scales = [ceil_div(rows, _ATOM_ROWS), ceil_div(blocks, _ATOM_COLS) * _ATOM_BYTES]
-    values = [rows, ceil_div(k, elements_per_byte(format))]
-    return [
-        padded(arrays, like, leading + values, E4M3 if format == "mxfp8" else "uint8"),
-        padded(arrays, like, leading + scales, E4M3 if format == "nvfp4" else "uint8"),
-    ]
+        down, along = ceil_div(rows, _ATOM_ROWS), ceil_div(along, _ATOM_COLS) * _ATOM_BYTES
+    # Checkpoints hold powers of two as bytes.
+    dtype = "uint8" if of.scale_type == "float8_e8m0fnu" else of.scale_type
+    return [values, padded(arrays, like, [*leading, down, along], dtype)]
 
 
 def is_interleaved(scales: Array, format: str, rows: int, k: int) -> bool:
     """Whole atoms are wider than the row-major scales, so the shape tells the layout."""
     given = split(scales.shape)[1:]
-    return given[1] % _ATOM_BYTES == 0 and given != (rows, ceil_div(k, MICRO_BLOCKS[format]))
+    return given[1] % _ATOM_BYTES == 0 and given != scale_shape(format, rows, k)
 
 
 def empty_sparse(arrays: Arrays, like: Array) -> list[Array]:

@@ -63,7 +63,7 @@ class GemmOptions(TypedDict, total=False):
     beta: float
     c: "Tensor | NDArray[Any] | None"
     bias: "Tensor | NDArray[Any] | None"
-    activation: Literal["relu", "gelu", "gelu_tanh", "silu", "clamped_swiglu"] | None
+    activation: str | None  # Such as "relu", "gelu", "gelu_tanh" or "silu".
     # Which rows of b are gates. The result is activation(gate) * value, with N / 2 columns.
     gate: Literal["interleaved", "halves"] | None
     gate_limit: float

@@ -1,5 +1,5 @@
 // A `ptx:` device: the GPU's own backend, over the simulated driver.
-#include <tilepipe/runtime/device/gpu_backend.h>
+#include <tilepipe/runtime/device/detail/gpu_backend.h>
 #include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/sim/driver/card.h>
 

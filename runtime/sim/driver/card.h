@@ -11,7 +11,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/strings/str_format.h>
 
-#include <tilepipe/runtime/device/cuda_driver.h>
+#include <tilepipe/runtime/device/detail/cuda_driver.h>
 #include <tilepipe/runtime/sim/gpu.h>
 #include <tilepipe/runtime/sim/ptx/program.h>
 

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include <tilepipe/runtime/diagnostics/report.h>
 #include <tilepipe/runtime/sim/driver/card.h>
-#include <tilepipe/runtime/sim/report.h>
 
 namespace tilepipe::sim::driver {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include <tilepipe/runtime/sim/driver/card.h>
-#include <tilepipe/runtime/sim/encoded_map.h>
+#include <tilepipe/runtime/sim/units/encoded_map.h>
 
 namespace tilepipe::sim::driver {
 namespace {

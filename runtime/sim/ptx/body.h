@@ -4,7 +4,7 @@
 #include <array>
 #include <memory>
 
-#include <tilepipe/runtime/sim/launch.h>
+#include <tilepipe/runtime/sim/core/launch.h>
 #include <tilepipe/runtime/sim/ptx/program.h>
 
 namespace tilepipe::sim::ptx {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include <tilepipe/runtime/sim/core/state.h>
 #include <tilepipe/runtime/sim/ptx/context.h>
-#include <tilepipe/runtime/sim/state.h>
 
 namespace tilepipe::sim::ptx {
 namespace {

@@ -95,7 +95,9 @@ class Decoder {
     });
   }
   template <class F> void set(F closure, Handler run) {
-    details_.closure = std::make_shared<const F>(std::move(closure));
+    // With make_shared, each of the thousand closure types would get a class of its own to compile.
+    void (*destroy)(const void*) = [](const void* kept) { delete static_cast<const F*>(kept); };
+    details_.closure.reset(static_cast<const void*>(new F(std::move(closure))), destroy);
     instruction_.closure = details_.closure.get();
     instruction_.run = run;
   }

@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include <tilepipe/runtime/sim/profiler.h>
+#include <tilepipe/runtime/sim/core/profiler.h>
 #include <tilepipe/runtime/sim/ptx/program.h>
 
 namespace tilepipe::sim::ptx {

@@ -11,7 +11,7 @@ namespace tilepipe::sim::ptx {
 namespace {
 
 // A register that is read before it is written is NaN in every float type.
-constexpr u64 kUnwritten = ~u64{0};
+constexpr u64 kUnwrittenRegister = ~u64{0};
 // Past any limit that a launch checks, and far from overflow.
 constexpr u64 kMaxLayoutBytes = u64{1} << 30;
 
@@ -126,7 +126,8 @@ std::optional<Slot> Symbols::find_register(const Statement& at, std::string_view
     throw Unmodelled{"a register that is a vector, or has 128 bits"};
   const auto [entry, added] = registers_.try_emplace({variable, index});
   if (added)
-    entry->second = add_slot(variable->type->kind == Type::Kind::kPredicate ? 0 : kUnwritten);
+    entry->second =
+        add_slot(variable->type->kind == Type::Kind::kPredicate ? 0 : kUnwrittenRegister);
   return entry->second;
 }
 

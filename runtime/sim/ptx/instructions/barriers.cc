@@ -112,7 +112,7 @@ void decode_fence(Decoder& in) {
   in.execute([](Context& /*thread*/) {});
 }
 
-constexpr auto kInstructions = std::to_array<Mnemonic>({
+constexpr auto kBarrierInstructions = std::to_array<Mnemonic>({
     {"bar", decode_barrier},
     {"barrier", decode_barrier},
     {"mbarrier", decode_mbarrier},
@@ -122,6 +122,6 @@ constexpr auto kInstructions = std::to_array<Mnemonic>({
 
 }  // namespace
 
-std::span<const Mnemonic> barrier_instructions() { return kInstructions; }
+std::span<const Mnemonic> barrier_instructions() { return kBarrierInstructions; }
 
 }  // namespace tilepipe::sim::ptx

@@ -158,7 +158,7 @@ void decode_annotation(Decoder& in) {
       });
 }
 
-constexpr auto kInstructions = std::to_array<Mnemonic>({
+constexpr auto kControlInstructions = std::to_array<Mnemonic>({
     {"bra", decode_bra},
     {"brx", decode_brx},
     {"call", decode_call},
@@ -176,6 +176,6 @@ constexpr auto kInstructions = std::to_array<Mnemonic>({
 
 }  // namespace
 
-std::span<const Mnemonic> control_instructions() { return kInstructions; }
+std::span<const Mnemonic> control_instructions() { return kControlInstructions; }
 
 }  // namespace tilepipe::sim::ptx

@@ -153,11 +153,11 @@ void decode_cvt(Decoder& in) {
   });
 }
 
-constexpr auto kInstructions =
+constexpr auto kConversionInstructions =
     std::to_array<Mnemonic>({{"mov", decode_mov}, {"selp", decode_selp}, {"cvt", decode_cvt}});
 
 }  // namespace
 
-std::span<const Mnemonic> conversion_instructions() { return kInstructions; }
+std::span<const Mnemonic> conversion_instructions() { return kConversionInstructions; }
 
 }  // namespace tilepipe::sim::ptx

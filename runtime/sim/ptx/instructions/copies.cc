@@ -81,11 +81,11 @@ void decode_prefetch(Decoder& in) {
   in.execute([](Context& /*thread*/) {});
 }
 
-constexpr auto kInstructions =
+constexpr auto kCopyInstructions =
     std::to_array<Mnemonic>({{"cp", decode_cp}, {"prefetch", decode_prefetch}});
 
 }  // namespace
 
-std::span<const Mnemonic> copy_instructions() { return kInstructions; }
+std::span<const Mnemonic> copy_instructions() { return kCopyInstructions; }
 
 }  // namespace tilepipe::sim::ptx

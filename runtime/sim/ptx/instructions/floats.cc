@@ -65,7 +65,7 @@ template <class Op, class F> void binary(Decoder& in, const Format& format, F to
   in.compute([=](u64 a, u64 b) { return format.apply(to_odd, a, b); });
 }
 
-template <class Op> void decode_sum(Decoder& in) {
+template <class Op> void decode_float_sum(Decoder& in) {
   const Format format(in);
   binary<Op>(in, format, [rounding = format.rounding](double a, double b) {
     return sum_to_odd(a, std::is_same_v<Op, std::minus<>> ? -b : b, rounding);
@@ -73,7 +73,7 @@ template <class Op> void decode_sum(Decoder& in) {
 }
 
 // A product of two f32 is exact in a double.
-void decode_mul(Decoder& in) { binary<std::multiplies<>>(in, Format(in), std::multiplies()); }
+void decode_float_mul(Decoder& in) { binary<std::multiplies<>>(in, Format(in), std::multiplies()); }
 
 void decode_div(Decoder& in) {
   in.take_one_of({"approx", "full"});
@@ -112,7 +112,7 @@ void approximate(Decoder& in, double (*function)(double)) {
   unary(in, Format(in), function);
 }
 
-template <class Before> void decode_extreme(Decoder& in) {
+template <class Before> void decode_float_extreme(Decoder& in) {
   const bool nan_wins = in.take("NaN");
   const bool of_sizes = in.take("abs");
   const Format format(in);
@@ -143,7 +143,7 @@ void decode_copysign(Decoder& in) {
   in.compute([sign](u64 a, u64 b) { return (a & sign) | (b & (sign - 1)); });
 }
 
-void decode_setp(Decoder& in) {
+void decode_float_setp(Decoder& in) {
   // Each name's index, plus 1, has a bit for each outcome: less, equal, greater and unordered.
   const int outcomes = 1 + in.require_one_of({"lt", "eq", "le", "gt", "ne", "ge", "num", "nan",
                                               "ltu", "equ", "leu", "gtu", "neu", "geu"});
@@ -156,10 +156,10 @@ void decode_setp(Decoder& in) {
   });
 }
 
-constexpr auto kInstructions = std::to_array<Mnemonic>({
-    {"add", decode_sum<std::plus<>>},
-    {"sub", decode_sum<std::minus<>>},
-    {"mul", decode_mul},
+constexpr auto kFloatInstructions = std::to_array<Mnemonic>({
+    {"add", decode_float_sum<std::plus<>>},
+    {"sub", decode_float_sum<std::minus<>>},
+    {"mul", decode_float_mul},
     {"div", decode_div},
     {"fma", decode_fma},
     {"mad", decode_fma},
@@ -171,16 +171,16 @@ constexpr auto kInstructions = std::to_array<Mnemonic>({
     {"sin", [](Decoder& in) { approximate(in, [](double a) { return std::sin(a); }); }},
     {"cos", [](Decoder& in) { approximate(in, [](double a) { return std::cos(a); }); }},
     {"tanh", [](Decoder& in) { approximate(in, [](double a) { return std::tanh(a); }); }},
-    {"min", decode_extreme<std::less<>>},
-    {"max", decode_extreme<std::greater<>>},
+    {"min", decode_float_extreme<std::less<>>},
+    {"max", decode_float_extreme<std::greater<>>},
     {"abs", decode_abs},
     {"neg", [](Decoder& in) { unary(in, Format(in), std::negate()); }},
     {"copysign", decode_copysign},
-    {"setp", decode_setp},
+    {"setp", decode_float_setp},
 });
 
 }  // namespace
 
-std::span<const Mnemonic> float_instructions() { return kInstructions; }
+std::span<const Mnemonic> float_instructions() { return kFloatInstructions; }
 
 }  // namespace tilepipe::sim::ptx

@@ -282,7 +282,7 @@ void decode_setp(Decoder& in) {
   });
 }
 
-constexpr auto kInstructions = std::to_array<Mnemonic>({
+constexpr auto kIntegerInstructions = std::to_array<Mnemonic>({
     {"add", decode_sum<std::plus<>>},
     {"addc", decode_sum<std::plus<>>},
     {"sub", decode_sum<std::minus<>>},
@@ -320,6 +320,6 @@ constexpr auto kInstructions = std::to_array<Mnemonic>({
 
 }  // namespace
 
-std::span<const Mnemonic> integer_instructions() { return kInstructions; }
+std::span<const Mnemonic> integer_instructions() { return kIntegerInstructions; }
 
 }  // namespace tilepipe::sim::ptx

@@ -227,7 +227,7 @@ void decode_matrix_move(Decoder& in) {
   });
 }
 
-constexpr auto kInstructions = std::to_array<Mnemonic>({
+constexpr auto kMemoryInstructions = std::to_array<Mnemonic>({
     {"ld", decode_ld},
     {"st", decode_st},
     {"cvta", decode_cvta},
@@ -240,6 +240,6 @@ constexpr auto kInstructions = std::to_array<Mnemonic>({
 
 }  // namespace
 
-std::span<const Mnemonic> memory_instructions() { return kInstructions; }
+std::span<const Mnemonic> memory_instructions() { return kMemoryInstructions; }
 
 }  // namespace tilepipe::sim::ptx

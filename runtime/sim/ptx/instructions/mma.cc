@@ -155,11 +155,11 @@ void decode_wgmma(Decoder& in) {
   });
 }
 
-constexpr auto kInstructions =
+constexpr auto kMmaInstructions =
     std::to_array<Mnemonic>({{"mma", decode_mma}, {"wgmma", decode_wgmma}});
 
 }  // namespace
 
-std::span<const Mnemonic> mma_instructions() { return kInstructions; }
+std::span<const Mnemonic> mma_instructions() { return kMmaInstructions; }
 
 }  // namespace tilepipe::sim::ptx

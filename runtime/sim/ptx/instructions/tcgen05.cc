@@ -39,7 +39,7 @@ int take_scale_block(Decoder& in, isa::MmaKind kind) {
   return scales < 0 ? 32 : (kind == isa::MmaKind::kMxf8f6f4 ? 32 : 64) >> scales;
 }
 
-void decode_mma(Decoder& in) {
+void decode_tcgen05_mma(Decoder& in) {
   const auto kind = static_cast<isa::MmaKind>(in.require_one_of(
       {"kind::f16", "kind::f8f6f4", "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"}));
   const int block = kind >= isa::MmaKind::kMxf8f6f4 ? take_scale_block(in, kind) : 0;
@@ -95,7 +95,7 @@ void decode_tcgen05(Decoder& in) {
   if (in.take("fence::after_thread_sync"))
     return in.execute([](Context& thread) { thread.machine().tcgen05_fence_after(thread.site()); });
   in.require("cta_group::1");
-  if (in.take("mma")) return decode_mma(in);
+  if (in.take("mma")) return decode_tcgen05_mma(in);
   if (in.take("cp")) {
     in.require_all({"32x128b", "warpx4"});
     const auto to = take_address(in);
@@ -110,10 +110,10 @@ void decode_tcgen05(Decoder& in) {
   });
 }
 
-constexpr auto kInstructions = std::to_array<Mnemonic>({{"tcgen05", decode_tcgen05}});
+constexpr auto kTensor_MemoryInstructions = std::to_array<Mnemonic>({{"tcgen05", decode_tcgen05}});
 
 }  // namespace
 
-std::span<const Mnemonic> tensor_memory_instructions() { return kInstructions; }
+std::span<const Mnemonic> tensor_memory_instructions() { return kTensor_MemoryInstructions; }
 
 }  // namespace tilepipe::sim::ptx

@@ -1,0 +1,38 @@
+# The folder that <tilepipe/...> is found in: a link to each header, and a forwarding header for
+# each line of moved-headers.txt. Those are TILEPIPE_MOVED_HEADERS, and some TILEPIPE_DEVICE_HEADERS.
+include("${CMAKE_CURRENT_LIST_DIR}/headers.cmake")
+tilepipe_list_headers("${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS)
+
+set(TILEPIPE_INCLUDE_DIR "${PROJECT_BINARY_DIR}/include" CACHE INTERNAL "")
+set(tree "${TILEPIPE_INCLUDE_DIR}/tilepipe")
+# Nothing may be written through a link to the sources, as an older build tree has for each layer.
+foreach(layer layout runtime pipeline ops)
+  if(IS_SYMLINK "${tree}/${layer}")
+    file(REMOVE "${tree}/${layer}")
+  endif()
+endforeach()
+
+foreach(header IN LISTS TILEPIPE_HEADERS)
+  get_filename_component(folder "${tree}/${header}" DIRECTORY)
+  file(MAKE_DIRECTORY "${folder}")
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${header}" "${tree}/${header}" SYMBOLIC)
+endforeach()
+
+set(table "${CMAKE_CURRENT_LIST_DIR}/moved-headers.txt")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${table}")
+file(STRINGS "${table}" moves REGEX "^[a-z]")
+foreach(move IN LISTS moves)
+  separate_arguments(paths UNIX_COMMAND "${move}")
+  list(POP_FRONT paths old new)
+  if(old IN_LIST TILEPIPE_HEADERS OR NOT new IN_LIST TILEPIPE_HEADERS)
+    message(FATAL_ERROR "${table}: ${old} must be gone, and ${new} must exist")
+  endif()
+  if(IS_SYMLINK "${tree}/${old}")
+    file(REMOVE "${tree}/${old}")
+  endif()
+  file(CONFIGURE OUTPUT "${tree}/${old}" CONTENT "// This header has moved.\n#include <tilepipe/${new}>\n")
+  list(APPEND TILEPIPE_MOVED_HEADERS "${old}")
+  if(new IN_LIST TILEPIPE_DEVICE_HEADERS)
+    list(APPEND TILEPIPE_DEVICE_HEADERS "${old}")
+  endif()
+endforeach()

@@ -1,0 +1,75 @@
+// `Call`: gives an op views of a caller's DLPack tensors.
+//
+//   TensorRef x;
+//   call.bind("x", given_x, Use::kRead, x);
+//   return call.run([&](const Stream& stream) { return op(x, stream); });
+//
+// The simulator's kernels reach only its own memory, so there `run` moves the tensors in and the
+// outputs back. Strides, alignment and overlap stay as they are, and so the op makes the same
+// checks and chooses the same kernel as on a GPU.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+
+#include <tilepipe/ops/capi/detail/boundary.h>
+#include <tilepipe/ops/gemm/gemm.h>
+
+namespace tilepipe::capi {
+
+enum class Use : u8 { kRead, kWrite };
+
+// A `tilepipe_operand` with its parts bound.
+struct Operand {
+  tilepipe_operand given{};
+  TensorRef values;
+  TensorRef scales;
+  TensorRef tensor_scale;
+
+  // Call it within `Call::run`, which moves the parts.
+  GemmOperand view() const;
+};
+
+// DLPack's name for a type that an op takes.
+DLDataType dlpack_type(DType type);
+
+// What is bound must stay where it is until `run`, which also reports the first bad argument.
+class Call {
+ public:
+  Call(const tilepipe_device* device, void* stream);
+
+  void bind(const char* name, const DLTensor* given, Use use, TensorRef& view);
+  void bind(const char* name, const tilepipe_operand* given, Use use, Operand& operand);
+  // An input that may be absent.
+  void bind(const char* name, const DLTensor* given, std::optional<TensorRef>& view);
+  void bind(Scratch& scratch) { scratch_ = &scratch; }
+
+  absl::Status run(absl::FunctionRef<absl::Status(const Stream&)> op);
+
+ private:
+  struct Bound {
+    TensorRef* view;
+    Use use;
+    // The bytes from its lowest element to its highest.
+    u64 begin;
+    u64 end;
+  };
+
+  absl::Status bind_part(const char* name, const char* part, const DLTensor* given, Use use,
+                         TensorRef& view);
+  absl::Status bind_parts(const char* name, const tilepipe_operand* given, Use use,
+                          Operand& operand);
+  absl::Status run_on_copies(const Stream& stream,
+                             absl::FunctionRef<absl::Status(const Stream&)> op);
+
+  const tilepipe_device* device_;
+  void* stream_;
+  absl::Status status_;
+  absl::InlinedVector<Bound, 16> bound_;
+  Scratch* scratch_ = nullptr;
+};
+
+}  // namespace tilepipe::capi

@@ -1,0 +1,35 @@
+// The tensors that make up an operand: their checks, and their shapes and strides.
+#pragma once
+
+#include <string>
+
+#include <tilepipe/ops/detail/arguments.h>
+#include <tilepipe/ops/formats/operand.h>
+
+namespace tilepipe::detail {
+
+// Refuses a format that is not of `kFormats`, and a shape that it cannot have.
+absl::Status check_format(Format format, const Extents& shape);
+
+// The types and the shapes of the parts. Messages call them `name.values` and so on.
+absl::Status check_parts(const std::string& name, const GemmOperand& operand);
+
+// `check_output` against each part of a checked operand that a kernel reads.
+absl::Status check_apart(Argument output, const std::string& name, const GemmOperand& operand);
+
+// With rows that are a multiple of 16 bytes.
+Extents padded_for_tma(DType type, Extents shape);
+
+// Makes views with no memory behind them, far enough apart not to overlap.
+class Placeholders {
+ public:
+  TensorRef tensor(DType type, const Extents& shape);
+  // As `DeviceOperand::allocate` lays it out, or with an `arch` as `upload_weights` does there.
+  absl::StatusOr<GemmOperand> operand(Format format, const Extents& shape,
+                                      const std::string& arch = "");
+
+ private:
+  u64 address_ = 0;
+};
+
+}  // namespace tilepipe::detail

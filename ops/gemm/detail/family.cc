@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <cmath>
+
+#include <tilepipe/ops/gemm/detail/family.h>
+#include <tilepipe/pipeline/epilogue/cluster_sum.h>
+#include <tilepipe/pipeline/epilogue/transposing_epilogue.h>
+
+namespace tilepipe::detail {
+
+bool are_partners(DType a, DType b) {
+  const auto kind = [](DType type) {
+    return is_fp8(type) ? DType::kE4m3 : type == DType::kU8 ? DType::kI8 : as_multiplied(type);
+  };
+  constexpr std::array kKinds{DType::kBf16, DType::kF16, DType::kTf32, DType::kE4m3, DType::kI8};
+  return kind(a) == kind(b) && std::ranges::count(kKinds, kind(a)) > 0;
+}
+
+absl::Status check_wide_output(const GemmCall& call) {
+  return check_type({"d", call.d.values}, {DType::kBf16, DType::kF16, DType::kF32});
+}
+
+TensorRef over_batch(const TensorRef& operand, const GroupedShape& shape) {
+  if (shape.grouping != Grouping::kBatch || (operand.rank() == 3 && operand.shape[0] > 1))
+    return operand;
+  return {operand.data,
+          operand.dtype,
+          {shape.groups, operand.rows(), operand.cols()},
+          {0, operand.strides.end()[-2], operand.strides.back()}};
+}
+
+absl::Status Binding::input(int tile, const char* name, const TensorRef& tensor,
+                            MatrixHandle& matrix, bool transposed) const {
+  TensorRef bound = over_batch(tensor, shape);
+  bound.dtype = access[tile].dtype;  // f32 is multiplied as tf32, and narrow types move as bytes.
+  return bind(device, name, transposed ? bound.transposed() : bound, access[tile], matrix);
+}
+
+absl::Status Binding::scales(int tile, const char* name, const GemmOperand& operand,
+                             ScaleHandle<>& handle) const {
+  handle.layout = operand.scale_layout;
+  if (access[tile].way == MatrixAccess::Way::kTmaLoad)
+    return bind(device, name, *scale_atoms(operand), access[tile], handle.matrix);
+  return bind(device, name, over_batch(as_bytes(operand.as_micro()).scales, shape), {DType::kU8},
+              handle.matrix);
+}
+
+MatrixAccess StageTile::access() const {
+  if (!by_tma) return {type};
+  return {type, MatrixAccess::Way::kTmaLoad, TmaBox::of(layout, size_of(type), sharers)};
+}
+
+std::optional<TensorRef> scale_atoms(const GemmOperand& operand) {
+  const TensorRef& scales = *operand.scales;
+  const i64 batches = operand.as_micro().batches();
+  const i64 bands = batches * scales.rows();
+  const i64 step = scales.rows() > 1 ? scales.strides.end()[-2] : scales.strides[0];
+  if (operand.scale_layout != ScaleLayout::kInterleaved || !tma_loads(scales) ||
+      bands > kMaxMatrixExtent / kScaleAtomRows ||
+      (batches > 1 && scales.strides[0] != scales.rows() * step))
+    return std::nullopt;
+  return TensorRef{scales.data,
+                   DType::kU32,
+                   {bands, scales.cols() / kScaleAtomBytes, kScaleAtomWords},
+                   {step / 4, kScaleAtomWords, 1}};
+}
+
+int batch_rows(const GemmOperand& operand) {
+  const bool stacked = operand.as_micro().batches() > 1;
+  return stacked ? static_cast<int>(round_up<i64>(operand.values.rows(), kScaleAtomRows)) : 0;
+}
+
+int stages_that_fit(const GemmProblem& problem, const GemmConfig& c, int most, int smem_bytes) {
+  constexpr int kBarrierBytes = 16;
+  constexpr int kRingAlignment = 1024;
+  constexpr int kSmemOfOneOfTwo = 113 * 1024;
+  int stage = kBarrierBytes;
+  for (const StageTile& tile : problem.family->tiles(problem, c)) stage += tile.bytes();
+  const int slab = c.swapped() ? 2 * transposed_slab_layout(c.tile_m).size() : kWarpRows * 128;
+  const Coord of_mma = c.swapped() ? Coord{c.tile_n, c.tile_m} : Coord{c.tile_m, c.tile_n};
+  // Even an empty struct takes a byte.
+  const int before_ring = (c.tma_output ? 4 * c.warpgroups() * c.output_slots * slab : 1) +
+                          cluster_sum_bytes(c.cluster_k, of_mma.row, of_mma.col);
+  const int room = c.blocks_per_sm == 1 ? smem_bytes : kSmemOfOneOfTwo;
+  return std::min((room - round_up(before_ring, kRingAlignment)) / stage, most);
+}
+
+GemmEstimate overlapped(const Demand& demand, const GemmConfig& c, int sms, double sharpness) {
+  // Bytes in a cycle for one SM: its share of memory's, and the most when the others leave it more.
+  constexpr double kMemoryShare = 15;
+  constexpr double kMostFromMemory = 27;
+  constexpr double kMostFromL2 = 50;
+  const auto& [tiles, tensor_cycles, l2_bytes, bytes] = demand;
+  const int cluster = c.cluster().size();
+  // Clusters of four leave some SMs of a card over.
+  const double places =
+      std::max(std::floor(sms * (cluster > 2 ? 0.91 : 1) / cluster), 1.0) * cluster;
+  const double waves = std::ceil(tiles / places);
+  const double tensor = waves * tensor_cycles;
+  const double l2 =
+      std::max(tiles * l2_bytes / (kL2BytesPerCycle * sms), waves * l2_bytes / kMostFromL2);
+  const double memory =
+      std::max(bytes / (kMemoryShare * sms), waves * bytes / tiles / kMostFromMemory);
+  const double sum =
+      std::pow(tensor, sharpness) + std::pow(l2, sharpness) + std::pow(memory, sharpness);
+  return {std::pow(sum, 1 / sharpness), static_cast<i64>(std::min(tiles, places * c.blocks_per_sm)),
+          static_cast<i64>(waves),
+          tensor >= std::max(l2, memory) ? "tensor cores"
+          : l2 > memory                  ? "L2"
+                                         : "memory"};
+}
+
+}  // namespace tilepipe::detail

@@ -1,0 +1,194 @@
+// One path serves every product: check the call (problem.cc), list its family's candidates and rank
+// them (plan.cc), tune and cache the choice (plan_cache.cc), bind and launch it (launch.cc).
+//
+// A `GemmFamily` says what is particular to one kind of kernel. Each is in a *_family.cc.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <tilepipe/ops/gemm/detail/groups.h>
+#include <tilepipe/ops/gemm/device/params.h>
+#include <tilepipe/ops/gemm/planning.h>
+#include <tilepipe/ops/gemm/sm90/unpacking_config.h>
+#include <tilepipe/pipeline/load/bind.h>
+#include <tilepipe/pipeline/load/detail/scale_source.h>
+#include <tilepipe/pipeline/sm90/metadata_tile.h>
+
+namespace tilepipe::detail {
+
+struct GemmFamily;
+
+struct GemmCall {
+  const GemmOperand& a;
+  const GemmOperand& b;
+  const GemmOperand& d;
+  const Groups* groups;  // May be null.
+  const GemmOptions& options;
+};
+
+// All that the choice of a kernel depends on.
+struct GemmProblem {
+  const GemmFamily* family = nullptr;
+  GemmConfig given = {};  // With the members that the tensors fix. A plan sets the tiling.
+  UnpackingConfig unpacking = {};
+  MetadataWay metadata = MetadataWay::kPacked;
+  i64 m = 0;
+  i64 n = 0;
+  i64 k = 0;
+  i64 groups = 1;
+  i64 expected_count = 0;
+  int sms = 0;
+  bool limits_sms = false;        // To fewer than the device has.
+  bool constant_weights = false;  // Never with groups: the kernel before may be writing the counts.
+  bool one_order = false;         // Each sum must run straight along K, with no split.
+  bool deterministic = false;
+  size_t workspace_bytes = 0;
+  GemmTiling pinned = {};
+
+  friend bool operator==(const GemmProblem&, const GemmProblem&) = default;
+  template <class H> friend H AbslHashValue(H state, const GemmProblem& p) {
+    return H::combine(std::move(state), p.family, p.m, p.n, p.k, p.groups, p.given.input);
+  }
+};
+
+struct CheckedGemm {
+  GemmProblem problem;
+  GroupedShape shape;
+  EpilogueParams epilogue;
+};
+
+// A kernel's config, and the run-time choices that go with it.
+struct GemmPlan {
+  GemmConfig config;
+  int slices = 1;  // Of K, summed in the workspace.
+  bool zigzag = false;
+
+  GemmTiling tiling() const;
+  size_t workspace_bytes(const GemmProblem& problem) const;
+};
+
+struct GemmEstimate {
+  double cycles = 0;  // Of an H100, or 0 where there is no model.
+  i64 blocks = 0;
+  i64 waves = 0;
+  const char* limit = "";
+};
+
+// A tile of a stage, by the layout that the kernel gives it. Both its TMA box and its share of
+// shared memory follow from this.
+struct StageTile {
+  DType type = DType::kU8;
+  Layout layout = {};
+  bool by_tma = false;
+  int pieces = 0;   // Of that layout, each loaded on its own.
+  int sharers = 1;  // The blocks that multicast it.
+
+  int bytes() const {
+    return pieces == 0 ? 0 : pieces * round_up(layout.cosize() * size_of(type), 128);
+  }
+  MatrixAccess access() const;
+};
+using StageTiles = std::array<StageTile, 4>;
+using StageAccess = std::array<MatrixAccess, 4>;
+
+// A kernel's `Params`, whose type only its family knows.
+struct BoundParams {
+  std::shared_ptr<GemmParams<>> common;
+  size_t bytes = 0;
+
+  template <class Params> Params& emplace() {
+    bytes = sizeof(Params);
+    return static_cast<Params&>(*(common = std::make_shared<Params>()));
+  }
+};
+
+struct Binding {
+  const DeviceContext& device;
+  const GemmCall& call;
+  const GroupedShape& shape;
+  const GemmProblem& problem;
+  const GemmConfig& config;
+  StageAccess access;  // In the order of `tiles`.
+
+  // Binds the source of tile `tile`, repeated over a batch that shares it.
+  absl::Status input(int tile, const char* name, const TensorRef& tensor, MatrixHandle& matrix,
+                     bool transposed = false) const;
+  // The same for the scales of a microscaled operand.
+  absl::Status scales(int tile, const char* name, const GemmOperand& operand,
+                      ScaleHandle<>& handle) const;
+};
+
+struct KernelName {
+  const char* header;
+  const char* type;  // A template of a `GemmConfig`, `arguments` and a custom step.
+  std::string arguments = {};
+};
+
+struct GemmFamily {
+  const char* name;  // In tuning tables.
+  const char* arch;
+  bool (*multiplies)(Format a, Format b);
+  // Refuses what its kernels lack. The operands' parts have been checked, and nothing else.
+  absl::Status (*check)(const GemmCall& call);
+  // Sets how its kernels can reach the tensors of a checked call, and how they sum.
+  void (*describe)(const GemmCall& call, GemmProblem& problem);
+  StageTiles (*tiles)(const GemmProblem& problem, const GemmConfig& config);
+  // Of two that have the same estimate, the earlier wins.
+  std::vector<GemmPlan> (*candidates)(const GemmProblem& problem);
+  GemmEstimate (*estimate)(const GemmProblem& problem, const GemmPlan& plan);
+  KernelName (*kernel)(const GemmProblem& problem, const GemmConfig& config);
+  // Makes the params, with A, B and whatever belongs to them. The rest is the same for all.
+  absl::Status (*bind)(const Binding& binding, BoundParams& params);
+  // Clauses for an explanation, each after a semicolon, on its own slow ways of loading.
+  std::string (*notes)(const GemmProblem& problem) = nullptr;
+};
+
+extern const GemmFamily kDenseFamily;
+extern const GemmFamily kSparseFamily;
+extern const GemmFamily kUnpackingFamily;
+extern const GemmFamily kSm100Family;
+extern const GemmFamily kSm120Family;
+
+// What the families share.
+
+constexpr bool is_fp8(DType type) { return type == DType::kE4m3 || type == DType::kE5m2; }
+constexpr DType as_multiplied(DType type) { return type == DType::kF32 ? DType::kTf32 : type; }
+// Whether Hopper's tensor cores multiply these elements together.
+bool are_partners(DType a, DType b);
+
+// Refuses a D that is not bf16, f16 or f32.
+absl::Status check_wide_output(const GemmCall& call);
+
+inline bool tma_loads(const TensorRef& tensor) {
+  return fits_tma(tensor, MatrixAccess::Way::kTmaLoad);
+}
+
+// An operand that a batch shares, as one that has a stride of 0 between its matrices.
+TensorRef over_batch(const TensorRef& operand, const GroupedShape& shape);
+
+// Interleaved scales as `TmaScales` takes them, if they lie so that it can.
+std::optional<TensorRef> scale_atoms(const GemmOperand& operand);
+// The rows from one matrix of those, or of packed weights, to the next. 0 if there is only one.
+int batch_rows(const GemmOperand& operand);
+
+// The most stages, up to `most`, that fit beside the epilogue's slabs and a cluster's partial sums.
+int stages_that_fit(const GemmProblem& problem, const GemmConfig& config, int most,
+                    int smem_bytes = kMaxSmemBytes);
+
+// The frame of Hopper's cost models. The constants are rounded from raw kernels timed on an H100.
+inline constexpr double kCyclesPerMicrosecond = 1500;
+inline constexpr double kLaunchCycles = 3000;
+inline constexpr double kL2BytesPerCycle = 37;  // Each SM's share.
+struct Demand {
+  double tiles;          // Counting each block of a cluster.
+  double tensor_cycles;  // Of one tile.
+  double l2_bytes;       // Of one tile.
+  double memory_bytes;   // Of all.
+};
+// The tensor cores, L2 and memory work at once, but never wholly: the less so, the lower
+// `sharpness` is.
+GemmEstimate overlapped(const Demand& demand, const GemmConfig& config, int sms, double sharpness);
+
+}  // namespace tilepipe::detail

@@ -1,0 +1,106 @@
+#include <mutex>
+#include <tuple>
+
+#include <absl/container/flat_hash_map.h>
+
+#include <tilepipe/ops/gemm/detail/plan_cache.h>
+#include <tilepipe/runtime/tuning/table.h>
+
+namespace tilepipe::detail {
+namespace {
+
+TuningConfig tuning_config(const GemmPlan& plan) {
+  const GemmConfig& c = plan.config;
+  return {.parameters = {{"BLOCK_M", c.tile_m},
+                         {"BLOCK_N", c.tile_n},
+                         {"BLOCK_K", c.tile_k()},
+                         {"CLUSTER_M", c.cluster_m},
+                         {"CLUSTER_N", c.cluster_n},
+                         {"SPLIT_K", c.cluster_k * plan.slices},
+                         {"SCHEDULE", name_of(c.schedule)},
+                         {"ZIGZAG", plan.zigzag ? 1 : 0}},
+          .num_stages = c.stages,
+          .num_warps = 4 * c.warpgroups()};
+}
+
+// A table's entries hold until the code of a kernel changes.
+const std::string& kernels_hash() {
+  static const std::string kHash = [] {
+    std::string source;
+    for (const char* header :
+         {"sm90/block_scaled_kernel.h", "sm90/dense_kernel.h", "sm90/ping_pong_kernel.h",
+          "sm90/sparse_kernel.h", "sm90/unpacking_kernel.h", "sm100/kernel.h", "sm120/kernel.h"})
+      absl::StrAppend(&source, "#include <tilepipe/ops/gemm/", header, ">\n");
+    return hash_of(Module::built_in("gemm", source));
+  }();
+  return kHash;
+}
+
+class PlanCache {
+ public:
+  // The problem, the device's name, and the custom step's source and type.
+  using Key = std::tuple<GemmProblem, std::string, std::string, std::string>;
+  struct Entry {
+    u64 tuning_generation = 0;
+    size_t index = 0;
+    std::shared_ptr<const BoundPlan> plan;
+    // Deterministic mode chooses again at every call, since its filter is in the environment.
+    std::shared_ptr<const TunablePlans> choices;
+  };
+
+  Entry find(const Key& key) {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(key);
+    return found == entries_.end() ? Entry{} : found->second;
+  }
+
+  void keep(const Key& key, Entry entry) {
+    const std::lock_guard lock(mutex_);
+    if (entries_.size() >= kMaxEntries) entries_.clear();
+    entries_[key] = std::move(entry);
+  }
+
+ private:
+  // A server sees a new M now and then for as long as it runs.
+  static constexpr size_t kMaxEntries = 8192;
+
+  std::mutex mutex_;
+  absl::flat_hash_map<Key, Entry> entries_;
+};
+
+}  // namespace
+
+absl::StatusOr<TunablePlans> TunablePlans::of(const GemmProblem& problem) {
+  TILEPIPE_ASSIGN_OR_RETURN(std::vector<RankedPlan> ranked, rank_plans(problem));
+  TuningSpace space{.name = problem.family->name, .kernel_hash = kernels_hash(), .ranked = true};
+  for (size_t i = 0; i < std::min(ranked.size(), kTunedPlans); ++i)
+    space.configs.push_back(tuning_config(ranked[i].plan));
+  return TunablePlans{std::move(ranked), text_of(problem), Autotuner(std::move(space))};
+}
+
+absl::StatusOr<std::shared_ptr<const BoundPlan>> plan_for(const GemmProblem& problem,
+                                                          const std::optional<CustomStep>& custom,
+                                                          const DeviceContext& device) {
+  static PlanCache cache;
+  const PlanCache::Key key{problem, device.info().name, custom ? custom->source : "",
+                           custom ? custom->type : ""};
+  const u64 generation = tuning_generation();
+  PlanCache::Entry known = cache.find(key);
+  if (known.tuning_generation != generation) known = {};
+  if (known.plan != nullptr && !problem.deterministic) return known.plan;
+
+  std::shared_ptr<const TunablePlans> choices = known.choices;
+  if (choices == nullptr) {
+    TILEPIPE_ASSIGN_OR_RETURN(TunablePlans made, TunablePlans::of(problem));
+    choices = std::make_shared<const TunablePlans>(std::move(made));
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(const TuningChoice choice,
+                            choices->tuner.choose(choices->problem_text, device));
+  if (known.plan != nullptr && known.index == choice.index) return known.plan;
+  auto plan =
+      std::make_shared<const BoundPlan>(problem, choices->ranked[choice.index].plan, custom);
+  cache.keep(key, {generation, choice.index, plan, problem.deterministic ? choices : nullptr});
+  return plan;
+}
+
+}  // namespace tilepipe::detail

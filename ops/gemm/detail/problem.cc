@@ -1,0 +1,149 @@
+#include <algorithm>
+
+#include <tilepipe/ops/formats/detail/parts.h>
+#include <tilepipe/ops/gemm/detail/problem.h>
+#include <tilepipe/runtime/tuning/mode.h>
+
+namespace tilepipe::detail {
+namespace {
+
+// Says what to change, where only an element type or a block keeps two operands from a kernel.
+absl::Status check_near_miss(const GemmOperand& a, const GemmOperand& b) {
+  const Format left = a.format();
+  const Format right = b.format();
+  if (left.is_block_fp8() && right.is_block_fp8())
+    return bad_argument("a has blocks of %s; they must be 1x128", name_of(a.block));
+  if ((left.is_block_fp8() && right.is_plain()) || (left.is_plain() && right.is_block_fp8())) {
+    return bad_argument("%s has block scales and %s has none; quantise both", a.scales ? "a" : "b",
+                        a.scales ? "b" : "a");
+  }
+  if (left.is_plain() && right.is_microscaled()) return check_type({"a", a.values}, {DType::kBf16});
+  if (left.scale || right.scale) return absl::OkStatus();
+
+  // A sparse operand's type is the one to match.
+  const Argument first = b.meta ? Argument{"b.values", b.values} : Argument{"a", a.values};
+  const Argument second = b.meta ? Argument{"a", a.values} : Argument{"b", b.values};
+  const DType type = first.tensor.dtype;
+  TILEPIPE_RETURN_IF_ERROR(check_type(first, {DType::kBf16, DType::kF16, DType::kTf32, DType::kF32,
+                                              DType::kE4m3, DType::kE5m2, DType::kI8, DType::kU8}));
+  if (is_fp8(type)) return check_type(second, {DType::kE4m3, DType::kE5m2});
+  if (!is_float(type)) return check_type(second, {DType::kI8, DType::kU8});
+  if (size_of(type) == 4) return check_type(second, {DType::kTf32, DType::kF32});
+  return check_type(second, {type});
+}
+
+absl::StatusOr<const GemmFamily*> find_family(const GemmCall& call, const std::string& arch) {
+  const Format a = call.a.format();
+  const Format b = call.b.format();
+  const Format d = call.d.format();
+  const GemmFamily* anywhere = family_for(a, b, "");
+  if (anywhere == nullptr) TILEPIPE_RETURN_IF_ERROR(check_near_miss(call.a, call.b));
+  if (anywhere == nullptr || !(d.is_plain() || (d.is_block_fp8() && anywhere == &kDenseFamily))) {
+    return absl::UnimplementedError(
+        absl::StrFormat("a is %s, b is %s and d is %s; no product takes those formats together",
+                        name_of(a), name_of(b), name_of(d)));
+  }
+  if (const GemmFamily* here = family_for(a, b, arch)) return here;
+  return absl::UnimplementedError(absl::StrFormat("%s times %s needs %s, and the device is %s",
+                                                  name_of(a), name_of(b), anywhere->arch, arch));
+}
+
+absl::Status check_microscaled(const GemmCall& call) {
+  const auto& [a, b, d, groups, options] = call;
+  if (a.packed) return bad_argument("a is prepared as weights; only b can be");
+  if (groups != nullptr && groups->layout == Groups::Layout::kAlongK) {
+    return absl::UnimplementedError(
+        "the groups are kAlongK, which would cut through blocks of scales; use kContiguous or "
+        "kMasked");
+  }
+  if (options.epilogue.b_scale || (a.micro_format && options.epilogue.a_scale)) {
+    return bad_argument("the epilogue has %s; a microscaled operand brings its own scales",
+                        options.epilogue.b_scale ? "b_scale" : "a_scale");
+  }
+  return absl::OkStatus();
+}
+
+// The epilogue applies tensor scales: one, or a column with one for each matrix.
+GemmEpilogue with_tensor_scales(const GemmCall& call) {
+  const auto as_column = [](const TensorRef& scales) {
+    return TensorRef{scales.data, scales.dtype, {scales.cols(), 1}, {scales.strides[0], 1}};
+  };
+  GemmEpilogue epilogue = call.options.epilogue;
+  if (call.a.tensor_scale) epilogue.a_scale = as_column(*call.a.tensor_scale);
+  if (call.b.tensor_scale) epilogue.b_scale = as_column(*call.b.tensor_scale);
+  return epilogue;
+}
+
+absl::Status check_overlap(const GemmCall& call) {
+  const auto apart = [&](Argument output) {
+    TILEPIPE_RETURN_IF_ERROR(check_apart(output, "a", call.a));
+    return check_apart(output, "b", call.b);
+  };
+  TILEPIPE_RETURN_IF_ERROR(apart({"d", call.d.values}));
+  if (!call.d.scales) return absl::OkStatus();
+  TILEPIPE_RETURN_IF_ERROR(apart({"d.scales", *call.d.scales}));
+  return check_output({"d.scales", *call.d.scales}, {{"d", call.d.values}});
+}
+
+// Whether a sum must run straight along K, with no split: for batch invariance, and for the same
+// bits on cards of any size.
+bool needs_one_order(const GemmOptions& options) {
+  return options.batch_invariant || deterministic_level() == DeterministicMode::kGpuToGpu;
+}
+
+}  // namespace
+
+const GemmFamily* family_for(Format a, Format b, const std::string& arch) {
+  for (const GemmFamily* family :
+       {&kDenseFamily, &kSparseFamily, &kUnpackingFamily, &kSm100Family, &kSm120Family}) {
+    if ((arch.empty() || arch == family->arch) && family->multiplies(a, b)) return family;
+  }
+  return nullptr;
+}
+
+absl::StatusOr<CheckedGemm> check_call(const GemmCall& call, const std::string& arch,
+                                       int device_sms) {
+  const auto& [a, b, d, groups, options] = call;
+  if (options.max_sms < 0)
+    return bad_argument("max_sms is %d; it must be positive, or 0 for all", options.max_sms);
+  TILEPIPE_RETURN_IF_ERROR(check_parts("a", a));
+  TILEPIPE_RETURN_IF_ERROR(check_parts("b", b));
+  TILEPIPE_ASSIGN_OR_RETURN(const GemmFamily* family, find_family(call, arch));
+  TILEPIPE_RETURN_IF_ERROR(check_parts("d", d));
+  if (b.micro_format) TILEPIPE_RETURN_IF_ERROR(check_microscaled(call));
+  TILEPIPE_RETURN_IF_ERROR(family->check(call));
+  const bool fp8 = a.format().is_block_fp8();
+  TILEPIPE_ASSIGN_OR_RETURN(
+      const GroupedShape shape,
+      shape_of_product({fp8 ? "a.values" : "a", a.shape()}, {fp8 ? "b.values" : "b", b.shape()},
+                       d.values, groups));
+  TILEPIPE_ASSIGN_OR_RETURN(const Fusion fusion, fuse(with_tensor_scales(call), shape, d.values,
+                                                      d.scales ? &*d.scales : nullptr));
+  TILEPIPE_RETURN_IF_ERROR(check_overlap(call));
+
+  const bool promoted = !a.scales && is_fp8(a.values.dtype) && !options.fast_accumulation;
+  GemmProblem problem{
+      .family = family,
+      .given = {.input = as_multiplied(a.format().element),
+                .input_b = as_multiplied(b.format().element),
+                .output = d.values.dtype,
+                .summing = promoted ? Summing::kPromoted : Summing::kTensorCores,
+                .grouping = shape.grouping,
+                .tma_output = fits_tma(d.values, MatrixAccess::Way::kTmaStore),
+                .epilogue = fusion.config},
+      .m = shape.m,
+      .n = shape.n,
+      .k = shape.k,
+      .groups = shape.groups,
+      .expected_count = shape.expected_count,
+      .sms = options.max_sms == 0 ? device_sms : std::min(options.max_sms, device_sms),
+      .limits_sms = options.max_sms > 0,
+      .constant_weights = (options.constant_weights || b.constant) && groups == nullptr,
+      .one_order = needs_one_order(options),
+      .deterministic = use_deterministic_mode(),
+      .pinned = options.tiling};
+  family->describe(call, problem);
+  return CheckedGemm{problem, shape, fusion.params};
+}
+
+}  // namespace tilepipe::detail

@@ -1,0 +1,67 @@
+// What the GEMM kernels of every architecture share: the work queue, the load role, and how the MMA
+// role takes a stage.
+#pragma once
+
+#include <tilepipe/ops/gemm/device/params.h>
+#include <tilepipe/pipeline/concepts.h>
+#include <tilepipe/pipeline/stage_mask.h>
+
+namespace tilepipe::detail {
+
+// All that a kind of operand tells a kernel:
+//   Tiles          the payload of a stage
+//   kLoadThreads   1 if TMA loads everything, or else the threads that copy
+//   Params<Sink>   the kernel's parameters, derived from `GemmParams`
+//   prefetch(p)    fetches the tensor maps
+//   boxes(p, work, origin, k)   where each tile of the stage at column `k` comes from
+// On Hopper it also names its MMA role, `Mma<Ring>`, and the `tile_mask` of B, `kWeightTiles`.
+template <class T, class Work>
+concept KernelOperands =
+    requires(const typename T::template Params<MatrixHandle>& p, const Work& work) {
+      T::Tiles::kTiles;
+      T::kLoadThreads;
+      p.schedule;
+      p.epilogue;
+      T::boxes(p, work, Coord{}, 0);
+    };
+
+template <GemmConfig C, class OperandsT> struct MainLoop {
+  using Operands = OperandsT;
+  static constexpr WorkShape kWork = C.work();
+  static constexpr EpilogueConfig kEpilogue = C.epilogue;
+  static constexpr bool kClips = kWork.clips_rows();
+  using Queue = WorkQueue<kWork>;
+  using Work = typename Queue::Work;
+  static_assert(KernelOperands<Operands, Work>, "The operands lack a member of `KernelOperands`.");
+
+  // A group's tiles hang over into padding, which may never have been written.
+  TILEPIPE_DEVICE static void allow_padding() {
+    if constexpr (kWork.has_counts()) isa::allow_unwritten_loads();
+  }
+
+  template <class Producer, class Params>
+  TILEPIPE_DEVICE static void load(Producer producer, const Params& p) {
+    allow_padding();
+    for (const Work work : Queue(p.schedule)) {
+      const Coord origin = work.origin();
+      for (int step = 0; step < work.k_tiles(); ++step) {
+        const int k = work.k(C.promoted() ? step : work.zigzag(step));
+        producer.acquire().load(Operands::boxes(p, work, origin, k));
+      }
+    }
+  }
+
+  // The stage of this step, with only the work's own columns in it.
+  template <class Consumer>
+  TILEPIPE_DEVICE static auto acquire(Consumer consumer, [[maybe_unused]] const Work& work,
+                                      [[maybe_unused]] int step, Site site = Site::here()) {
+    auto stage = consumer.acquire(site);
+    if constexpr (C.grouping == Grouping::kDepth) {
+      const int k = work.k(step);
+      keep_columns(stage, consumer.warp(), work.k_begin() - k, work.k_end() - k, site);
+    }
+    return stage;
+  }
+};
+
+}  // namespace tilepipe::detail

@@ -1,0 +1,44 @@
+// The parameters of the GEMM kernels of every architecture, and the sources that they hold.
+#pragma once
+
+#include <tilepipe/ops/gemm/device/config.h>
+#include <tilepipe/ops/gemm/device/fused.h>
+#include <tilepipe/pipeline/load/source_views.h>
+
+namespace tilepipe::detail {
+
+// The host fills these with plain handles, since it has the config only as a run-time value.
+template <class A = MatrixHandle, class B = MatrixHandle, class D = MatrixHandle,
+          class SFA = MatrixHandle, class SFB = MatrixHandle>
+struct GemmParams {
+  A a;      // [M, K]
+  B b;      // [N, K]
+  D d;      // [M, N]
+  SFA sfa;  // [K / 128, M]
+  SFB sfb;  // [N / 128, K / 128], or [K / 128, N]
+  WorkSchedule schedule;
+  EpilogueParams epilogue;
+  bool constant_weights;
+};
+
+template <class Tile, bool ByTma, Multicast Shared = Multicast{}>
+using Source = Select<ByTma, TmaSource<Tile, Shared>, StridedSource<Tile>>;
+
+// `Stored` is the tile as the matrix is stored.
+template <class Stored, bool ByTma, Multicast Shared, bool Transposed, bool Halves>
+struct OperandOf {
+  using Tile = Select<Transposed, decltype(Stored{}.transposed()), Stored>;
+
+  static constexpr auto pick() {
+    if constexpr (Transposed) {
+      return Identity<TransposedSource<TmaSource<Stored, Shared>>>{};
+    } else if constexpr (Halves) {
+      return Identity<HalvesSource<Source<HalfOf<Stored>, ByTma, Shared>>>{};
+    } else {
+      return Identity<Source<Stored, ByTma, Shared>>{};
+    }
+  }
+  using From = typename decltype(pick())::Type;
+};
+
+}  // namespace tilepipe::detail

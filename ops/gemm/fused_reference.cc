@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include <tilepipe/ops/gemm/fused_reference.h>
+
+namespace tilepipe {
+namespace {
+
+// No activation is steeper.
+constexpr double kSteepest = 1.13;
+// Relative to its input: a bias rounds once, and an activation is a series.
+constexpr double kBiasError = 0x1p-23;
+constexpr double kActivationError = 0x1p-20;
+
+struct Rows {
+  i64 expert;
+  i64 begin;
+  i64 end;
+  i64 step;
+};
+
+std::vector<Rows> rows_to_check(const HostProduct& product, i64 step) {
+  std::vector<Rows> ranges;
+  i64 expert = 0;
+  i64 begin = 0;
+  for (const i64 count : product.counts.value_or(std::vector{product.a.rows()})) {
+    if (count > 0) ranges.push_back({expert, begin, begin + count, step});
+    ++expert;
+    begin += count;
+  }
+  return ranges;
+}
+
+absl::StatusOr<HostTensor> rows_of(const HostTensor& matrix, const Rows& rows) {
+  TensorRef view = matrix.view().slice(0, rows.begin, rows.end);
+  view.shape[0] = ceil_div(view.shape[0], rows.step);
+  view.strides[0] *= rows.step;
+  return HostTensor::copy_of(view);
+}
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+
+// `value` is 1 without a gate.
+double activated(Activation activation, double limit, double x, double value) {
+  switch (activation) {
+    case Activation::kNone: return x * value;
+    case Activation::kRelu: return (x < 0 ? 0 : x) * value;
+    case Activation::kGelu: return x / 2 * std::erfc(-x / std::numbers::sqrt2) * value;
+    case Activation::kGeluTanh:
+      return x * logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)) * value;
+    case Activation::kSilu: return x * logistic(x) * value;
+    case Activation::kClampedSwiglu:
+      x = std::min(x, limit);
+      return x * logistic(1.702 * x) * (std::clamp(value, -limit, limit) + 1);
+  }
+  return NAN;
+}
+
+// The Euclidean norm of the finite numbers added.
+class Norm {
+ public:
+  void add(long double x) { squares_ += std::isfinite(x) ? x * x : 0; }
+  double get() const { return static_cast<double>(std::sqrt(squares_)); }
+
+ private:
+  long double squares_ = 0;
+};
+
+// The type whose way of summing the tensor cores use.
+DType summed_as(const HostProduct& product) {
+  const Format b = product.b.format();
+  const bool fp8 = !b.is_microscaled() && size_of(b.element) == 1 && is_float(b.element);
+  return fp8 ? DType::kE4m3 : DType::kBf16;
+}
+
+// The checked rows of D in float64, and how far a kernel may be from them before it rounds.
+class Reference {
+ public:
+  absl::Status compute(const HostProduct& product, const std::vector<Rows>& ranges,
+                       const ProgressFunction& progress) {
+    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor a, product.a.dequantized());
+    for (const Rows& rows : ranges) {
+      TILEPIPE_ASSIGN_OR_RETURN(const HostTensor left, rows_of(a, rows));
+      TILEPIPE_ASSIGN_OR_RETURN(const HostOperand weights, product.b.matrix(rows.expert));
+      TILEPIPE_ASSIGN_OR_RETURN(const HostTensor right, weights.dequantized());
+      // For a result in float64, the bound is that of the sums alone.
+      TILEPIPE_ASSIGN_OR_RETURN(const HostTensor wide, HostTensor::zeros(DType::kF64, {0, 0}));
+      const auto show = [&](double share) {
+        if (progress)
+          progress(std::lerp(rows.begin, rows.end, share) / static_cast<double>(ranges.back().end));
+      };
+      TILEPIPE_ASSIGN_OR_RETURN(const GemmCheck sums,
+                                check_gemm(left, right, wide, summed_as(product), show));
+      add(product, rows.expert, sums);
+    }
+    return absl::OkStatus();
+  }
+
+  const std::vector<double>& values() const { return values_; }
+
+  double bound(DType output) const {
+    const auto [rounding, least] = output == DType::kBf16  ? std::pair{0x1p-8, 0x1p-133}
+                                   : output == DType::kF16 ? std::pair{0x1p-11, 0x1p-24}
+                                                           : std::pair{0x1p-24, 0x1p-149};
+    const double underflow = least * std::sqrt(static_cast<double>(values_.size()));
+    return rounding + (norm_.get() == 0 ? 0 : (allowance_.get() + underflow) / norm_.get());
+  }
+
+ private:
+  void add(const HostProduct& product, i64 expert, const GemmCheck& sums) {
+    const i64 n = product.b.rows();
+    const i64 width = product.output_shape()[1];
+    const bool gated = product.gate != Gate::kNone;
+    const bool activates = gated || product.activation != Activation::kNone;
+    const HostTensor* bias = product.bias ? product.bias->as<HostTensor>() : nullptr;
+    Norm of_sums;
+    Norm of_inputs;
+    const auto input = [&](i64 row, i64 col) {
+      double x = sums.expected.get(row * n + col);
+      of_sums.add(x);
+      if (bias != nullptr) x += bias->get((expert * n + col) % bias->size());
+      of_inputs.add(x);
+      return x;
+    };
+    double slope = activates ? kSteepest : 1;
+    for (i64 row = 0; row < sums.expected.shape()[0]; ++row) {
+      for (i64 col = 0; col < width; ++col) {
+        const bool interleaved = product.gate == Gate::kInterleaved;
+        const double x = input(row, interleaved ? 2 * col : col);
+        const double value = gated ? input(row, interleaved ? 2 * col + 1 : width + col) : 1;
+        norm_.add(
+            values_.emplace_back(activated(product.activation, product.gate_limit, x, value)));
+        if (gated && std::isfinite(x) && std::isfinite(value))
+          slope = std::max(slope, std::hypot(kSteepest * (std::abs(value) + 1), x));
+      }
+    }
+    const double steps = activates ? kActivationError : bias != nullptr ? kBiasError : 0;
+    allowance_.add(slope * (sums.bound * of_sums.get() + steps * of_inputs.get()));
+  }
+
+  std::vector<double> values_;
+  Norm norm_;
+  Norm allowance_;
+};
+
+absl::Status check_shapes(const HostProduct& product, const HostTensor& d) {
+  const Extents a = product.a.shape();
+  const Extents b = product.b.shape();
+  const i64 experts = product.counts ? std::ssize(*product.counts) : 1;
+  if (a.size() != 2 || b.size() != (product.counts ? 3 : 2) || a.back() != b.back() ||
+      (product.counts && b[0] != experts)) {
+    return bad_argument("a is %s and b is %s; they must be [M, K] and [%sN, K]", to_string(a),
+                        to_string(b), product.counts ? absl::StrFormat("%d, ", experts) : "");
+  }
+  i64 rows_left = a[0];
+  for (const i64 count : product.counts.value_or(std::vector<i64>{})) {
+    if (count < 0 || count > rows_left)
+      return bad_argument("a count is %d; it must be 0 to the %d rows of a that are left", count,
+                          rows_left);
+    rows_left -= count;
+  }
+  const i64 n = product.b.rows();
+  if (const auto& bias = product.bias;
+      bias && (bias->as<HostTensor>() == nullptr ||
+               (bias->shape() != Extents{n} && bias->shape() != Extents{experts, n}))) {
+    return bad_argument("bias is %s; it must be plain, and [%d] or [%d, %d]", to_string(*bias), n,
+                        experts, n);
+  }
+  if (d.shape() != product.output_shape() || !is_float(d.dtype()) || size_of(d.dtype()) < 2) {
+    return bad_argument("d is %s %s; it must be %s, of floats with at least 16 bits",
+                        to_string(d.shape()), name_of(d.dtype()),
+                        to_string(product.output_shape()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<GemmCheck> check_gemm(const HostProduct& product, const HostTensor& d, i64 row_step,
+                                     const ProgressFunction& progress) {
+  if (row_step < 1) return bad_argument("row_step is %d; it must be positive", row_step);
+  TILEPIPE_RETURN_IF_ERROR(check_shapes(product, d));
+  const std::vector<Rows> ranges = rows_to_check(product, row_step);
+  Reference reference;
+  TILEPIPE_RETURN_IF_ERROR(reference.compute(product, ranges, progress));
+
+  Extents shape{0, d.shape()[1]};
+  std::vector<double> values;
+  for (const Rows& rows : ranges) {
+    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor part, rows_of(d, rows));
+    shape[0] += part.shape()[0];
+    for (i64 i = 0; i < part.size(); ++i) values.push_back(part.get(i));
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor got, HostTensor::of(DType::kF64, shape, values));
+  GemmCheck check;
+  TILEPIPE_ASSIGN_OR_RETURN(check.expected, HostTensor::of(DType::kF64, shape, reference.values()));
+  check.error = relative_error(got, check.expected);
+  check.bound = reference.bound(d.dtype());
+  return check;
+}
+
+}  // namespace tilepipe

@@ -1,0 +1,76 @@
+// What Hopper's GEMM kernels share: their roles, ring and epilogue, as a config picks them.
+#pragma once
+
+#include <tilepipe/ops/gemm/device/main_loop.h>
+#include <tilepipe/ops/gemm/sm90/dense_operands.h>
+#include <tilepipe/pipeline/epilogue/epilogue.h>
+#include <tilepipe/pipeline/epilogue/transposing_epilogue.h>
+#include <tilepipe/pipeline/roles.h>
+
+namespace tilepipe::detail {
+
+// Registers for each thread. Three warpgroups launch with 168 each, and then share them out.
+inline constexpr int kRegistersOfThree = 3 * 168;
+inline constexpr int kMostMathRegisters = 240;
+inline constexpr int kUsualMathRegisters = 232;
+inline constexpr int kBesideCopyingThreads = 216;
+
+// `Custom` is the user's own step of the epilogue.
+template <GemmConfig C, class Custom, class Operands = GemmOperands<C>>
+struct GemmParts : MainLoop<C, Operands> {
+  using Loop = MainLoop<C, Operands>;
+  using Loop::kClips;
+  using Loop::kEpilogue;
+  using typename Loop::Work;
+  static constexpr ClusterShape kCluster = C.cluster();
+  static constexpr bool kOnlyTma = Operands::kLoadThreads == 1;
+  // A lone TMA thread needs few registers, and sums in f32 need all that they can get.
+  static constexpr bool kMovesRegisters = C.warpgroups() == 2 && C.blocks_per_sm == 1;
+  static constexpr int kMathRegisters = !kMovesRegisters  ? 0
+                                        : !C.tma_operands ? kBesideCopyingThreads
+                                        : kOnlyTma && C.looks_ahead() && C.tile_n == 256
+                                            ? kMostMathRegisters
+                                            : kUsualMathRegisters;
+  using Math = Role<"math", RoleShape{C.warpgroups() * kWarpgroupThreads, kMathRegisters,
+                                      C.schedule == Schedule::kPingPong ? 2 : 1}>;
+  using Load =
+      Role<"load", RoleShape{Operands::kLoadThreads,
+                             kMovesRegisters ? kRegistersOfThree - 2 * kMathRegisters : 0}>;
+  using Team = ClusterRoles<kCluster, Math, Load>;
+  static constexpr BlockShape kShape{Team::kShape.threads, kCluster.size(), C.blocks_per_sm, true};
+
+  using Ring =
+      Link<Team, Load, InputTilePipeline<typename Operands::Tiles, C.stages>, Math, kCluster>;
+  using Mma = typename Operands::template Mma<Ring>;
+
+  static_assert(MmaRole<Mma>);
+
+  using Out = ElementOf<C.output>;
+  using Output = Select<
+      C.swapped(),
+      Select<C.tma_output, TransposingEpilogue<Out, Math, C.tile_m, C.output_slots, kClips>,
+             DirectTransposingEpilogue<Out>>,
+      Select<C.tma_output, TmaEpilogue<Out, Math, C.output_slots, kClips>, DirectEpilogue<Out>>>;
+  using Params = typename Operands::template Params<typename Output::Sink>;
+
+  // The accumulator, after the epilogue's steps.
+  template <class Accumulator>
+  TILEPIPE_DEVICE static auto outputs(const Params& p, Accumulator& accumulator, const Work& work,
+                                      int warp) {
+    constexpr OutputForm kForm = C.swapped()  ? OutputForm::kTransposed
+                                 : C.halves() ? OutputForm::kHalves
+                                              : OutputForm::kPlain;
+    const auto out = outputs_of<kForm>(accumulator, work.place(), warp);
+    // The next MMA names these registers as inputs, so the compiler would keep their old values,
+    // and give the steps' results as many registers again.
+    if constexpr (kEpilogue.has_steps()) accumulator = Accumulator{};
+    return apply_epilogue<kEpilogue, Custom>(p.epilogue, out);
+  }
+  template <class Accumulator>
+  using OutputTile =
+      Select<kEpilogue.gate == Gate::kNone,
+             Select<kEpilogue.has_steps(), typename Accumulator::template As<float>, Accumulator>,
+             WarpgroupTile<float, Accumulator::kRows, Accumulator::kCols / 2>>;
+};
+
+}  // namespace tilepipe::detail

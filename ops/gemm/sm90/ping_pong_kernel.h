@@ -1,0 +1,61 @@
+// D = A * B^T with two warpgroups that take whole tiles in turn. One's epilogue runs behind the
+// other's MMAs, which pays where K is short or the epilogue has much to do.
+#pragma once
+
+#include <tilepipe/ops/gemm/sm90/parts.h>
+#include <tilepipe/pipeline/turns.h>
+
+namespace tilepipe {
+
+template <GemmConfig C, class Custom = NoStep> struct PingPongGemm {
+  using Parts = detail::GemmParts<C, Custom>;
+  using Ring = typename Parts::Ring;
+  using Output = typename Parts::Output;
+
+  using Params = typename Parts::Params;
+  struct Smem {
+    typename Output::Storage slabs;
+    typename Ring::Storage ring;
+  };
+  static constexpr BlockShape kShape = Parts::kShape;
+
+  TILEPIPE_DEVICE static void multiply(typename Parts::Math role, typename Ring::Consumer consumer,
+                                       const Params& p, Smem& smem) {
+    DenseMma<Ring> mma(consumer);
+    Output output(p.d, smem.slabs, role.warp, consumer.warp());
+    // The turns also keep a warpgroup from waiting for a stage that is still a lap ahead.
+    const Turns turns(role);
+    const bool second = role.warp >= 4;
+    bool mine = second;
+
+    for (const auto work : typename Parts::Queue(p.schedule)) {
+      mine = !mine;
+      if (!mine) {
+        consumer.skip(work.k_tiles());
+        continue;
+      }
+      turns.take();
+      mma.start(consumer.acquire());
+      TILEPIPE_NO_UNROLL
+      for (int k = 1; k < work.k_tiles(); ++k) mma.add(consumer.acquire());
+      turns.pass();
+      output.write(Parts::outputs(p, mma.finish(), work, consumer.warp()));
+    }
+    if (second && !mine) {
+      turns.take();
+      turns.pass();
+    }
+    turns.finish();
+    output.finish();
+  }
+
+  TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
+    Parts::Operands::prefetch(p);
+    Ring ring(smem.ring, "operands");
+    Parts::Team::wire(ring).run(
+        [&](typename Parts::Load) { Parts::load(ring.producer(), p); },
+        [&](typename Parts::Math role) { multiply(role, ring.consumer(), p, smem); });
+  }
+};
+
+}  // namespace tilepipe

@@ -1,0 +1,113 @@
+// One-byte scales in global memory, as the source of a `scale_factor_layout` tile.
+//
+//   producer.acquire().load(..., p.sfa.at(row, k / block));
+//
+// Scales past the edges read as 0, which is finite in both types: a NaN there would spoil a sum
+// even though the elements beside it are 0.
+#pragma once
+
+#include <tilepipe/layout/microscaled.h>
+#include <tilepipe/pipeline/load/matrix_io.h>
+
+namespace tilepipe::detail {
+
+inline constexpr int kScaleAtomWords = kScaleAtomBytes / 4;
+
+// What the host fills in for either source.
+template <class Matrix = MatrixHandle> struct ScaleHandle {
+  Matrix matrix;
+  ScaleLayout layout;
+};
+
+// The words of 128 rows of a tile: an atom to a row.
+constexpr Layout scale_atoms_layout(int scales) {
+  return Layout::row_major(scales / kScaleAtomCols, kScaleAtomWords);
+}
+
+// Interleaved scales are the tile's own bytes. They are bound as u32 [rows / 128, atoms, 128].
+template <class Tile> struct TmaScales {
+  static constexpr Layout kAtoms = scale_atoms_layout(Tile::kCols);
+  using Atoms = SMemTile<u32, kAtoms>;
+
+  ScaleHandle<TmaSource<Atoms>> scales;
+
+  struct Box {
+    static constexpr int kTmaBytes = Tile::kSize;
+    static constexpr Multicast kMulticast{};
+
+    const TmaSource<Atoms>& atoms;
+    Coord first;  // In atoms.
+    Site site;
+
+    TILEPIPE_DEVICE void start_tma(Tile tile, MbarPtr full, int /*rank*/) const {
+      TILEPIPE_UNROLL
+      for (int i = 0; i < Tile::kRows / kScaleAtomRows; ++i) {
+        const Atoms to{tile.ptr.template as<u32>() + i * Atoms::kSize};
+        atoms.at(first.col, 0, first.row + i, site).start_tma(to, full);
+      }
+    }
+    template <int Threads> constexpr void copy_by_threads(Tile /*tile*/, int /*thread*/) const {}
+  };
+
+  // Both are the first of an atom.
+  constexpr Box at(int row, int block, Site site = Site::here()) const {
+    return {scales.matrix, {row / kScaleAtomRows, block / kScaleAtomCols}, site};
+  }
+  TILEPIPE_DEVICE void prefetch() const { scales.matrix.prefetch(); }
+};
+
+// Either layout at any strides, bound as bytes. The producer's threads gather it a word at a time.
+template <class Tile> struct GatheredScales {
+  ScaleHandle<GlobalMatrix<const u8>> scales;
+
+  struct Box {
+    static constexpr int kTmaBytes = 0;
+    static constexpr Multicast kMulticast{};
+
+    const ScaleHandle<GlobalMatrix<const u8>>& scales;
+    Coord origin;
+    int batch;
+    Site site;
+    int gap = 0;  // Rows of the matrix that are skipped between the tile's two halves.
+
+    constexpr void start_tma(Tile /*tile*/, MbarPtr /*full*/, int /*rank*/) const {}
+    template <int Threads> TILEPIPE_DEVICE void copy_by_threads(Tile tile, int thread) const {
+      static_assert(kScaleAtomWords % Threads == 0, "The threads must divide an atom's 128 words.");
+      constexpr int kRounds = Tile::kSize / 4 / Threads;
+      Vector<u8, 4> words[kRounds];
+      TILEPIPE_UNROLL
+      for (int i = 0; i < kRounds; ++i) {
+        const Coord in_tile = place_of(thread + i * Threads);
+        Coord at = origin + in_tile + Coord{in_tile.row < Tile::kRows / 2 ? 0 : gap, 0};
+        if (scales.layout == ScaleLayout::kInterleaved) at = interleaved_position(at.row, at.col);
+        words[i] = scales.matrix.template load<4>(at.row, at.col, batch, site);
+      }
+      TILEPIPE_UNROLL
+      for (int i = 0; i < kRounds; ++i) {
+        const Coord at = place_of(thread + i * Threads);
+        tile(at.row, at.col, site).template as<u32>().store(bit_cast<u32>(words[i]), site);
+      }
+    }
+
+   private:
+    // In the order of the tile's memory, so that a warp's stores meet no bank twice.
+    static constexpr Coord place_of(int word) {
+      constexpr Layout kInverse = right_inverse(Tile::kLayout);
+      const int index = offset_in<kInverse>(4 * word);
+      return {index % Tile::kRows, index / Tile::kRows};
+    }
+  };
+
+  constexpr Box at(int row, int block, int batch = 0, Site site = Site::here()) const {
+    return {scales, {row, block}, batch, site};
+  }
+  // The scales of what a `HalvesSource` loads at `row`, from a matrix of `rows`.
+  constexpr Box halves_at(int row, int rows, int block, int batch = 0,
+                          Site site = Site::here()) const {
+    return {scales, {row >> 1, block}, batch, site, (rows >> 1) - Tile::kRows / 2};
+  }
+
+  TILEPIPE_DEVICE void prefetch() const {}
+};
+
+}  // namespace tilepipe::detail

@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <array>
+
+#include <absl/strings/cord.h>
+#include <absl/strings/str_format.h>
+#include <nlohmann/json.hpp>
+
+#include <tilepipe/runtime/diagnostics/report.h>
+
+namespace tilepipe {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr const char* kPayloadType = "tilepipe.Report";
+constexpr int kReportVersion = 1;
+constexpr std::array kKindNames{"missing-instruction",
+                                "barrier-init",
+                                "surplus-arrival",
+                                "byte-count",
+                                "phase-skipped",
+                                "use-after-release",
+                                "released-under-mma",
+                                "reused-under-store",
+                                "shared-race",
+                                "cluster-race",
+                                "global-race",
+                                "tensor-memory-race",
+                                "missing-proxy-fence",
+                                "missing-tensor-fence",
+                                "registers-in-flight",
+                                "missing-mma-fence",
+                                "divergent-collective",
+                                "out-of-bounds",
+                                "misaligned",
+                                "budget",
+                                "misuse",
+                                "unsupported",
+                                "early-exit",
+                                "tensor-memory-leak",
+                                "deadlock",
+                                "endless-spin",
+                                "uninitialized"};
+static_assert(kKindNames.size() == static_cast<size_t>(ReportKind::kUninitialized) + 1);
+
+Json json_of(const Report::Line& line) {
+  Json json{{"role", line.role},
+            {"block", line.block},
+            {"file", line.file},
+            {"line", line.line},
+            {"text", line.text}};
+  if (const auto& barrier = line.barrier) {
+    json["barrier"] = {{"name", barrier->name},
+                       {"stage", barrier->stage},
+                       {"parity", barrier->parity},
+                       {"arrivals", barrier->arrivals},
+                       {"expected_arrivals", barrier->expected_arrivals},
+                       {"bytes", barrier->bytes},
+                       {"expected_bytes", barrier->expected_bytes},
+                       {"supplier", barrier->supplier}};
+  }
+  return json;
+}
+
+Report::Line line_of(const Json& json) {
+  Report::Line line{json.at("role"), json.at("block"), json.at("file"), json.at("line"),
+                    json.at("text")};
+  if (json.contains("barrier")) {
+    const Json& b = json.at("barrier");
+    line.barrier = {b.at("name"),
+                    b.at("stage"),
+                    b.at("parity"),
+                    b.at("arrivals"),
+                    b.at("expected_arrivals"),
+                    b.at("bytes"),
+                    b.at("expected_bytes"),
+                    b.at("supplier")};
+  }
+  return line;
+}
+
+}  // namespace
+
+std::string name_of(ReportKind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
+
+std::string Report::to_text() const {
+  std::string text = absl::StrFormat("%s: %s", name_of(kind), headline);
+  for (const Line& line : lines) {
+    absl::StrAppendFormat(&text, "\n  %s:%d: %s of block %d %s", line.file, line.line,
+                          line.role.empty() ? "a thread" : "'" + line.role + "'", line.block,
+                          line.text);
+  }
+  if (!advice.empty()) text += "\n  " + advice;
+  text += "\n  (kernel " + kernel + (seed ? absl::StrFormat(", seed %d)", *seed) : ")");
+  return text;
+}
+
+std::string Report::to_json() const {
+  Json json{{"version", kReportVersion}, {"kind", name_of(kind)}, {"headline", headline},
+            {"advice", advice},          {"kernel", kernel},      {"lines", Json::array()}};
+  if (seed) json["seed"] = *seed;
+  for (const Line& line : lines) json["lines"].push_back(json_of(line));
+  return json.dump(2, ' ', false, Json::error_handler_t::replace);
+}
+
+absl::Status Report::to_status() const {
+  absl::Status status(kind == ReportKind::kUnsupported ? absl::StatusCode::kUnimplemented
+                                                       : absl::StatusCode::kAborted,
+                      to_text());
+  status.SetPayload(kPayloadType, absl::Cord(to_json()));
+  return status;
+}
+
+std::optional<Report> Report::from(const absl::Status& status) {
+  const auto payload = status.GetPayload(kPayloadType);
+  if (!payload) return std::nullopt;
+  const Json json = Json::parse(std::string(*payload));
+  const auto* kind = std::ranges::find(kKindNames, json.at("kind").get<std::string>());
+  Report report{.kind = static_cast<ReportKind>(kind - kKindNames.begin()),
+                .headline = json.at("headline"),
+                .lines = {},
+                .advice = json.at("advice"),
+                .kernel = json.at("kernel")};
+  if (json.contains("seed")) report.seed = json.at("seed").get<u64>();
+  for (const Json& line : json.at("lines")) report.lines.push_back(line_of(line));
+  return report;
+}
+
+}  // namespace tilepipe

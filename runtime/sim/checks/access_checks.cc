@@ -1,0 +1,153 @@
+#include <algorithm>
+
+#include <absl/strings/str_format.h>
+
+#include <tilepipe/runtime/sim/checks/access_checks.h>
+#include <tilepipe/runtime/sim/checks/barrier_reports.h>
+
+namespace tilepipe::sim {
+
+void AccessChecks::note_visitor(Block& block, const Block::Visitor& visitor) {
+  if (block.live_warps == 0) return report_early_exit(block, visitor);
+  block.visitors[visitor.done.actor] = visitor;
+}
+
+void AccessChecks::report_early_exit(const Block& block, const Block::Visitor& visitor) {
+  Report report{
+      .kind = ReportKind::kEarlyExit,
+      .headline =
+          absl::StrFormat("block %d may exit while its shared memory is still needed", block.index),
+      .lines = {line_of(visitor.who, absl::StrFormat("%s block %d", visitor.what, block.index))},
+      .advice = visitor.who.block == block.index
+                    ? "Wait for it before the block ends."
+                    : "End with drain() or isa::sync_cluster(), so that the block outlives it."};
+  if (block.last_exit.site.line != 0) {
+    report.lines.push_back(
+        line_of(block.last_exit, "returns after this line, with no wait for that"));
+  }
+  core_.findings.add(std::move(report));
+}
+
+void AccessChecks::check_exit(Block& block) {
+  for (const auto& [actor, visitor] : block.visitors) {
+    if (block.exits.clock().at(actor) < visitor.done.step) report_early_exit(block, visitor);
+  }
+  if (std::ranges::count(block.decoy_storage, kDecoyByte) != std::ssize(block.decoy_storage)) {
+    core_.findings.add(
+        {.kind = ReportKind::kUnsupported,
+         .headline = "the kernel stores to a plain member of Smem, which the simulator cannot see",
+         .lines = {},
+         .advice = "Make it an SMemArray's Storage, and use the view."});
+  }
+}
+
+void AccessChecks::refuse_overwriting_barriers(const Thread& thread, SharedPlace place, u32 bytes,
+                                               Site site) {
+  const auto next = place.block->barriers.lower_bound(place.offset / 8 * 8);
+  if (next != place.block->barriers.end() && next->first < place.offset + bytes) {
+    core_.fail(ReportKind::kOutOfBounds, "a store lands on the barrier " + title_of(*next->second),
+               thread.at(site), "writes there");
+  }
+}
+
+// A block has started once a cluster barrier is over, or once it has been heard from.
+void AccessChecks::check_started(const Thread& thread, const Block& peer, Site site) {
+  const auto heard = [&](const Thread& other) {
+    return thread.knowledge.seen->at(other.knowledge.now.actor) > 0;
+  };
+  if (thread.cluster_waits > 0 || !core_.findings.wants(ReportKind::kClusterRace) ||
+      std::ranges::any_of(peer.threads, heard))
+    return;
+  core_.note(ReportKind::kClusterRace,
+             absl::StrFormat("block %d may not have started yet", peer.index), thread.at(site),
+             "reaches into its shared memory", "Begin with isa::sync_cluster().");
+}
+
+void AccessChecks::drain_loads(Thread& thread) {
+  thread.warp->loads.drain(thread.lane(), thread.knowledge.now, thread.warp->meetings);
+}
+
+u32 AccessChecks::open_lease(Site /*site*/) {
+  Thread& thread = core_.current();
+  return core_.options.checks ? thread.leases.emplace_back(++thread.leases_opened) : 0;
+}
+
+void AccessChecks::close_lease(u32 lease, Site site) {
+  Thread& thread = core_.current();
+  thread.leases.erase(std::remove(thread.leases.begin(), thread.leases.end(), lease),
+                      thread.leases.end());
+  thread.closed_leases[lease % thread.closed_leases.size()] = {lease, site};
+}
+
+void AccessChecks::check_lease(const Thread& thread, u32 lease, Site site) {
+  if (lease == 0 || std::ranges::find(thread.leases, lease) != thread.leases.end()) return;
+  if (!core_.findings.wants(ReportKind::kUseAfterRelease)) return;
+  Report report{.kind = ReportKind::kUseAfterRelease,
+                .headline = "a tile is used after its stage's handle has ended",
+                .lines = {line_of(thread.at(site), "uses the tile")},
+                .advice = "Keep the handle in a variable for as long as its tiles are in use."};
+  if (const auto& [closed, where] = thread.closed_leases[lease % thread.closed_leases.size()];
+      closed == lease) {
+    report.lines.push_back(line_of(thread.at(where), "had let go of this stage"));
+  }
+  core_.findings.add(std::move(report));
+}
+
+void AccessChecks::check_global(const Thread& thread, const GlobalMemory::Allocation& allocation,
+                                const MemoryOperand& operand, Agent agent, bool writes, Site site) {
+  if (!core_.options.checks || !allocation.checked) return;
+  const Touch how = !writes                   ? Touch::kRead
+                    : agent == Agent::kAtomic ? Touch::kAtomic
+                                              : Touch::kWrite;
+  check_other_work(operand.address, operand.bytes, how, thread.knowledge, *thread.block->cluster,
+                   thread.at(site));
+  History::Visit visit = core_.checker.visit(core_.checker.access_by(thread, agent, writes, site),
+                                             {&thread.knowledge, 1});
+  core_.checker.touch_global(visit, operand.address, operand.bytes);
+  core_.checker.conclude_global(visit);
+  if (writes) allocation.mark_written(operand.address, operand.bytes);
+  if (!thread.may_load_unwritten && !allocation.is_written(operand.address, operand.bytes))
+    core_.checker.report_unwritten(visit.access(), "global memory");
+}
+
+void AccessChecks::check_shared(Thread& thread, SharedPlace place, const MemoryOperand& operand,
+                                Agent agent, bool writes, Site site) {
+  if (!core_.options.checks) return;
+  check_lease(thread, operand.lease, site);
+  History::Visit visit = core_.checker.visit(core_.checker.access_by(thread, agent, writes, site),
+                                             {&thread.knowledge, 1});
+  RaceChecker::touch_shared(visit, *place.block, place.offset, operand.bytes);
+  core_.checker.conclude_shared(visit, *place.block->cluster);
+  thread.stored_since_fence |= writes;
+  if (!writes)
+    thread.warp->loads.load(thread.lane(), thread.knowledge.now.step, thread.warp->meetings);
+  if (place.block != thread.block) {
+    check_started(thread, *place.block, site);
+    note_visitor(*place.block,
+                 {thread.knowledge.now, thread.at(site), "reaches into the shared memory of"});
+  }
+}
+
+void AccessChecks::check_written(const Thread& thread, const GlobalMemory::Allocation& allocation,
+                                 const MemoryOperand& word, Site site) {
+  if (core_.options.checks && allocation.checked &&
+      !allocation.is_written(word.address, word.bytes)) {
+    core_.checker.report_unwritten(core_.checker.access_by(thread, Agent::kAtomic, false, site),
+                                   "global memory");
+  }
+}
+
+bool AccessChecks::knows_previous_kernels_ended(const Knowledge& knowledge,
+                                                const Cluster& cluster) const {
+  return !core_.turn.overlaps() || knowledge.seen->at(cluster.previous_kernels) > 0;
+}
+
+void AccessChecks::check_other_work(u64 address, u64 bytes, Touch how, const Knowledge& knowledge,
+                                    const Cluster& cluster, const Culprit& who) {
+  if (!core_.findings.wants(ReportKind::kGlobalRace)) return;
+  const bool waited = knows_previous_kernels_ended(knowledge, cluster);
+  if (std::optional<Report> race = core_.turn.touch(address, bytes, how, waited, who))
+    core_.findings.add(*std::move(race));
+}
+
+}  // namespace tilepipe::sim

@@ -1,0 +1,125 @@
+// Who last wrote and read each byte of memory.
+//
+// Every 16 bytes have a cell with two lists: the writes that are still visible, and the reads
+// since. Lists are never changed, only replaced, so the thousands of cells under one copy or one
+// MMA share their nodes, and checking them costs one comparison each.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+#include <absl/functional/function_ref.h>
+
+#include <tilepipe/runtime/sim/checks/clock.h>
+
+namespace tilepipe::sim {
+
+inline constexpr u32 kCellBytes = 16;
+
+// The bytes of a cell from `offset` on, as bits.
+constexpr u16 byte_mask(u64 offset, u64 bytes) {
+  return static_cast<u16>(((1U << bytes) - 1) << offset % kCellBytes);
+}
+
+enum class Agent : u8 {
+  kThread,
+  kAtomic,
+  kTmaLoad,
+  kTmaStore,
+  kMma,
+  kTmemCopy,
+  kTmemLoad,
+  kTmemStore,
+  kTmemFree
+};
+
+struct Access {
+  Moment done;         // Whoever knows this moment knows that the access is over.
+  u32 issue_step = 0;  // The step of `thread` at which it began.
+  u32 origin = 0;      // Its source line and role.
+  u16 thread = 0;      // Within the cluster.
+  Agent agent = Agent::kThread;
+  bool writes = false;
+
+  Moment issued() const { return {done.cluster, thread, issue_step}; }
+  bool is_async() const { return agent >= Agent::kTmaLoad; }
+};
+
+struct Cell {
+  u32 writes = 0;  // Heads of lists; 0 is the empty list.
+  u32 reads = 0;
+};
+
+class History {
+ public:
+  // One access, applied to each cell that it touches.
+  class Visit {
+   public:
+    // An earlier access is ordered before this one if all of `witnesses` know it.
+    Visit(History& history, const Access& access, std::span<const Knowledge> witnesses)
+        : history_(history), access_(access), witnesses_(witnesses) {}
+
+    void touch(Cell& cell, u16 mask) {
+      if (cell.writes != before_.writes || cell.reads != before_.reads || mask != mask_)
+        work_out(cell, mask);
+      cell = after_;
+    }
+
+    const Access& access() const { return access_; }
+    std::span<const Knowledge> witnesses() const { return witnesses_; }
+    // The first earlier access that conflicts with this one and is not ordered before it.
+    const std::optional<Access>& race() const { return race_; }
+    // Whether it read a byte that no access in this history wrote.
+    bool saw_unwritten() const { return saw_unwritten_; }
+    // For an asynchronous access: the ordinary stores before it, which each need a proxy fence.
+    std::span<const Access> earlier_stores() const { return earlier_stores_; }
+    // For a TMA load into shared memory: the ordinary loads before it, which must be over.
+    std::span<const Access> earlier_loads() const { return earlier_loads_; }
+
+   private:
+    void work_out(Cell cell, u16 mask);
+    u16 check(u32 list, u16 mask);
+    bool ordered(const Access& earlier) const;
+    u32 with_read(u32 reads, u16 mask);
+
+    History& history_;
+    Access access_;
+    std::span<const Knowledge> witnesses_;
+    Cell before_;
+    Cell after_;
+    u16 mask_ = 0;
+    u32 whole_write_ = 0;
+    std::optional<Access> race_;
+    bool saw_unwritten_ = false;
+    absl::InlinedVector<Access, 4> earlier_stores_;
+    std::vector<Access> earlier_loads_;
+  };
+
+  size_t size() const { return nodes_.size(); }
+
+  // Drops the nodes that no cell needs. `for_each_cell` must reach every cell. `is_closed` says of
+  // a cluster that it has ended and has published nothing, so that its threads need not be told
+  // apart any more.
+  using CellVisitor = absl::FunctionRef<void(std::span<Cell>)>;
+  void compact(absl::FunctionRef<void(CellVisitor)> for_each_cell,
+               absl::FunctionRef<bool(u32)> is_closed);
+
+ private:
+  struct Node {
+    Access access;
+    u32 next = 0;
+    u32 next_plain = 0;  // Skips atomics, so that a counter costs the same for its last thread.
+    u16 mask = 0;
+  };
+  class Compactor;
+
+  u32 push(const Access& access, u16 mask, u32 next);
+  u32 without(u32 list, u16 mask);
+
+  std::deque<Node> nodes_{1};
+};
+
+}  // namespace tilepipe::sim

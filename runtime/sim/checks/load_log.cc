@@ -1,0 +1,35 @@
+#include <algorithm>
+
+#include <tilepipe/runtime/sim/checks/load_log.h>
+
+namespace tilepipe::sim {
+
+void LoadLog::load(int lane, u32 step, u32 meetings) {
+  std::vector<Mark>& loads = loads_[lane];
+  if (loads.empty() || loads.back().meetings != meetings) loads.push_back({step, meetings});
+  drained_by_ = meetings + 1;
+}
+
+void LoadLog::drain(int lane, Moment& now, u32 meetings) {
+  std::vector<Mark>& drains = drains_[lane];
+  if ((drains.empty() ? 0 : drains.back().meetings) < drained_by_)
+    drains.push_back({++now.step, meetings});
+}
+
+bool LoadLog::is_over(int lane, Moment load, std::span<const Knowledge> witnesses) const {
+  const auto is_known = [&](int by, std::vector<Mark>::const_iterator drain) {
+    return drain != drains_[by].end() &&
+           all_know(witnesses, {load.cluster, load.actor - lane + by, drain->step});
+  };
+  if (is_known(lane, std::ranges::upper_bound(drains_[lane], load.step, {}, &Mark::step)))
+    return true;
+  const u32 meetings =
+      std::ranges::upper_bound(loads_[lane], load.step, {}, &Mark::step)[-1].meetings;
+  for (int other = 0; other < kWarpThreads; ++other) {
+    if (is_known(other, std::ranges::upper_bound(drains_[other], meetings, {}, &Mark::meetings)))
+      return true;
+  }
+  return false;
+}
+
+}  // namespace tilepipe::sim

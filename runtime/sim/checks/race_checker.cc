@@ -1,0 +1,207 @@
+#include <algorithm>
+
+#include <absl/strings/str_format.h>
+
+#include <tilepipe/runtime/sim/checks/race_checker.h>
+#include <tilepipe/runtime/sim/core/tensor_memory_state.h>
+
+namespace tilepipe::sim {
+namespace {
+
+// Together about 0.9 GiB at the worst moment, which is during a compaction.
+constexpr size_t kLeastNodesToCompact = size_t{1} << 20;
+constexpr size_t kMaxLiveNodes = size_t{3} << 20;
+constexpr size_t kMaxPages = size_t{1} << 18;  // They cover 1 GiB.
+
+constexpr const char* kShared = "shared memory";
+constexpr const char* kGlobal = "global memory";
+constexpr const char* kTensor = "tensor memory";
+
+// Whether the thread fenced after this store, and the witnesses know it.
+bool is_fenced(const Access& store, std::span<const Knowledge> witnesses, Cluster& cluster) {
+  const std::vector<u32>& fences = cluster.thread(store.thread).proxy_fences;
+  const auto next = std::ranges::upper_bound(fences, store.done.step);
+  return next != fences.end() && all_know(witnesses, {store.done.cluster, store.thread, *next});
+}
+
+}  // namespace
+
+Access RaceChecker::access_by(const Thread& thread, Agent agent, bool writes, Site site) {
+  const auto [entry, added] =
+      origin_ids_.try_emplace({thread.role, site.file, site.line}, origins_.size());
+  if (added) origins_.emplace_back(thread.role, site);
+  const Moment now = thread.knowledge.now;
+  return {now, now.step, entry->second, static_cast<u16>(now.actor), agent, writes};
+}
+
+void RaceChecker::touch_global(History::Visit& visit, u64 address, u64 bytes) {
+  for (const u64 end = address + bytes; address < end;) {
+    const u64 cell = address / kCellBytes;
+    if (recent_page_.second == nullptr || recent_page_.first != cell / kPageCells) {
+      std::unique_ptr<Page>& page = pages_[cell / kPageCells];
+      if (page == nullptr) page = std::make_unique<Page>();
+      recent_page_ = {cell / kPageCells, page.get()};
+    }
+    const u64 count = std::min(end - address, kCellBytes - address % kCellBytes);
+    visit.touch((*recent_page_.second)[cell % kPageCells], byte_mask(address, count));
+    address += count;
+  }
+}
+
+Culprit RaceChecker::culprit_of(const Access& access) const {
+  const auto& [role, site] = origins_[access.origin];
+  return {role,
+          static_cast<int>(access.done.cluster) * shape_.cluster + access.thread / shape_.threads,
+          site};
+}
+
+Report::Line RaceChecker::describe(const Access& access, const char* memory,
+                                   const char* more) const {
+  const char* means = "";
+  switch (access.agent) {
+    case Agent::kThread: break;
+    case Agent::kAtomic: means = " with an atomic"; break;
+    case Agent::kTmaLoad: means = " with a TMA load"; break;
+    case Agent::kTmaStore: means = " with a TMA store"; break;
+    case Agent::kMma: means = " with an MMA"; break;
+    case Agent::kTmemCopy: means = " with a copy of scales"; break;
+    case Agent::kTmemLoad: means = " with a load"; break;
+    case Agent::kTmemStore: means = " with a store"; break;
+    case Agent::kTmemFree: return line_of(culprit_of(access), absl::StrFormat("frees %s", memory));
+  }
+  return line_of(
+      culprit_of(access),
+      absl::StrFormat("%s %s%s%s", access.writes ? "writes" : "reads", memory, means, more));
+}
+
+void RaceChecker::report_race(const History::Visit& visit, const Access& earlier, ReportKind kind) {
+  if (!findings_.wants(kind)) return;
+  const char* memory = kind == ReportKind::kGlobalRace ? kGlobal : kShared;
+  Report report{
+      .kind = kind,
+      .headline = absl::StrFormat("two accesses to the same %s are not ordered", memory),
+      .lines = {describe(earlier, memory), describe(visit.access(), memory)},
+      .advice = "Put a barrier between them, or wait for the one that the first signals."};
+  if (kind == ReportKind::kReleasedUnderMma) {
+    report.headline = "a tile is overwritten while an MMA may still be reading it";
+    report.advice =
+        "Release the stage after the wait that retires the MMA, or on SM100 by a commit, and not "
+        "after its issue.";
+  } else if (kind == ReportKind::kReusedUnderStore) {
+    report.headline = "a buffer is overwritten while a TMA store may still be reading it";
+    report.advice =
+        "The storing thread must commit and wait for the store, and then tell the writers.";
+  } else if (kind == ReportKind::kGlobalRace) {
+    report.advice = "Order them with a barrier, or between blocks with st_release and ld_acquire.";
+  }
+  findings_.add(std::move(report));
+}
+
+void RaceChecker::conclude_shared(const History::Visit& visit, Cluster& cluster) {
+  const Access& access = visit.access();
+  if (const std::optional<Access>& earlier = visit.race()) {
+    const bool same_block = earlier->thread / shape_.threads == access.thread / shape_.threads;
+    ReportKind kind = same_block ? ReportKind::kSharedRace : ReportKind::kClusterRace;
+    if (!earlier->writes && all_know(visit.witnesses(), earlier->issued())) {
+      if (earlier->agent == Agent::kMma || earlier->agent == Agent::kTmemCopy)
+        kind = ReportKind::kReleasedUnderMma;
+      if (earlier->agent == Agent::kTmaStore) kind = ReportKind::kReusedUnderStore;
+    }
+    return report_race(visit, *earlier, kind);
+  }
+  for (const Access& store : visit.earlier_stores()) {
+    if (!findings_.wants(ReportKind::kMissingProxyFence) ||
+        is_fenced(store, visit.witnesses(), cluster))
+      continue;
+    findings_.add(
+        {.kind = ReportKind::kMissingProxyFence,
+         .headline = "TMA or an MMA may miss an ordinary store to shared memory",
+         .lines = {describe(store, kShared, ", and no proxy fence follows"),
+                   describe(access, kShared)},
+         .advice = "Each storing thread must call isa::fence_proxy_async() before the barrier."});
+  }
+  for (const Access& load : visit.earlier_loads()) {
+    const Thread& loader = cluster.thread(load.thread);
+    if (!findings_.wants(ReportKind::kMissingProxyFence) ||
+        loader.warp->loads.is_over(loader.lane(), load.done, visit.witnesses()))
+      continue;
+    findings_.add({.kind = ReportKind::kMissingProxyFence,
+                   .headline = "TMA may overtake an ordinary load from shared memory",
+                   .lines = {describe(load, kShared, ", and no proxy fence follows"),
+                             describe(access, kShared)},
+                   .advice = "The loading warp must call isa::fence_proxy_async() before it "
+                             "signals, as a stage's release() does."});
+  }
+  if (visit.saw_unwritten()) report_unwritten(access, kShared);
+}
+
+void RaceChecker::conclude_global(const History::Visit& visit) {
+  if (const std::optional<Access>& earlier = visit.race()) {
+    report_race(visit, *earlier, ReportKind::kGlobalRace);
+  } else if (!visit.earlier_stores().empty() && findings_.wants(ReportKind::kUnsupported)) {
+    findings_.add(
+        {.kind = ReportKind::kUnsupported,
+         .headline = "TMA on global memory that this launch wrote with ordinary stores",
+         .lines = {describe(visit.earlier_stores()[0], kGlobal), describe(visit.access(), kGlobal)},
+         .advice = "That needs a proxy fence for global memory, which is not modelled."});
+  }
+}
+
+void RaceChecker::conclude_tensor(const History::Visit& visit, bool lacks_fence) {
+  const std::optional<Access>& earlier = visit.race();
+  if (!earlier) {
+    if (visit.saw_unwritten()) report_unwritten(visit.access(), kTensor);
+    return;
+  }
+  const ReportKind kind =
+      lacks_fence ? ReportKind::kMissingTensorFence : ReportKind::kTensorMemoryRace;
+  if (!findings_.wants(kind)) return;
+  Report report{.kind = kind,
+                .headline = "two accesses to the same tensor memory are not ordered",
+                .lines = {describe(*earlier, kTensor), describe(visit.access(), kTensor)},
+                .advice =
+                    "An MMA or a copy is over when its commit has arrived, and a load or a store "
+                    "after its wait. Only then may a barrier hand the columns on."};
+  if (lacks_fence) {
+    report.headline = "a barrier alone does not order two accesses to tensor memory";
+    report.advice =
+        "Call isa::tcgen05_fence_before_thread_sync() before the arrival, and "
+        "isa::tcgen05_fence_after_thread_sync() after the wait.";
+  }
+  findings_.add(std::move(report));
+}
+
+void RaceChecker::report_unwritten(const Access& read, const char* memory) {
+  if (!findings_.wants(ReportKind::kUninitialized)) return;
+  findings_.add({.kind = ReportKind::kUninitialized,
+                 .headline = absl::StrFormat("a read of %s that nothing has written", memory),
+                 .lines = {describe(read, memory)}});
+}
+
+bool RaceChecker::tidy(std::span<const std::unique_ptr<Cluster>> resident) {
+  if (history_.size() > std::max(kLeastNodesToCompact, 2 * compacted_size_)) {
+    absl::flat_hash_set<u32> open = publishers_;
+    for (const auto& cluster : resident) open.insert(cluster->index);
+    history_.compact(
+        [&](History::CellVisitor visit) {
+          for (const auto& [index, page] : pages_) visit(*page);
+          for (const auto& cluster : resident) {
+            for (Block& block : cluster->blocks) {
+              visit(block.cells);
+              if (block.tensor_memory != nullptr) visit(block.tensor_memory->cells);
+            }
+          }
+        },
+        [&](u32 cluster) { return !open.contains(cluster); });
+    compacted_size_ = history_.size();
+  }
+  if (compacted_size_ <= kMaxLiveNodes && pages_.size() <= kMaxPages) return true;
+  findings_.add({.kind = ReportKind::kUnsupported,
+                 .headline = "the launch is too large to check: the limits are 1 GiB of global "
+                             "memory touched and 3 million accesses remembered at once",
+                 .lines = {},
+                 .advice = "Check a smaller problem, and run this one with checks off."});
+  return false;
+}
+
+}  // namespace tilepipe::sim

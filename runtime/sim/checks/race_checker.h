@@ -1,0 +1,64 @@
+// Checks each access against the history of its bytes, and words what it finds.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <tilepipe/runtime/sim/checks/findings.h>
+#include <tilepipe/runtime/sim/checks/history.h>
+#include <tilepipe/runtime/sim/core/state.h>
+
+namespace tilepipe::sim {
+
+class RaceChecker {
+ public:
+  RaceChecker(Findings& findings, BlockShape shape) : findings_(findings), shape_(shape) {}
+
+  // An access that `thread` begins now. An asynchronous one then sets `done`.
+  Access access_by(const Thread& thread, Agent agent, bool writes, Site site);
+  History::Visit visit(const Access& access, std::span<const Knowledge> witnesses) {
+    return {history_, access, witnesses};
+  }
+
+  static void touch_shared(History::Visit& visit, Block& block, u32 offset, u32 bytes) {
+    visit.touch(block.cells[(offset - kSmemStart) / kCellBytes], byte_mask(offset, bytes));
+  }
+  void touch_global(History::Visit& visit, u64 address, u64 bytes);
+
+  // After the last touch.
+  void conclude_shared(const History::Visit& visit, Cluster& cluster);
+  void conclude_global(const History::Visit& visit);
+  // `lacks_fence`: the tcgen05 fences would have ordered the visit's race.
+  void conclude_tensor(const History::Visit& visit, bool lacks_fence);
+  void report_unwritten(const Access& read, const char* memory);
+
+  // The cluster has released something to global memory.
+  void published(u32 cluster) { publishers_.insert(cluster); }
+  // Between two steps. False, with a report, once the history outgrows its budget.
+  bool tidy(std::span<const std::unique_ptr<Cluster>> resident);
+
+ private:
+  static constexpr u64 kPageCells = 256;
+  using Page = std::array<Cell, kPageCells>;
+
+  Culprit culprit_of(const Access& access) const;
+  Report::Line describe(const Access& access, const char* memory, const char* more = "") const;
+  void report_race(const History::Visit& visit, const Access& earlier, ReportKind kind);
+
+  Findings& findings_;
+  BlockShape shape_;
+  History history_;
+  size_t compacted_size_ = 0;
+  absl::flat_hash_map<u64, std::unique_ptr<Page>> pages_;
+  std::pair<u64, Page*> recent_page_{};
+  absl::flat_hash_set<u32> publishers_;
+  std::vector<std::pair<const char*, Site>> origins_;
+  absl::flat_hash_map<std::tuple<const void*, const void*, int>, u32> origin_ids_;
+};
+
+}  // namespace tilepipe::sim

@@ -1,0 +1,225 @@
+#include <cstring>
+#include <utility>
+
+#include <absl/strings/str_format.h>
+
+#include <tilepipe/runtime/sim/units/memory.h>
+
+namespace tilepipe::sim {
+namespace {
+
+// Most threads wait or end sooner, and so never pay for the search for a spin.
+constexpr u64 kLoadsBeforeWatching = 256;
+constexpr size_t kMaxWatched = 1024;
+
+}  // namespace
+
+u32 MemoryUnit::shared_address(const void* member_of_smem, Site site) {
+  const Block& block = *core_.current().block;
+  const u64 offset = reinterpret_cast<u64>(member_of_smem) - reinterpret_cast<u64>(block.decoy);
+  if (offset >= core_.smem_bytes) {
+    core_.fail(ReportKind::kOutOfBounds, "a barrier or an array is not inside the kernel's Smem",
+               core_.current().at(site), "uses it here", "Pass Smem and its members by reference.");
+  }
+  return static_cast<u32>(block.rank) << kRankShift | (kSmemStart + static_cast<u32>(offset));
+}
+
+void* MemoryUnit::shared_object(u32 address) {
+  return host_pointer(reinterpret_cast<u64>(core_.current().block->decoy) +
+                      address % (1U << kRankShift) - kSmemStart);
+}
+
+u32 MemoryUnit::map_to_block(u32 address, int rank, Site site) {
+  if (rank < 0 || rank >= core_.shape.cluster) {
+    core_.fail(ReportKind::kOutOfBounds,
+               absl::StrFormat("a cluster of %d has no block %d", core_.shape.cluster, rank),
+               core_.current().at(site), "addresses it");
+  }
+  return static_cast<u32>(rank) << kRankShift | address % (1U << kRankShift);
+}
+
+SharedPlace MemoryUnit::locate(const Thread& thread, u32 address, u32 bytes, u32 alignment,
+                               Site site) {
+  const u32 rank = address >> kRankShift;
+  const u32 offset = address % (1U << kRankShift);
+  if (rank >= static_cast<u32>(core_.shape.cluster) || offset < kSmemStart ||
+      offset + bytes > kSmemStart + core_.smem_bytes) {
+    core_.fail(ReportKind::kOutOfBounds, "an access is outside shared memory", thread.at(site),
+               absl::StrFormat("reaches for %d bytes at offset %d of %d", bytes,
+                               i64{offset} - kSmemStart, core_.smem_bytes));
+  }
+  if (offset % alignment != 0) {
+    core_.fail(
+        ReportKind::kMisaligned,
+        absl::StrFormat("this access to shared memory must be aligned to %d bytes", alignment),
+        thread.at(site), absl::StrFormat("uses offset %d", offset - kSmemStart));
+  }
+  return {&thread.block->cluster->blocks[rank], offset};
+}
+
+const GlobalMemory::Allocation& MemoryUnit::locate_global(const Thread& thread, u64 address,
+                                                          u64 bytes, u32 alignment, Site site) {
+  const GlobalMemory::Allocation* allocation = core_.memory.find(address, bytes);
+  if (allocation == nullptr) {
+    const GlobalMemory::Allocation* near = core_.memory.before(address);
+    const bool overrun = near != nullptr && address - near->begin < 2 * near->bytes + 4096;
+    core_.fail(ReportKind::kOutOfBounds, "an access is outside every buffer of this device",
+               thread.at(site),
+               overrun ? absl::StrFormat("reaches for %d bytes at offset %d of a buffer of %d",
+                                         bytes, address - near->begin, near->bytes)
+                       : absl::StrFormat("reaches for %d bytes at address %#x", bytes, address));
+  }
+  if (address % alignment != 0) {
+    core_.fail(
+        ReportKind::kMisaligned,
+        absl::StrFormat("this access to global memory must be aligned to %d bytes", alignment),
+        thread.at(site),
+        absl::StrFormat("uses offset %d of its buffer", address - allocation->begin));
+  }
+  return *allocation;
+}
+
+u8* MemoryUnit::access(Thread& thread, const MemoryOperand& operand, Agent agent, bool writes,
+                       Site site) {
+  if (operand.space == AddressSpace::kGlobal) {
+    const auto& allocation =
+        locate_global(thread, operand.address, operand.bytes, operand.bytes, site);
+    if (core_.profile != nullptr) core_.profiler->add_access(thread, operand, site);
+    accesses_.check_global(thread, allocation, operand, agent, writes, site);
+    return host_pointer(operand.address);
+  }
+
+  const SharedPlace place =
+      locate(thread, static_cast<u32>(operand.address), operand.bytes, operand.bytes, site);
+  if (writes) accesses_.refuse_overwriting_barriers(thread, place, operand.bytes, site);
+  if (core_.profiler) core_.profiler->add_access(thread, operand, site);
+  accesses_.check_shared(thread, place, operand, agent, writes, site);
+  return place.bytes();
+}
+
+// After each lap over addresses that it has read before, a thread lets the others run.
+void MemoryUnit::note_load(Thread& thread, u64 address, Site site) {
+  if (++thread.loads <= kLoadsBeforeWatching) return;
+  if (thread.loads == kLoadsBeforeWatching + 1 || thread.watched.size() > kMaxWatched)
+    thread.watched.clear();
+  if (thread.watched.insert(address).second) {
+    thread.repeats = 0;
+  } else if (++thread.repeats >= thread.watched.size()) {
+    thread.repeats = 0;
+    core_.scheduler.poll(site);
+  }
+}
+
+void MemoryUnit::load(const MemoryOperand& from, void* value, Site site) {
+  Thread& thread = core_.current();
+  note_load(thread, from.address, site);
+  std::memcpy(value, access(thread, from, Agent::kThread, false, site), from.bytes);
+  ++thread.time;
+}
+
+void MemoryUnit::store(const MemoryOperand& to, const void* value, Site site) {
+  Thread& thread = core_.current();
+  u8* bytes = access(thread, to, Agent::kThread, true, site);
+  ++thread.time;
+  if (std::memcmp(bytes, value, to.bytes) == 0) return;
+  std::memcpy(bytes, value, to.bytes);
+  core_.scheduler.progress();
+}
+
+u32 MemoryUnit::atomic(AtomicOp op, u64 address, u32 value, Site site) {
+  Thread& thread = core_.current();
+  note_load(thread, address, site);
+  const u32 cluster = thread.knowledge.now.cluster;
+  const bool acquires = op == AtomicOp::kLoadAcquire || op == AtomicOp::kAddAcquireRelease;
+  const bool releases = op == AtomicOp::kStoreRelease || op == AtomicOp::kAddAcquireRelease;
+  if (const auto found = released_.find(address); acquires && found != released_.end()) {
+    core_.learn(thread, std::make_shared<const Clock>(found->second.imported(cluster)));
+  }
+  u32 old = 0;
+  const MemoryOperand word{AddressSpace::kGlobal, address, sizeof value};
+  if (op == AtomicOp::kLoadAcquire) {
+    std::memcpy(&old, access(thread, word, Agent::kAtomic, false, site), sizeof old);
+  } else if (op == AtomicOp::kStoreRelease) {
+    u8* bytes = access(thread, word, Agent::kAtomic, true, site);
+    if (std::memcmp(bytes, &value, sizeof value) != 0) core_.scheduler.progress();
+    std::memcpy(bytes, &value, sizeof value);
+  } else {
+    old = static_cast<u32>(modify(word, [](u64 a, u64 b) { return a + b; }, value, site));
+  }
+  if (releases && core_.options.checks) {
+    Clock known;
+    thread.knowledge.add_to(known);
+    ++thread.knowledge.now.step;
+    // An addition passes on what earlier releases published, and a store does not.
+    if (op == AtomicOp::kStoreRelease) released_.erase(address);
+    released_[address].join(known.exported(cluster));
+    core_.checker.published(cluster);
+  }
+  return old;
+}
+
+u64 MemoryUnit::atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate update, u64 operand,
+                              Site site) {
+  note_load(core_.current(), address, site);
+  return modify({AddressSpace::kGlobal, address, bytes}, update, operand, site);
+}
+
+u64 MemoryUnit::modify(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand,
+                       Site site) {
+  Thread& thread = core_.current();
+  const auto& allocation = locate_global(thread, word.address, word.bytes, word.bytes, site);
+  accesses_.check_written(thread, allocation, word, site);
+  u8* bytes = access(thread, word, Agent::kAtomic, true, site);
+  u64 old = 0;
+  std::memcpy(&old, bytes, word.bytes);
+  const u64 value = update(old, operand);
+  if (std::memcmp(bytes, &value, word.bytes) != 0) core_.scheduler.progress();
+  std::memcpy(bytes, &value, word.bytes);
+  return old;
+}
+
+void MemoryUnit::move_matrices(const MatrixMove& move, Site site) {
+  if (move.spreads_nibbles)
+    core_.require_feature(&detail::Architecture::narrow_moves, "ldmatrix of nibbles", site);
+  MatrixMove mine = move;
+  Warp& warp = *core_.current().warp;
+  collectives_.gather(Collective::kMatrixMove, site, &mine, [&] {
+    const auto lane_of = [&](int lane) -> Thread& {
+      return warp.threads[static_cast<size_t>(lane)];
+    };
+    const auto move_of = [&](int lane) { return static_cast<MatrixMove*>(lane_of(lane).operands); };
+    for (int line = 0; line < 8 * move.count; ++line) {
+      MemoryOperand operand{AddressSpace::kShared, move_of(line)->address, 16,
+                            move_of(line)->lease};
+      std::array<u8, 16> spread{};
+      u8* bytes = spread.data();
+      if (move.spreads_nibbles) {
+        locate(lane_of(line), move_of(line)->address, 16, 16, site);
+        operand.bytes = 8;
+        const u8* packed = access(lane_of(line), operand, Agent::kThread, false, site);
+        for (size_t i = 0; i < spread.size(); ++i)
+          spread[i] = e2m1x2{packed[i / 2]}[static_cast<int>(i % 2)].bits;
+      } else {
+        bytes = access(lane_of(line), operand, Agent::kThread, move.store, site);
+      }
+      for (int i = 0; i < 8; ++i, bytes += 2) {
+        const auto [row, col] = move.transposed ? Coord{i, line % 8} : Coord{line % 8, i};
+        u8* half = reinterpret_cast<u8*>(&move_of(4 * row + col / 2)->registers[line / 8]) +
+                   static_cast<ptrdiff_t>(col % 2 * 2);
+        std::memcpy(move.store ? bytes : half, move.store ? half : bytes, 2);
+      }
+    }
+    if (move.store) core_.scheduler.progress();
+    core_.scheduler.wake(warp);
+  });
+  core_.current().time += 4 * static_cast<u64>(move.count);
+}
+
+void MemoryUnit::fence_proxy_async() {
+  Thread& thread = core_.current();
+  if (std::exchange(thread.stored_since_fence, false))
+    thread.proxy_fences.push_back(++thread.knowledge.now.step);
+  AccessChecks::drain_loads(thread);
+}
+
+}  // namespace tilepipe::sim

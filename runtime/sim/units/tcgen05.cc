@@ -1,0 +1,188 @@
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include <absl/strings/str_format.h>
+
+#include <tilepipe/runtime/sim/arithmetic/fragments.h>
+#include <tilepipe/runtime/sim/arithmetic/tcgen05_operands.h>
+#include <tilepipe/runtime/sim/units/tcgen05.h>
+
+namespace tilepipe::sim {
+namespace {
+
+using isa::detail::Tcgen05Mma;
+
+constexpr int kRowBytes = 32;
+constexpr u64 kLatencyCycles = 60;
+
+// False where the scales differ between the quarters of the lanes.
+bool multiply_into(TensorMemory& memory, const Tcgen05Mma& mma, const Tcgen05Instruction& what,
+                   std::vector<u8> a, std::vector<u8> b) {
+  const isa::MmaOp& op = what.op;
+  MmaMatrices matrices{.op = op,
+                       .m = what.m,
+                       .accumulate = mma.accumulate,
+                       .a = unpack_shared(op, op.a, std::move(a)),
+                       .b = unpack_shared(op, op.b, std::move(b)),
+                       .b_index = {},
+                       .blackwell = true};
+  if (op.block_scaled()) {
+    auto a_scales = read_scales(memory, mma.a_scales, what.m, what.a_scale_id, op.scales());
+    auto b_scales = read_scales(memory, mma.b_scales, op.n, what.b_scale_id, op.scales());
+    if (!a_scales || !b_scales) return false;
+    matrices.a_scales = *std::move(a_scales);
+    matrices.b_scales = *std::move(b_scales);
+  }
+  std::vector<u32> d(static_cast<size_t>(what.m) * static_cast<size_t>(op.n));
+  const auto row_of = [&](int row) {
+    return &d[static_cast<size_t>(row) * static_cast<size_t>(op.n)];
+  };
+  for (int row = 0; row < what.m; ++row)
+    std::copy_n(&memory.at(mma.d + what.row_offset(row)), op.n, row_of(row));
+  multiply(matrices, d);
+  for (int row = 0; row < what.m; ++row)
+    std::copy_n(row_of(row), op.n, &memory.at(mma.d + what.row_offset(row)));
+  return true;
+}
+
+}  // namespace
+
+void Tcgen05Unit::post_tensor_work(TensorMemory& memory, std::function<void()> work) {
+  memory.work.push_back(std::move(work));
+  core_.scheduler.post([this, &memory] {
+    try {
+      memory.work.front()();
+    } catch (const Fault&) {
+      core_.scheduler.halt();
+    }
+    memory.work.pop_front();
+  });
+}
+
+Access Tcgen05Unit::begin_tensor_work(Agent agent, u64 accumulator, Site site) {
+  Thread& thread = core_.current();
+  TensorMemory::Queue& queue =
+      TensorMemoryUnit::tensor_queue(*thread.block, {agent, thread.place.thread, accumulator});
+  Access access = core_.checker.access_by(thread, agent, false, site);
+  access.done = {access.done.cluster, queue.actor, ++queue.issued};
+  ++thread.knowledge.now.step;
+  ++thread.time;
+  return access;
+}
+
+void Tcgen05Unit::read_by_descriptor(u64 descriptor, std::span<const u32> pieces, u32 piece_bytes,
+                                     const Access& access, Site site) {
+  const Thread& thread = core_.current();
+  if (const std::optional<Refusal> refusal = refusal_of_descriptor(descriptor))
+    core_.fail(refusal->kind, refusal->sentence, thread.at(site), "uses it");
+  const auto [first, last] = std::ranges::minmax(pieces);
+  memory_.locate(thread, first, last + kCellBytes - first, 1, site);
+  tensor_checks_.check_tcgen05_reads(pieces, piece_bytes, access, site);
+}
+
+void Tcgen05Unit::tcgen05_cp(u32 to, u64 from, u32 lease, Site site) {
+  TensorMemory& memory = tensor_memory_unit_.tensor_memory(site);
+  const Thread& thread = core_.current();
+  if (core_.options.checks) accesses_.check_lease(thread, lease, site);
+  const SharedOperand source(from, kWarpThreads, kCellBytes, false);
+  Access access = begin_tensor_work(Agent::kTmemCopy, 0, site);
+  read_by_descriptor(from, source.pieces(), kCellBytes, access, site);
+  access.writes = true;
+  tensor_checks_.access_tensor_memory({&thread, 1}, access,
+                                      {{to, kTmemLanes, TensorMemory::kColumnsPerCell}}, site);
+  post_tensor_work(memory, [&memory, &block = *thread.block, source, to] {
+    const std::vector<u8> rows = source.gather(block.smem, kSmemStart);
+    for (u32 lane = 0; lane < kTmemLanes; ++lane) {
+      std::memcpy(&memory.at(to + lane * kTmemLaneStride),
+                  &rows[size_t{lane % kWarpThreads} * kCellBytes], kCellBytes);
+    }
+  });
+}
+
+void Tcgen05Unit::tcgen05_mma(const Tcgen05Mma& mma, Site site) {
+  TensorMemory& memory = tensor_memory_unit_.tensor_memory(site);
+  const Thread& thread = core_.current();
+  const Culprit who = thread.at(site);
+  const auto what = Tcgen05Instruction::decode(mma.kind, mma.instruction);
+  const isa::MmaOp& op = what.op;
+  if (const std::optional<Refusal> refusal = what.refusal(mma.block))
+    core_.fail(refusal->kind, refusal->sentence, who, "issues it");
+  if (mma.d / kTmemLaneStride % 16 != 0 || mma.a_scales >= kTmemLaneStride ||
+      mma.b_scales >= kTmemLaneStride) {
+    core_.fail(
+        ReportKind::kMisaligned,
+        "an MMA's scales start at lane 0, and its accumulator at lane 0 or, with M of 64, 16", who,
+        "issues it");
+  }
+  for (const u32 lease : mma.leases) {
+    if (core_.options.checks) accesses_.check_lease(thread, lease, site);
+  }
+
+  const u64 accumulator =
+      u64{mma.d} << 32 | static_cast<u32>(what.m << 16 | op.n << 4) | static_cast<u32>(op.kind);
+  Access access = begin_tensor_work(Agent::kMma, accumulator, site);
+  const SharedOperand a(mma.a, what.m, kRowBytes, op.transpose_a, size_of(op.a));
+  const SharedOperand b(mma.b, op.n, kRowBytes, op.transpose_b, size_of(op.b));
+  const auto piece_bytes = [&](DType type) {
+    return type == DType::kE2m1 && op.elements_per_byte() == 1 ? kCellBytes / 2 : kCellBytes;
+  };
+  read_by_descriptor(mma.a, a.pieces(), piece_bytes(op.a), access, site);
+  read_by_descriptor(mma.b, b.pieces(), piece_bytes(op.b), access, site);
+  const auto touch = [&](const TmemRegions& regions) {
+    tensor_checks_.access_tensor_memory({&thread, 1}, access, regions, site, accumulator);
+  };
+  if (op.block_scaled()) {
+    touch(what.scales(mma.a_scales, what.m, what.a_scale_id));
+    touch(what.scales(mma.b_scales, op.n, what.b_scale_id));
+  }
+  if (mma.accumulate) touch(what.accumulator(mma.d));
+  access.writes = true;
+  touch(what.accumulator(mma.d));
+
+  if (core_.profile != nullptr) core_.profiler->add_mma(who, op, what.m);
+  ++memory.uncommitted_mmas;
+  memory.uncommitted_cycles += static_cast<u64>(op.n / 2);
+  post_tensor_work(memory, [this, &memory, &smem = thread.block->smem, mma, what, a, b, who] {
+    if (multiply_into(memory, mma, what, a.gather(smem, kSmemStart), b.gather(smem, kSmemStart)))
+      return;
+    core_.fail(ReportKind::kMisuse,
+               "an MMA's scales must be the same in all four quarters of the lanes", who,
+               "issues it");
+  });
+}
+
+void Tcgen05Unit::tcgen05_commit(u32 address, Site site) {
+  TensorMemory& memory = tensor_memory_unit_.tensor_memory(site);
+  Thread& thread = core_.current();
+  Barrier& barrier = mbarriers_.find_barrier(thread, address, site);
+  const Culprit who = thread.at(site);
+  tensor_memory_unit_.tcgen05_fence_before(site);
+
+  // The arrival tells of what the thread knows now, and of the end of all its work so far.
+  Knowledge told = thread.knowledge;
+  const Access commit = begin_tensor_work(Agent::kThread, 0, site);
+  if (core_.options.checks) {
+    auto clock = std::make_shared<Clock>(*told.seen);
+    for (const auto& [key, queue] : memory.queues) {
+      if (!key.is_move() && key.is_of(thread)) clock->raise(queue.actor, queue.issued);
+    }
+    told.seen = std::move(clock);
+    accesses_.note_visitor(*barrier.block,
+                           {commit.done, who, "has a commit under way to a barrier of"});
+  }
+
+  u64& free_time = thread.block->tensor_free_time;
+  if (const int count = std::exchange(memory.uncommitted_mmas, 0); count > 0) {
+    const u64 begin = std::max(free_time, thread.time);
+    free_time = begin + std::exchange(memory.uncommitted_cycles, 0);
+    core_.trace(thread, Timeline::Activity::kMma, begin, free_time,
+                [&] { return absl::StrFormat("%d tcgen05.mma", count); });
+  }
+  const u64 time = std::max(free_time, thread.time) + kLatencyCycles;
+  post_tensor_work(memory, [this, &barrier, told, who, time] {
+    mbarriers_.update_barrier(barrier, {.arrivals = 1}, told, who, time);
+  });
+}
+
+}  // namespace tilepipe::sim

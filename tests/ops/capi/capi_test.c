@@ -1,0 +1,200 @@
+// The C interface from C99, on the simulator. The Python tests cover the other formats and a GPU.
+#include <stdio.h>
+#include <string.h>
+
+#include <tilepipe/ops/capi/tilepipe.h>
+
+static int passed;
+static int failed;
+
+static void check(int holds, const char* what, int line) {
+  ++*(holds ? &passed : &failed);
+  if (!holds) printf("line %d: %s; the last error is '%s'\n", line, what, tilepipe_last_error());
+}
+
+#define CHECK(condition) check(condition, #condition, __LINE__)
+#define CHECK_REFUSED(call, code, text) \
+  CHECK((call) == (code) && strstr(tilepipe_last_error(), text) != NULL)
+
+static const DLDataType kF32 = {kDLFloat, 32, 1};
+static const DLDataType kI32 = {kDLInt, 32, 1};
+static const DLDataType kE4m3 = {TILEPIPE_DL_FLOAT8_E4M3FN, 8, 1};
+
+static DLTensor tensor(void* data, DLDataType type, int rank, int64_t* shape, int64_t* strides) {
+  const DLTensor result = {data, {kDLCPU, 0}, rank, type, shape, strides, 0};
+  return result;
+}
+
+static tilepipe_operand plain(const DLTensor* values) {
+  const tilepipe_operand result = {sizeof result, .values = values};
+  return result;
+}
+
+enum { kM = 3, kN = 4, kK = 8, kPitch = 6, kUntouched = -77 };
+
+// Small whole numbers, so that the product is exact.
+static void multiplies_into_a_view(tilepipe_device* device) {
+  float a[kM][kK];
+  float b[kN][kK];
+  float bias[kN] = {1, 2, 3, 4};
+  float d[kM][kPitch];
+  for (int i = 0; i < kM * kK; ++i) a[i / kK][i % kK] = (float)(i % 5 - 2);
+  for (int i = 0; i < kN * kK; ++i) b[i / kK][i % kK] = (float)(i % 7 - 3);
+  for (int i = 0; i < kM * kPitch; ++i) d[i / kPitch][i % kPitch] = kUntouched;
+
+  const DLTensor a_tensor = tensor(a, kF32, 2, (int64_t[]){kM, kK}, NULL);
+  const DLTensor b_tensor = tensor(b, kF32, 2, (int64_t[]){kN, kK}, NULL);
+  const DLTensor bias_tensor = tensor(bias, kF32, 1, (int64_t[]){kN}, NULL);
+  // The rows run backwards, from the second column of the last.
+  DLTensor d_tensor = tensor(d, kF32, 2, (int64_t[]){kM, kN}, (int64_t[]){-kPitch, 1});
+  d_tensor.byte_offset = ((kM - 1) * kPitch + 1) * sizeof(float);
+  const tilepipe_operand operands[] = {plain(&a_tensor), plain(&b_tensor), plain(&d_tensor)};
+  const float alpha = 2;
+  tilepipe_gemm_options options = {sizeof options, .alpha = &alpha, .bias = &bias_tensor,
+                                   .activation = TILEPIPE_ACTIVATION_RELU};
+  CHECK(tilepipe_gemm(device, NULL, operands, operands + 1, operands + 2, &options) == TILEPIPE_OK);
+
+  int wrong = 0;
+  for (int m = 0; m < kM; ++m) {
+    wrong += d[m][0] != kUntouched || d[m][kPitch - 1] != kUntouched;
+    for (int n = 0; n < kN; ++n) {
+      float sum = bias[n];
+      for (int k = 0; k < kK; ++k) sum += alpha * a[m][k] * b[n][k];
+      wrong += d[kM - 1 - m][n + 1] != (sum > 0 ? sum : 0);
+    }
+  }
+  CHECK(wrong == 0);
+
+  CHECK_REFUSED(tilepipe_gemm(device, NULL, operands, operands + 2, operands + 2, NULL),
+                TILEPIPE_INVALID_ARGUMENT,
+                "a is [3, 8] and b is [3, 4]; as [M, K] and [N, K], they must have the same K");
+  d_tensor = tensor(b, kF32, 2, (int64_t[]){kM, kN}, NULL);
+  CHECK_REFUSED(tilepipe_gemm(device, NULL, operands, operands + 1, operands + 2, NULL),
+                TILEPIPE_INVALID_ARGUMENT, "d overlaps b");
+  options.activation = 256;
+  CHECK_REFUSED(tilepipe_gemm(device, NULL, operands, operands + 1, operands + 2, &options),
+                TILEPIPE_INVALID_ARGUMENT, "activation is 256");
+}
+
+static void quantises_to_fp8(tilepipe_device* device) {
+  float x[4] = {896, -2, 0, 4};
+  unsigned char values[4] = {0};
+  float scale = 0;
+  int64_t shape[] = {1, 4};
+  const DLTensor x_tensor = tensor(x, kF32, 2, shape, NULL);
+  const DLTensor values_tensor = tensor(values, kE4m3, 2, shape, NULL);
+  const DLTensor scales_tensor = tensor(&scale, kF32, 2, (int64_t[]){1, 1}, NULL);
+  tilepipe_operand out = {sizeof out, .values = &values_tensor, .scales = &scales_tensor,
+                          .format = TILEPIPE_FORMAT_FP8_1X128};
+  CHECK(tilepipe_quantize(device, NULL, &x_tensor, &out, NULL) == TILEPIPE_OK);
+  CHECK(scale == 2 && memcmp(values, "\x7e\xb8\x00\x40", 4) == 0);  // 448, -1, 0 and 2
+
+  out.format = TILEPIPE_FORMAT_PLAIN;
+  CHECK_REFUSED(tilepipe_quantize(device, NULL, &x_tensor, &out, NULL), TILEPIPE_INVALID_ARGUMENT,
+                "out has scales, but its format is plain");
+  out.format = 99;
+  CHECK_REFUSED(tilepipe_quantize(device, NULL, &x_tensor, &out, NULL), TILEPIPE_INVALID_ARGUMENT,
+                "out.format is 99");
+  out.format = TILEPIPE_FORMAT_NVFP4;
+  CHECK_REFUSED(tilepipe_quantize(device, NULL, &x_tensor, &out, NULL), TILEPIPE_INVALID_ARGUMENT,
+                "out.tensor_scale is null");
+  CHECK_REFUSED(tilepipe_quantize(device, NULL, &x_tensor, NULL, NULL), TILEPIPE_INVALID_ARGUMENT,
+                "out is null");
+}
+
+static void takes_structs_of_a_later_release(tilepipe_device* device) {
+  float out[2] = {10, 20};
+  int32_t index[3] = {1, 0, 1};
+  float source[3] = {1, 2, 3};
+  const DLTensor out_tensor = tensor(out, kF32, 1, (int64_t[]){2}, NULL);
+  const DLTensor index_tensor = tensor(index, kI32, 1, (int64_t[]){3}, NULL);
+  const DLTensor source_tensor = tensor(source, kF32, 1, (int64_t[]){3}, NULL);
+  struct {
+    tilepipe_scatter_add_options known;
+    int64_t added;
+  } later = {{sizeof later, .alpha = NULL}, 0};
+#define SCATTER() \
+  tilepipe_scatter_add(device, NULL, &out_tensor, &index_tensor, &source_tensor, &later.known)
+  CHECK(SCATTER() == TILEPIPE_OK && out[0] == 12 && out[1] == 24);
+  index[1] = 2;
+  CHECK_REFUSED(SCATTER(), TILEPIPE_OUT_OF_RANGE, "skipped 1 index");
+  later.added = 1;
+  CHECK_REFUSED(SCATTER(), TILEPIPE_UNIMPLEMENTED, "it needs a later library");
+  later.known.size = 0;
+  CHECK_REFUSED(SCATTER(), TILEPIPE_INVALID_ARGUMENT, "options.size is 0");
+  CHECK(tilepipe_device_check(device) == TILEPIPE_OK);
+}
+
+static void refuses_bad_tensors(tilepipe_device* device) {
+  float data[8] = {0};
+  const DLTensor good = tensor(data, kF32, 2, (int64_t[]){2, 4}, NULL);
+  DLTensor x;
+#define CHECK_BAD(change, text) \
+  x = good;                     \
+  change;                       \
+  CHECK_REFUSED(tilepipe_prune(device, NULL, &x, &good), TILEPIPE_INVALID_ARGUMENT, text)
+  CHECK_BAD(x.data = NULL, "x has the shape [2, 4] and null data");
+  CHECK_BAD(x.shape = NULL, "x has 2 dimensions and a null shape");
+  CHECK_BAD(x.ndim = -1, "x has -1 dimensions");
+  CHECK_BAD(x.dtype.lanes = 4, "x has the DLPack type 2, of 32 bits and 4 lanes");
+  CHECK_BAD(x.device.device_type = kDLCUDA, "x is on GPU 0; for sim:sm90 it must be on the CPU");
+  CHECK_BAD(x.shape = ((int64_t[]){-2, 4}), "x is no tensor");
+  CHECK_BAD(x.shape = ((int64_t[]){INT64_MAX, 4}), "x is no tensor");
+  CHECK_BAD(x.strides = ((int64_t[]){INT64_MIN, 1}), "it must lie within 2^48 bytes");
+  CHECK_REFUSED(tilepipe_prune(device, NULL, NULL, &good), TILEPIPE_INVALID_ARGUMENT, "x is null");
+  CHECK_REFUSED(tilepipe_prune(NULL, NULL, &good, &good), TILEPIPE_INVALID_ARGUMENT,
+                "device is null");
+  CHECK_REFUSED(tilepipe_prune(device, data, &good, &good), TILEPIPE_INVALID_ARGUMENT,
+                "the simulator cannot use the CUDA stream");
+}
+
+static void describes_formats_and_activations(void) {
+  const tilepipe_format_info* nvfp4 = tilepipe_describe_format(TILEPIPE_FORMAT_NVFP4);
+  CHECK(strcmp(nvfp4->name, "nvfp4") == 0 && nvfp4->packing == 2 && nvfp4->block_cols == 16 &&
+        nvfp4->has_tensor_scale);
+  CHECK(tilepipe_describe_format(TILEPIPE_FORMAT_FP8_128X128)->block_rows == 128);
+  CHECK(tilepipe_describe_format(TILEPIPE_FORMAT_SPARSE)->two_of_four);
+  CHECK(tilepipe_describe_format(-1) == NULL && tilepipe_describe_format(1000) == NULL);
+  CHECK(strcmp(tilepipe_activation_name(TILEPIPE_ACTIVATION_GELU_TANH), "gelu_tanh") == 0);
+  CHECK(tilepipe_activation_name(-1) == NULL && tilepipe_activation_name(1000) == NULL);
+}
+
+int main(void) {
+  CHECK(tilepipe_abi_version() == TILEPIPE_ABI_VERSION && strchr(tilepipe_version(), '.') != NULL);
+  CHECK(strcmp(tilepipe_last_error(), "") == 0);
+  tilepipe_set_deterministic_mode(1);
+  CHECK(tilepipe_use_deterministic_mode() == 1);
+  tilepipe_set_deterministic_mode(0);
+  CHECK(tilepipe_use_deterministic_mode() == 0);
+
+  describes_formats_and_activations();
+
+  tilepipe_device* device = NULL;
+  CHECK_REFUSED(tilepipe_device_open("cpu", NULL, &device), TILEPIPE_INVALID_ARGUMENT,
+                "the device is 'cpu'");
+  CHECK_REFUSED(tilepipe_device_open(NULL, NULL, &device), TILEPIPE_INVALID_ARGUMENT,
+                "name is null");
+  tilepipe_device_close(device);
+  const tilepipe_device_options options = {sizeof options, .sms = 4};
+  CHECK(tilepipe_device_open("sim:sm90", &options, &device) == TILEPIPE_OK);
+  CHECK(strcmp(tilepipe_device_name(device), "sim:sm90") == 0);
+
+  multiplies_into_a_view(device);
+  quantises_to_fp8(device);
+  takes_structs_of_a_later_release(device);
+  refuses_bad_tensors(device);
+  tilepipe_device_close(device);
+
+  // A build without the CUDA Toolkit has no such device.
+  const tilepipe_code opened = tilepipe_device_open("ptx:sm90", &options, &device);
+  CHECK(opened == TILEPIPE_OK || opened == TILEPIPE_NOT_FOUND);
+  if (opened == TILEPIPE_OK) {
+    CHECK(strcmp(tilepipe_device_name(device), "ptx:sm90") == 0);
+    multiplies_into_a_view(device);
+    quantises_to_fp8(device);
+    CHECK(tilepipe_device_check(device) == TILEPIPE_OK);
+  }
+  tilepipe_device_close(device);
+  printf("capi: %d passed, %d failed\n", passed, failed);
+  return failed != 0;
+}

@@ -1,0 +1,38 @@
+set(targets tensor_targets.cc text_targets.cc)
+tilepipe_add_test(fuzz_test SOURCES fuzz_test.cc ${targets})
+# It writes thousands of files, and on a disk each would wait for fsync.
+if(IS_DIRECTORY /dev/shm)
+  set_property(TEST fuzz_test APPEND PROPERTY ENVIRONMENT TMPDIR=/dev/shm)
+endif()
+
+option(TILEPIPE_LIBFUZZER "Build the fuzz targets with clang's libFuzzer too" OFF)
+if(NOT TILEPIPE_LIBFUZZER)
+  # Never built. It gives the lint a compile command.
+  add_library(fuzzer OBJECT EXCLUDE_FROM_ALL libfuzzer.cc)
+  tilepipe_own_target(fuzzer)
+  target_link_libraries(fuzzer PRIVATE tilepipe::ops)
+  return()
+endif()
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  message(FATAL_ERROR "TILEPIPE_LIBFUZZER needs clang: set CMAKE_CXX_COMPILER.")
+endif()
+
+# Only the parsers are compiled. The linker drops their functions that would need a device.
+set(parsers
+  layout/notation.cc pipeline/load/bind.cc runtime/device/tensor.cc
+  runtime/io/file.cc runtime/io/npy.cc runtime/io/safetensors.cc runtime/io/tensor_file.cc
+  runtime/module/detail/cache.cc runtime/device/detail/digest.cc runtime/module/options.cc
+  runtime/tuning/detail/table_file.cc
+  ops/detail/arguments.cc ops/formats/microscaled/reference.cc ops/formats/microscaled/tensor.cc
+  ops/formats/checkpoint.cc ops/formats/fp8/quantize.cc ops/formats/fp8/reference.cc
+  ops/formats/sparse/checkpoint.cc ops/formats/sparse/format.cc ops/formats/sparse/reference.cc)
+list(TRANSFORM parsers PREPEND "${PROJECT_SOURCE_DIR}/")
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+add_executable(fuzzer libfuzzer.cc ${targets} ${parsers})
+tilepipe_own_target(fuzzer)
+target_include_directories(fuzzer PRIVATE "${TILEPIPE_INCLUDE_DIR}" "${TILEPIPE_XXHASH_DIR}")
+target_compile_definitions(fuzzer PRIVATE _GLIBCXX_ASSERTIONS "TILEPIPE_VERSION=\"${PROJECT_VERSION}\"")
+target_compile_options(fuzzer PRIVATE ${sanitizers} -O1 -gline-tables-only -ffunction-sections -fdata-sections)
+target_link_options(fuzzer PRIVATE ${sanitizers} -fuse-ld=lld -Wl,--gc-sections)
+target_link_libraries(fuzzer PRIVATE absl::statusor absl::str_format absl::strings absl::cord
+                      nlohmann_json::nlohmann_json range-v3::range-v3)

@@ -1,0 +1,59 @@
+// Compiles the SM100 kernels for sm_100a, and reads what comes out.
+#include <absl/strings/match.h>
+
+#include "tests/ops/gemm/blackwell_code.h"
+
+namespace tilepipe::testing {
+namespace {
+
+constexpr const char* kArch = "sm_100a";
+
+constexpr Pair kPairs[] = {
+    {kNvFp4, kNvFp4, "kind::mxf4nvf4.block_scale.scale_vec::4X ", "UTCOMMA.4X "},
+    {kMxFp4, kMxFp4, "kind::mxf4.block_scale.scale_vec::2X ", "UTCOMMA "},
+    {kMxFp8, kMxFp8, "kind::mxf8f6f4.block_scale.scale_vec::1X ", "UTCQMMA "},
+    {kMxFp8, kMxFp4, "kind::mxf8f6f4.block_scale.scale_vec::1X ", "UTCQMMA "},
+    {kPlain, kPlain, "kind::f16 ", "UTCHMMA "},
+};
+
+TEST_CASE("each format compiles for sm_100a with no local memory, by each way of loading") {
+  for (const Pair& pair : kPairs) check_each_way_of_loading(kArch, pair);
+}
+
+TEST_CASE("so do the heaviest epilogues") { check_heavy_epilogues(kArch, kPairs[0]); }
+
+TEST_CASE("so do they for every format" * doctest::test_suite("exhaustive")) {
+  for (const Pair& pair : kPairs) check_heavy_epilogues(kArch, pair);
+}
+
+TEST_CASE("each format's kernel has its instruction") {
+  for (const Pair& pair : kPairs) {
+    const std::string ptx = ptx_of(kArch, kernel_for(kArch, pair.product()));
+    const std::string mma = std::string("tcgen05.mma.cta_group::1.") + pair.ptx;
+    CHECK_MESSAGE(absl::StrContains(ptx, mma), mma);
+    CHECK_EQ(absl::StrContains(ptx, "tcgen05.cp"), pair.a.is_microscaled());
+  }
+}
+
+TEST_CASE("the kernel compiles for debug mode") {
+  const KernelSpec kernel = kernel_for(kArch, kPairs[0].product());
+  REQUIRE_OK(kernel.module.compile_for_gpu(kernel.type, {.arch = kArch, .probed = true}).status());
+}
+
+TEST_CASE("the other instructions compile for each architecture that has them") {
+  const Module module =
+      must(Module::from_file(TILEPIPE_SOURCE_DIR "/tests/pipeline/sm100/other_instructions.h"));
+  for (const std::string sm : {"90", "100", "120"})
+    check_clean("sm_" + sm + "a", {module, "tilepipe::testing::OtherInstructions<" + sm + ">"});
+}
+
+TEST_CASE("each format's machine code has its instruction" * doctest::test_suite("disassembly")) {
+  for (const Pair& pair : kPairs) {
+    const std::string listing = listing_of(kArch, kernel_for(kArch, pair.product()));
+    CHECK_MESSAGE(absl::StrContains(listing, pair.sass), std::string(pair.sass));
+    CHECK_EQ(absl::StrContains(listing, "UTCCP"), pair.a.is_microscaled());
+  }
+}
+
+}  // namespace
+}  // namespace tilepipe::testing

@@ -1,0 +1,1 @@
+tilepipe_add_test(io_test SOURCES tensor_file_test.cc)

@@ -1,0 +1,1 @@
+tilepipe_add_test(blackwell_instructions_test SOURCES instructions_test.cc SUITES golden)

@@ -1,9 +1,0 @@
-tilepipe_add_test(sm100_test SOURCES pipeline_test.cc rules_test.cc tables_test.cc SUITES golden)
-if(TILEPIPE_HAS_CUDA)
-  tilepipe_add_test(sm100_code_test SOURCES machine_code_test.cc SUITES disassembly)
-endif()
-
-add_test(NAME refusal.sm100 COMMAND "${CMAKE_COMMAND}"
-  "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DINCLUDE=${TILEPIPE_INCLUDE_DIR}"
-  "-DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/refusals.cc.in"
-  -P "${CMAKE_CURRENT_SOURCE_DIR}/../sm120/refusals.cmake")
