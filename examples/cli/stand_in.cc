@@ -14,6 +14,7 @@ constexpr i64 kPatternLength = 262139;
 constexpr u8 kUe8m0Quarter = 125;
 constexpr u8 kUe4m3Quarter = 0x28;
 constexpr u8 kFirstTwoKept = 0x44;
+constexpr u8 kLastTwoKeptPacked = 0;
 constexpr u8 kModestPacked = 0x77;  // Packed weights hold their scales among their values.
 
 size_t bytes_spanned(const TensorRef& tensor) {
@@ -120,7 +121,7 @@ absl::Status StandIn::allocate(const DeviceContext& device) {
     if (operand->meta) TILEPIPE_RETURN_IF_ERROR(fill(*operand->meta, kFirstTwoKept));
     if (operand->packed)
       TILEPIPE_RETURN_IF_ERROR(
-          fill(*operand->packed, operand->meta ? kFirstTwoKept : kModestPacked));
+          fill(*operand->packed, operand->meta ? kLastTwoKeptPacked : kModestPacked));
   }
   GemmEpilogue& epilogue = options_.epilogue;
   for (std::optional<TensorRef>* input : {&epilogue.a_scale, &epilogue.b_scale, &epilogue.bias}) {

@@ -51,8 +51,10 @@ absl::StatusOr<FormatPair> choose_formats(FormatPair stored, std::optional<Forma
   for (const auto& [name, format] : kFormats) {
     if (format.is_microscaled() && can_multiply(format, b)) names.emplace_back(name);
   }
+  const std::string others = absl::StrJoin(names.begin(), names.end() - 1, ", ");
   return bad_argument("A is %s and B is %s; no kernel multiplies those two, so A must be %s",
-                      name_of(a), name_of(b), absl::StrJoin(names, " or "));
+                      name_of(a), name_of(b),
+                      others.empty() ? names[0] : others + " or " + names.back());
 }
 
 }  // namespace tilepipe

@@ -107,21 +107,31 @@ template <int Columns> class OutputEpilogueStage : public detail::OutputHandle {
   // This warp's rows of an accumulator of 128, from `first_col`.
   template <int Cols>
   TILEPIPE_DEVICE AccumulatorSlice<Cols> load(int first_col, Site site = Site::here()) const {
-    static_assert(Cols <= 64 && Cols <= Columns && (Cols & (Cols - 1)) == 0,
-                  "A slice is 8, 16, 32 or 64 columns, and no wider than its accumulator.");
-    isa::require_inside(first_col >= 0 && first_col + Cols <= Columns,
-                        "the slice is outside its accumulator", site);
-    constexpr Layout kSums = tmem_accumulator_layout(kTmemLanes, Columns);
     AccumulatorSlice<Cols> slice;
     TILEPIPE_UNROLL
-    for (int chunk = 0; chunk < slice.kChunks; ++chunk) {
-      const int offset = offset_in<kSums>(slice.origin(quarter_, chunk).row, first_col);
-      const auto words =
-          isa::tcgen05_ld<isa::TmemShape::k16x256b, Cols / 2>(address() + offset, site);
-      TILEPIPE_UNROLL
-      for (int i = 0; i < Cols / 2; ++i) slice.chunks[chunk][{i, site}] = bit_cast<float>(words[i]);
-    }
+    for (int chunk = 0; chunk < slice.kChunks; ++chunk)
+      slice.chunks[chunk] = load_chunk<Cols>(chunk, first_col, site);
     return slice;
+  }
+
+  // The upper or the lower 16 of those rows.
+  template <int Cols>
+  TILEPIPE_DEVICE RegisterTile<float, Cols> load_chunk(int chunk, int first_col,
+                                                       Site site = Site::here()) const {
+    static_assert(Cols <= 64 && Cols <= Columns && (Cols & (Cols - 1)) == 0,
+                  "A slice is 8, 16, 32 or 64 columns, and no wider than its accumulator.");
+    isa::require_inside(first_col >= 0 && first_col + Cols <= Columns && chunk >= 0 &&
+                            chunk < AccumulatorSlice<Cols>::kChunks,
+                        "the slice is outside its accumulator", site);
+    constexpr Layout kAccumulator = tmem_accumulator_layout(kTmemLanes, Columns);
+    const int offset =
+        offset_in<kAccumulator>(AccumulatorSlice<Cols>::origin(quarter_, chunk).row, first_col);
+    const auto words =
+        isa::tcgen05_ld<isa::TmemShape::k16x256b, Cols / 2>(address() + offset, site);
+    RegisterTile<float, Cols> values;
+    TILEPIPE_UNROLL
+    for (int i = 0; i < Cols / 2; ++i) values[{i, site}] = bit_cast<float>(words[i]);
+    return values;
   }
 
   // Call it after the last load, so that the next MMAs need not wait for the stores.

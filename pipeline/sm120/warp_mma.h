@@ -57,8 +57,7 @@ template <class Ring, EmitterConfig C> class WarpMma {
       const auto [a, b] = stage.get_tile(j, site);
       if constexpr (C.is_blockscaled) {
         const auto [sfa, sfb] = stage.get_sf_tile(j, site);
-        emitter_.template mma_blockscaled_fulltile<SfLayout::kBlockscaledChunkKMajor>(
-            a, b, accumulator_, sfa, sfb, site);
+        add_scaled(a, b, sfa, sfb, site);
       } else {
         emitter_.mma_fulltile(a, b, accumulator_, site);
       }
@@ -77,6 +76,25 @@ template <class Ring, EmitterConfig C> class WarpMma {
   constexpr Result& finish() { return accumulator_; }
 
  private:
+  template <class A, class B, class Sfa, class Sfb>
+  TILEPIPE_DEVICE void add_scaled(A a, B b, Sfa sfa, Sfb sfb, Site site) {
+    constexpr SfLayout kChunks = SfLayout::kBlockscaledChunkKMajor;
+    // A warp of 16 rows cannot use the compact scale words, which cover 32.
+    if constexpr (C.warp_row_tiles == kWarpRows) {
+      typename Emitter::FragmentsA of_a;
+      typename Emitter::FragmentsB of_b;
+      TILEPIPE_UNROLL
+      for (int block = 0; block < Emitter::kBlocks; ++block) {
+        emitter_.ldmatrix_a(of_a, a, block, 0, site);
+        emitter_.ldmatrix_b(of_b, b, block, 0, site);
+        emitter_.template mma<SfOptions{.sf_layout = kChunks}>(of_a, of_b, accumulator_, block, sfa,
+                                                               sfb, 0, site);
+      }
+    } else {
+      emitter_.template mma_blockscaled_fulltile<kChunks>(a, b, accumulator_, sfa, sfb, site);
+    }
+  }
+
   Emitter emitter_;
   Result accumulator_;
 };

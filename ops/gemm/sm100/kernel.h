@@ -64,17 +64,17 @@ template <GemmConfig C, class Custom = NoStep> struct Sm100Gemm {
       TILEPIPE_NO_UNROLL
       for (int col = 0; col < C.tile_n && place.origin.col + col < place.col_end;
            col += Rows::kCols) {
-        Rows upper, lower;
         TILEPIPE_UNROLL
-        for (int i = 0; i < kSlices; ++i) {
-          const auto slice = accumulator.template load<kSliceCols>(
-              C.halves() ? (col + i * C.tile_n) / 2 : col + i * kSliceCols);
-          upper.chunks[i] = slice.chunks[0];
-          lower.chunks[i] = slice.chunks[1];
+        for (int half = 0; half < 2; ++half) {
+          Rows rows;
+          TILEPIPE_UNROLL
+          for (int i = 0; i < kSlices; ++i) {
+            const int first = C.halves() ? (col + i * C.tile_n) / 2 : col + i * kSliceCols;
+            rows.chunks[i] = accumulator.template load_chunk<kSliceCols>(half, first);
+          }
+          write_rows<C, Custom>(output, p.epilogue, rows, place,
+                                {role.warp * kWarpThreads + half * kWarpRows, col});
         }
-        const int row = role.warp * kWarpThreads;
-        write_rows<C, Custom>(output, p.epilogue, upper, place, {row, col});
-        write_rows<C, Custom>(output, p.epilogue, lower, place, {row + kWarpRows, col});
       }
     }
     output.finish();

@@ -15,6 +15,7 @@ template <GemmConfig C, class Custom = NoStep> struct BlockScaledGemm {
   using Parts = detail::GemmParts<C, Custom>;
   using Ring = typename Parts::Ring;
   using Mma = BlockScaledMma<Ring>;
+  static_assert(MmaRole<Mma>);
   using Output = typename Parts::Output;
   // The totals can hold a finished tile until the next one's first promotion, unless it is gated.
   static constexpr bool kHolds = C.epilogue.gate == Gate::kNone;

@@ -12,6 +12,7 @@ template <GemmConfig C, class Custom = NoStep> struct DenseGemm {
   using Parts = detail::GemmParts<C, Custom>;
   using Ring = typename Parts::Ring;
   using Mma = typename Parts::Mma;
+  static_assert(MmaRole<Mma>);
   using Output = typename Parts::Output;
   using Previous =
       DeferredTile<Output, typename Parts::template OutputTile<typename Mma::Result>, C.defers()>;

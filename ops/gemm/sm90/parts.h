@@ -43,8 +43,6 @@ struct GemmParts : MainLoop<C, Operands> {
       Link<Team, Load, InputTilePipeline<typename Operands::Tiles, C.stages>, Math, kCluster>;
   using Mma = typename Operands::template Mma<Ring>;
 
-  static_assert(MmaRole<Mma>);
-
   using Out = ElementOf<C.output>;
   using Output = Select<
       C.swapped(),

@@ -16,6 +16,7 @@ struct SwappedGemm {
   using Queue = typename Parts::Queue;
   using Ring = typename Parts::Ring;
   using Mma = typename Parts::Mma;
+  static_assert(MmaRole<Mma>);
   using Sum = ClusterSum<typename Parts::Team, typename Parts::Math, typename Mma::Result>;
   using Output = typename Parts::Output;
 

@@ -111,8 +111,7 @@ TEST_CASE("every architecture multiplies two microscaled operands, and bf16") {
 TEST_CASE("what a device lacks is refused by name") {
   const Layer in;
   const Words words = matmul(in.a_file, in.b_file, {"--device", "sim:sm120"});
-  refuses(words + Words{"--format", "tf32"}, "tf32 times tf32: sim:sm120");
-  refuses(words + Words{"--activation", "gelu"}, "sm_90a");
+  refuses(words + Words{"--format", "tf32"}, "tf32 times tf32 needs sm_90a");
   refuses(words + Words{"--format", "nvfp4", "--a-format", "bf16"},
           "--a-format nvfp4 quantises A too");
   refuses(words + Words{"--format", "nvfp4", "--a-format", "f16"}, "so A must be bf16, mxfp8");

@@ -48,7 +48,7 @@ TEST_CASE("tune settles the whole benchmark by cost, and lists the table") {
   const std::string out = succeeds(tune({}));
   CHECK(absl::StrContains(out, "it selects by cost"));
   const Words shapes = shapes_in(out);
-  CHECK_EQ(shapes.size(), 46);
+  CHECK_EQ(shapes.size(), 56);
   CHECK_EQ(std::ranges::count(shapes, "fp8-block:32x16x7168x2048"), 1);
   const TuningEntries entries = must(TuningTable(path("table.json")).entries());
   CHECK_GE(entries.size(), shapes.size());

@@ -331,7 +331,7 @@ TEST_CASE("bad products are refused by name") {
                 "interleave the rows");
   GemmOptions split = swapped(16, 64, 4);
   split.batch_invariant = true;
-  CHECK_REFUSED(sparse_linear(x, w, d, stream, split), "there are only");
+  CHECK_REFUSED(sparse_linear(x, w, d, stream, split), "rule out a split of K");
   for (const char* name : {"sim:sm100", "sim:sm120"})
     CHECK_REFUSED(sparse_linear(x, w, d, must(DeviceContext::open(name)).stream()), "sm_90a");
 
