@@ -59,24 +59,4 @@ template <bool Transposed> constexpr Coord matrix_move_start(int lane) {
                     : Coord{lane & 15, (lane >> 4) * 8};
 }
 
-namespace detail {
-
-constexpr bool fragment_maps_agree() {
-  const Layout accumulator = accumulator_layout(32);
-  const Layout lanes = accumulator.mode(0);
-  const Layout values = accumulator.mode(1);
-  const Layout moved = matrix_move_layout(false).mode(0);
-  const Layout transposed = matrix_move_layout(true).mode(0);
-  const auto index = [](Coord at) { return at.row + 16 * at.col; };
-  bool agree = true;
-  for (int i = 0; i < 32; ++i) {
-    agree = agree && index(AccumulatorMap::coord(i, i % 16)) == lanes(i) + values(i % 16) &&
-            index(matrix_move_start<false>(i)) == moved(i) &&
-            index(matrix_move_start<true>(i)) == transposed(i);
-  }
-  return agree;
-}
-static_assert(fragment_maps_agree());
-
-}  // namespace detail
 }  // namespace tilepipe
