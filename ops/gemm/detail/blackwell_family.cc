@@ -5,9 +5,8 @@
 #include <tilepipe/ops/gemm/detail/family.h>
 #include <tilepipe/ops/gemm/device/detail/blackwell_operands.h>
 
-namespace tilepipe::detail {
+namespace tilepipe::detail::blackwell {
 namespace {
-namespace blackwell {
 
 constexpr int kTile = 128;
 constexpr int kWideTile = 256;
@@ -151,28 +150,17 @@ absl::Status bind_operands(const Binding& bind, BoundParams& params) {
   return bind.scales(3, "b.scales", b, p.b_scales);
 }
 
-}  // namespace blackwell
+// The two differ in their candidates, and in what `tiles_of` and `kernel` give them.
+constexpr GemmFamily family(const char* name, const char* arch,
+                            decltype(GemmFamily::candidates) candidates) {
+  return {name,  arch,       multiplies, check,  describe,
+          tiles, candidates, estimate,   kernel, bind_operands};
+}
+
 }  // namespace
+}  // namespace tilepipe::detail::blackwell
 
-const GemmFamily kSm100Family{"sm100 gemm",
-                              "sm_100a",
-                              blackwell::multiplies,
-                              blackwell::check,
-                              blackwell::describe,
-                              blackwell::tiles,
-                              blackwell::sm100_candidates,
-                              blackwell::estimate,
-                              blackwell::kernel,
-                              blackwell::bind_operands};
-const GemmFamily kSm120Family{"sm120 gemm",
-                              "sm_120a",
-                              blackwell::multiplies,
-                              blackwell::check,
-                              blackwell::describe,
-                              blackwell::tiles,
-                              blackwell::sm120_candidates,
-                              blackwell::estimate,
-                              blackwell::kernel,
-                              blackwell::bind_operands};
-
-}  // namespace tilepipe::detail
+const tilepipe::detail::GemmFamily tilepipe::detail::kSm100Family =
+    blackwell::family("sm100 gemm", "sm_100a", blackwell::sm100_candidates);
+const tilepipe::detail::GemmFamily tilepipe::detail::kSm120Family =
+    blackwell::family("sm120 gemm", "sm_120a", blackwell::sm120_candidates);

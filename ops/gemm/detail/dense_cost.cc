@@ -4,7 +4,7 @@
 
 #include <tilepipe/ops/gemm/detail/dense_family.h>
 
-namespace tilepipe::detail {
+namespace tilepipe::detail::dense {
 namespace {
 
 constexpr double kL2Bytes = 40e6;
@@ -54,7 +54,7 @@ double epilogue_cycles(const GemmConfig& c, double main_loop) {
 
 }  // namespace
 
-GemmEstimate dense_estimate(const GemmProblem& problem, const GemmPlan& plan) {
+GemmEstimate estimate(const GemmProblem& problem, const GemmPlan& plan) {
   const GemmConfig& c = plan.config;
   const Work work(problem);
   const auto n = static_cast<double>(problem.n);
@@ -92,4 +92,4 @@ GemmEstimate dense_estimate(const GemmProblem& problem, const GemmPlan& plan) {
   return {cycles, blocks, waves, limit};
 }
 
-}  // namespace tilepipe::detail
+}  // namespace tilepipe::detail::dense

@@ -2,9 +2,8 @@
 #include <tilepipe/ops/formats/detail/parts.h>
 #include <tilepipe/ops/gemm/detail/dense_family.h>
 
-namespace tilepipe::detail {
+namespace tilepipe::detail::dense {
 namespace {
-namespace dense {
 
 bool multiplies(Format a, Format b) {
   if (a.is_plain() && b.is_plain()) return are_partners(a.element, b.element);
@@ -102,11 +101,10 @@ absl::Status bind_operands(const Binding& bind, BoundParams& params) {
   return bind.input(3, "b.scales", *b.scales, p.sfb, c.summing == Summing::kLineScales);
 }
 
-}  // namespace dense
+constexpr GemmFamily kFamily{"gemm", "sm_90a",   multiplies, check,  describe,
+                             tiles,  candidates, estimate,   kernel, bind_operands};
+
 }  // namespace
+}  // namespace tilepipe::detail::dense
 
-const GemmFamily kDenseFamily{
-    "gemm",       "sm_90a",         dense::multiplies, dense::check,  dense::describe,
-    dense::tiles, dense_candidates, dense_estimate,    dense::kernel, dense::bind_operands};
-
-}  // namespace tilepipe::detail
+const tilepipe::detail::GemmFamily tilepipe::detail::kDenseFamily = dense::kFamily;

@@ -3,9 +3,9 @@
 
 #include <tilepipe/ops/gemm/detail/family.h>
 
-namespace tilepipe::detail {
+namespace tilepipe::detail::dense {
 
-std::vector<GemmPlan> dense_candidates(const GemmProblem& problem);
-GemmEstimate dense_estimate(const GemmProblem& problem, const GemmPlan& plan);
+std::vector<GemmPlan> candidates(const GemmProblem& problem);
+GemmEstimate estimate(const GemmProblem& problem, const GemmPlan& plan);
 
-}  // namespace tilepipe::detail
+}  // namespace tilepipe::detail::dense

@@ -7,7 +7,7 @@
 
 #include <tilepipe/ops/gemm/detail/dense_family.h>
 
-namespace tilepipe::detail {
+namespace tilepipe::detail::dense {
 namespace {
 
 using ranges::views::cartesian_product;
@@ -128,11 +128,11 @@ void add_swapped(const GemmProblem& problem, std::vector<GemmPlan>& plans) {
 
 }  // namespace
 
-std::vector<GemmPlan> dense_candidates(const GemmProblem& problem) {
+std::vector<GemmPlan> candidates(const GemmProblem& problem) {
   std::vector<GemmPlan> plans;
   add_tiled(problem, plans);
   add_swapped(problem, plans);
   return plans;
 }
 
-}  // namespace tilepipe::detail
+}  // namespace tilepipe::detail::dense

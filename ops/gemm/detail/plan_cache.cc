@@ -36,37 +36,18 @@ const std::string& kernels_hash() {
   return kHash;
 }
 
-class PlanCache {
- public:
-  // The problem, the device's name, and the custom step's source and type.
-  using Key = std::tuple<GemmProblem, std::string, std::string, std::string>;
-  struct Entry {
-    u64 tuning_generation = 0;
-    size_t index = 0;
-    std::shared_ptr<const BoundPlan> plan;
-    // Deterministic mode chooses again at every call, since its filter is in the environment.
-    std::shared_ptr<const TunablePlans> choices;
-  };
-
-  Entry find(const Key& key) {
-    const std::lock_guard lock(mutex_);
-    const auto found = entries_.find(key);
-    return found == entries_.end() ? Entry{} : found->second;
-  }
-
-  void keep(const Key& key, Entry entry) {
-    const std::lock_guard lock(mutex_);
-    if (entries_.size() >= kMaxEntries) entries_.clear();
-    entries_[key] = std::move(entry);
-  }
-
- private:
-  // A server sees a new M now and then for as long as it runs.
-  static constexpr size_t kMaxEntries = 8192;
-
-  std::mutex mutex_;
-  absl::flat_hash_map<Key, Entry> entries_;
+// The problem, the device's name, and the custom step's source and type.
+using PlanKey = std::tuple<GemmProblem, std::string, std::string, std::string>;
+struct CachedPlan {
+  u64 tuning_generation = 0;
+  size_t index = 0;
+  std::shared_ptr<const BoundPlan> plan;
+  // Deterministic mode chooses again at every call, since its filter is in the environment.
+  std::shared_ptr<const TunablePlans> choices;
 };
+
+// A server sees a new M now and then for as long as it runs.
+constexpr size_t kMaxPlans = 8192;
 
 }  // namespace
 
@@ -81,12 +62,18 @@ absl::StatusOr<TunablePlans> TunablePlans::of(const GemmProblem& problem) {
 absl::StatusOr<std::shared_ptr<const BoundPlan>> plan_for(const GemmProblem& problem,
                                                           const std::optional<CustomStep>& custom,
                                                           const DeviceContext& device) {
-  static PlanCache cache;
-  const PlanCache::Key key{problem, device.info().name, custom ? custom->source : "",
-                           custom ? custom->type : ""};
+  static std::mutex mutex;
+  static absl::flat_hash_map<PlanKey, CachedPlan> cache;
+  const PlanKey key{problem, device.info().name, custom ? custom->source : "",
+                    custom ? custom->type : ""};
   const u64 generation = tuning_generation();
-  PlanCache::Entry known = cache.find(key);
-  if (known.tuning_generation != generation) known = {};
+  CachedPlan known;
+  {
+    const std::lock_guard lock(mutex);
+    const auto found = cache.find(key);
+    if (found != cache.end() && found->second.tuning_generation == generation)
+      known = found->second;
+  }
   if (known.plan != nullptr && !problem.deterministic) return known.plan;
 
   std::shared_ptr<const TunablePlans> choices = known.choices;
@@ -99,7 +86,9 @@ absl::StatusOr<std::shared_ptr<const BoundPlan>> plan_for(const GemmProblem& pro
   if (known.plan != nullptr && known.index == choice.index) return known.plan;
   auto plan =
       std::make_shared<const BoundPlan>(problem, choices->ranked[choice.index].plan, custom);
-  cache.keep(key, {generation, choice.index, plan, problem.deterministic ? choices : nullptr});
+  const std::lock_guard lock(mutex);
+  if (cache.size() >= kMaxPlans) cache.clear();
+  cache[key] = {generation, choice.index, plan, problem.deterministic ? choices : nullptr};
   return plan;
 }
 

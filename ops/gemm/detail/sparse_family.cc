@@ -8,9 +8,8 @@
 #include <tilepipe/ops/gemm/detail/family.h>
 #include <tilepipe/ops/gemm/sm90/sparse_kernel.h>
 
-namespace tilepipe::detail {
+namespace tilepipe::detail::sparse {
 namespace {
-namespace sparse {
 
 // As the MMA sees it.
 struct Tile {
@@ -183,12 +182,10 @@ std::string notes(const GemmProblem& problem) {
              : "";
 }
 
-}  // namespace sparse
+constexpr GemmFamily kFamily{"sparse gemm", "sm_90a", multiplies, check,         describe, tiles,
+                             candidates,    estimate, kernel,     bind_operands, notes};
+
 }  // namespace
+}  // namespace tilepipe::detail::sparse
 
-const GemmFamily kSparseFamily{"sparse gemm",         "sm_90a",         sparse::multiplies,
-                               sparse::check,         sparse::describe, sparse::tiles,
-                               sparse::candidates,    sparse::estimate, sparse::kernel,
-                               sparse::bind_operands, sparse::notes};
-
-}  // namespace tilepipe::detail
+const tilepipe::detail::GemmFamily tilepipe::detail::kSparseFamily = sparse::kFamily;

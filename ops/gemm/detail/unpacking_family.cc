@@ -6,9 +6,8 @@
 #include <tilepipe/ops/gemm/detail/family.h>
 #include <tilepipe/ops/gemm/sm90/unpacking_kernel.h>
 
-namespace tilepipe::detail {
+namespace tilepipe::detail::unpacking {
 namespace {
-namespace unpacking {
 
 struct Tile {
   int tokens;
@@ -169,14 +168,10 @@ std::string notes(const GemmProblem& problem) {
                       by_threads(u.tma_scales, "b's scales"));
 }
 
-}  // namespace unpacking
+constexpr GemmFamily kFamily{"unpacking gemm", "sm_90a", multiplies, check,         describe, tiles,
+                             candidates,       estimate, kernel,     bind_operands, notes};
+
 }  // namespace
+}  // namespace tilepipe::detail::unpacking
 
-const GemmFamily kUnpackingFamily{"unpacking gemm",      "sm_90a",
-                                  unpacking::multiplies, unpacking::check,
-                                  unpacking::describe,   unpacking::tiles,
-                                  unpacking::candidates, unpacking::estimate,
-                                  unpacking::kernel,     unpacking::bind_operands,
-                                  unpacking::notes};
-
-}  // namespace tilepipe::detail
+const tilepipe::detail::GemmFamily tilepipe::detail::kUnpackingFamily = unpacking::kFamily;
