@@ -204,7 +204,7 @@ TEST_CASE("each family's plan has as many stages as fit") {
     GemmConfig config = must(rank_plans(problem))[0].plan.config;
     const KernelSpec spec = kernel_of(problem, config);
     INFO(spec.type);
-    const int bytes = static_cast<int>(must(spec.module.kernel(device, spec.type)).smem_bytes());
+    const int bytes = must(spec.module.kernel(device, spec.type)).smem_bytes();
     config.blocks_per_sm = 1;
     config.output_slots /= problem.family == &detail::kSm100Family ? 2 : 1;
     CHECK_EQ(stages_that_fit(problem, config, 99, bytes), config.stages);
