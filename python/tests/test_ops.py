@@ -190,7 +190,7 @@ def test_errors_have_the_library_s_sentence(ones):
         (ValueError, "format is 'fp8'", lambda: tilepipe.quantize(a, "fp8")),
         (ValueError, "out overlaps source", lambda: tilepipe.scatter_add(a, index_like(a), a)),
         (ValueError, "out of range", lambda: tilepipe.use_simulator(sms=2**32 + 1)),
-        (NotImplementedError, "a is sparse, b is sparse", lambda: tilepipe.gemm(sparse, sparse)),
+        (NotImplementedError, "b is sparse f32 and d", lambda: tilepipe.gemm(sparse, sparse)),
         (TypeError, "no option 'bais'", lambda: tilepipe.gemm(a, a, bais=a)),
         (ValueError, r"the type of x\.values is 'float32'", lambda: tilepipe.dequantize(fp8)),
         (TypeError, r"must be a tilepipe\.Quantized", lambda: tilepipe.dequantize(a)),

@@ -106,9 +106,9 @@ absl::StatusOr<CheckedGemm> check_call(const GemmCall& call, const std::string& 
   const auto& [a, b, d, groups, options] = call;
   if (options.max_sms < 0)
     return bad_argument("max_sms is %d; it must be positive, or 0 for all", options.max_sms);
+  TILEPIPE_ASSIGN_OR_RETURN(const GemmFamily* family, find_family(call, arch));
   TILEPIPE_RETURN_IF_ERROR(check_parts("a", a));
   TILEPIPE_RETURN_IF_ERROR(check_parts("b", b));
-  TILEPIPE_ASSIGN_OR_RETURN(const GemmFamily* family, find_family(call, arch));
   TILEPIPE_RETURN_IF_ERROR(check_parts("d", d));
   if (b.micro_format) TILEPIPE_RETURN_IF_ERROR(check_microscaled(call));
   TILEPIPE_RETURN_IF_ERROR(family->check(call));

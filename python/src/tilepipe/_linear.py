@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ._errors import InvalidArgumentError
 from ._operators import TorchArrays
 from ._ops import quantize
-from ._storage import empty_fp8
+from ._storage import empty_scaled
 
 _FORMAT = "fp8-128x128"
 _PARTS = ("weight", "weight_scale_inv")
@@ -103,7 +103,7 @@ class Fp8Linear(nn.Module):
         )
 
     def _empty_parts(self, like: Tensor) -> list[Tensor]:
-        return empty_fp8(TorchArrays(), like, [self.out_features, self.in_features], _FORMAT)
+        return empty_scaled(TorchArrays(), like, [self.out_features, self.in_features], _FORMAT)
 
     def _restore_layout(self) -> None:
         """Moved and assigned parts come packed, which would take a slower kernel."""
