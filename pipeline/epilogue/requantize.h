@@ -25,6 +25,13 @@ class Fp8Scale {
       : value_(isa::div_rn(largest, 448.0F)), inverse_(isa::div_rn(1.0F, value_)) {}
 
   TILEPIPE_DEVICE float value() const { return value_; }
+  // Another lane's scale. The whole warp calls it.
+  TILEPIPE_DEVICE Fp8Scale of_lane(int lane, Site site = Site::here()) const {
+    Fp8Scale other = *this;
+    other.value_ = isa::shfl(value_, lane, site);
+    other.inverse_ = isa::shfl(inverse_, lane, site);
+    return other;
+  }
   // x / value in three instructions. It rounds to the same e4m3 as the true f32 quotient does.
   TILEPIPE_DEVICE float divide(float x) const {
     const float near = isa::mul_rn(x, inverse_);

@@ -284,6 +284,19 @@ std::string main_loop(const Cubin& cubin) {
   return shortest;
 }
 
+TEST_CASE("the quantiser has a thread's four loads in flight at once" *
+          doctest::test_suite("disassembly")) {
+  const std::string listing = checked_listing(with_nvrtc(
+      {detail::quantize_source(), detail::quantize_kernel_type(DType::kBf16, Fp8Block::k1x128)}));
+  // L is a load, and x a branch or the FFMA that every loaded value goes through.
+  std::string letters;
+  for (const absl::string_view line : absl::StrSplit(listing, '\n')) {
+    if (absl::StrContains(line, "LDG.E.128")) letters += 'L';
+    if (absl::StrContains(line, "FFMA") || absl::StrContains(line, "BRA")) letters += 'x';
+  }
+  CHECK(absl::StrContains(letters, "LLLL"));
+}
+
 TEST_CASE("the main loops are those of the raw kernels" * doctest::test_suite("disassembly")) {
   const std::string promotion(64, 'x');
   for (const DType input : {DType::kBf16, DType::kE4m3}) {

@@ -9,6 +9,7 @@
 #include <tilepipe/pipeline/epilogue/requantize.h>
 #include <tilepipe/pipeline/load/block_scales.h>
 #include <tilepipe/pipeline/load/matrix_io.h>
+#include <tilepipe/pipeline/schedule/scheduler.h>
 #include <tilepipe/runtime/isa/arithmetic.h>
 #include <tilepipe/runtime/isa/cvt.h>
 
@@ -52,12 +53,20 @@ template <QuantizeConfig C> struct QuantizeFp8 {
   static constexpr BlockShape kShape{
       .threads = kThreads, .blocks_per_sm = 2, .overlaps_previous = true};
 
+  // The elements that one access moves.
+  static constexpr int kVector = 16 / sizeof(In);
+
+  // With `Wide`, the piece's columns are all there and aligned, so nothing branches between a
+  // thread's loads, and all are in flight at once. A row past the edge then repeats the last one,
+  // which changes no scale.
+  template <bool Wide>
   TILEPIPE_DEVICE static Piece read(const Params& p, int row, int col, int batch) {
-    constexpr int kVector = 16 / sizeof(In);
     Piece piece;
     TILEPIPE_UNROLL
     for (int first = 0; first < kWidth; first += kVector) {
-      const auto raw = p.x.template load<kVector>(row, col + first, batch);
+      const auto raw =
+          Wide ? (p.x(min_of(row, p.x.rows - 1), 0, batch) + (col + first)).template load<kVector>()
+               : p.x.template load<kVector>(row, col + first, batch);
       TILEPIPE_UNROLL
       for (int i = 0; i < kVector; ++i) {
         piece[first + i] = Fp8Scale::admit(isa::cvt<float>(raw[i]));
@@ -86,38 +95,69 @@ template <QuantizeConfig C> struct QuantizeFp8 {
     return largest;
   }
 
+  template <bool Wide>
   TILEPIPE_DEVICE static void write(const Params& p, const Piece& piece, Fp8Scale scale, int row,
                                     int col, int batch) {
-    if (!p.values.contains(row, col)) return;
+    if (Wide ? row >= p.values.rows : !p.values.contains(row, col)) return;
     Vector<Vector<e4m3, 2>, kWidth / 2> pairs;
     TILEPIPE_UNROLL
     for (int i = 0; i < kWidth / 2; ++i) {
       pairs[i] = isa::cvt<e4m3>(scale.divide(piece[2 * i]), scale.divide(piece[2 * i + 1]));
     }
-    p.values.store(bit_cast<Vector<e4m3, kWidth>>(pairs), row, col, batch);
-    if (row % C.block_rows == 0 && col % kScaleBlock == 0) {
-      p.scales(row / C.block_rows, col / kScaleBlock, batch).store(scale.value());
+    const auto codes = bit_cast<Vector<e4m3, kWidth>>(pairs);
+    if constexpr (Wide) {
+      (p.values(row, 0, batch) + col).store(codes);
+    } else {
+      p.values.store(codes, row, col, batch);
+    }
+  }
+
+  template <bool Wide>
+  TILEPIPE_DEVICE static void quantize(const Params& p, Smem& smem, int row, int col, int batch) {
+    Piece pieces[kPasses];
+    TILEPIPE_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass)
+      pieces[pass] = read<Wide>(p, row + pass * kPassRows, col, batch);
+
+    // A row's lanes share its passes' scales out, so that each lane divides for only one.
+    constexpr bool kEachRow = C.block_rows == 1;
+    const int lane = isa::lane_index();
+    const int own_pass = kEachRow ? lane & (kRowLanes - 1) : 0;
+    float largest = kEachRow ? Fp8Scale::kLeastMagnitude : largest_of_patch(pieces, smem);
+    TILEPIPE_UNROLL
+    for (int pass = 0; kEachRow && pass < kPasses; ++pass) {
+      const float of_row = largest_of<kRowLanes>(&pieces[pass], 1);
+      largest = pass == own_pass ? of_row : largest;
+    }
+    const Fp8Scale scale(largest);
+    const int own_row = row + own_pass * kPassRows;
+    if (kEachRow ? own_pass < kPasses && own_row < p.x.rows : isa::thread_index() == 0) {
+      p.scales(detail::quotient(own_row, C.block_rows), detail::quotient(col, kScaleBlock), batch)
+          .store(scale.value());
+    }
+    TILEPIPE_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      write<Wide>(p, pieces[pass], kEachRow ? scale.of_lane(lane - own_pass + pass) : scale,
+                  row + pass * kPassRows, col, batch);
     }
   }
 
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
     constexpr int kPatchRows = C.patch_rows();
     const int thread = isa::thread_index();
-    const int batch = isa::block_index() / p.patches;
-    const int patch = isa::block_index() % p.patches;
-    const int row = patch / p.scales.cols * kPatchRows + thread / kRowLanes;
-    const int col = patch % p.scales.cols * kScaleBlock + thread % kRowLanes * kWidth;
+    const int batch = detail::quotient(isa::block_index(), p.patches);
+    const int patch = isa::block_index() - batch * p.patches;
+    const int down = detail::quotient(patch, p.scales.cols);
+    const int first_col = (patch - down * p.scales.cols) * kScaleBlock;
+    const int row = down * kPatchRows + detail::quotient(thread, kRowLanes);
+    const int col = first_col + (thread & (kRowLanes - 1)) * kWidth;
     wait_for_previous_kernel();
 
-    Piece pieces[kPasses];
-    TILEPIPE_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass)
-      pieces[pass] = read(p, row + pass * kPassRows, col, batch);
-    float largest = C.block_rows == 1 ? 0 : largest_of_patch(pieces, smem);
-    TILEPIPE_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if constexpr (C.block_rows == 1) largest = largest_of<kRowLanes>(&pieces[pass], 1);
-      write(p, pieces[pass], Fp8Scale(largest), row + pass * kPassRows, col, batch);
+    if (first_col + kScaleBlock <= p.x.cols && p.x.template has_vectors<kVector>() &&
+        p.values.template has_vectors<kWidth>()) {
+      quantize<true>(p, smem, row, col, batch);
+    } else {
+      quantize<false>(p, smem, row, col, batch);
     }
   }
 };
