@@ -20,6 +20,9 @@ function(tilepipe_own_target target)
     "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/="
     "-fmacro-prefix-map=${TILEPIPE_INCLUDE_DIR}/=")
   target_link_options(${target} PUBLIC ${TILEPIPE_SANITIZER_FLAGS})
+  # A united object holds much that one program never calls.
+  target_compile_options(${target} PRIVATE -ffunction-sections)
+  target_link_options(${target} PRIVATE LINKER:--gc-sections)
   if(TARGET tilepipe_common_headers AND NOT target STREQUAL "tilepipe_layout")
     add_dependencies(${target} tilepipe_common_headers)
     target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fPIC;-include;${TILEPIPE_COMMON_HEADERS}>")
