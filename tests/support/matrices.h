@@ -153,6 +153,10 @@ inline HostTensor reshaped(const HostTensor& x, const Extents& shape) {
   return must(HostTensor::copy_of({x.view().data, x.dtype(), shape}));
 }
 
+inline HostTensor matrix_at(const HostTensor& batch, i64 index) {
+  return reshaped(part_of(batch, 0, index, index + 1), {batch.shape()[1], batch.shape()[2]});
+}
+
 inline HostTensor exact_product(const HostTensor& a, const HostTensor& b, DType output) {
   return must(must(reference_gemm(a, b)).converted(output));
 }

@@ -17,10 +17,6 @@ DeviceTensor upload_counts(const DeviceContext& device, const Counts& counts) {
   return must(device.upload(must(HostTensor::of(DType::kI32, {std::ssize(counts)}, counts))));
 }
 
-HostTensor matrix_at(const HostTensor& batch, i64 index) {
-  return reshaped(part_of(batch, 0, index, index + 1), {batch.shape()[1], batch.shape()[2]});
-}
-
 HostFp8 scaled_experts(i64 experts, i64 rows, i64 cols, Fp8Block block) {
   const Extents scales = scale_shape({experts, rows, cols}, block);
   std::mt19937_64 random(9);

@@ -20,11 +20,6 @@ HostMicro random_micro(MicroFormat format, const Extents& shape, u64 seed, doubl
   return must(reference_quantize_microscaled(x, format));
 }
 
-HostTensor matrix_at(const HostTensor& tensor, i64 index) {
-  const TensorRef one = tensor.view().slice(0, index, index + 1);
-  return must(HostTensor::copy_of({one.data, one.dtype, {one.rows(), one.cols()}}));
-}
-
 void check_product(const HostTensor& a, const HostTensor& b, const HostTensor& d) {
   const GemmCheck check = must(check_gemm(a, b, d, DType::kBf16));
   CHECK_LE(check.error, check.bound);

@@ -37,10 +37,6 @@ void check_result(const HostProduct& product, const HostTensor& d) {
   CHECK_LE(check.error, check.bound);
 }
 
-HostTensor matrix_at(const HostTensor& tensor, i64 index) {
-  return reshaped(part_of(tensor, 0, index, index + 1), {tensor.shape()[1], tensor.shape()[2]});
-}
-
 DeviceTensor upload_counts(const DeviceContext& device, const std::vector<double>& counts) {
   return must(device.upload(must(HostTensor::of(DType::kI32, {std::ssize(counts)}, counts))));
 }
