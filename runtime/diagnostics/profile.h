@@ -22,10 +22,10 @@ struct Profile {
     u64 mma_flops = 0;         // 2 M N K, with a sparse operand's zeros.
     u64 tma_load_bytes = 0;    // Of whole boxes, and once for a multicast.
     u64 tma_store_bytes = 0;
-    // The 32-byte sectors that ordinary accesses touch, and the bytes of those that they use.
+    // The 32-byte sectors that ordinary accesses and cp.async touch, and the bytes that they use.
     u64 global_sectors = 0;
     u64 global_bytes = 0;
-    u64 shared_accesses = 0;  // Ordinary ones and matrix moves, each once for a warp.
+    u64 shared_accesses = 0;  // Those kinds and matrix moves, each once for a warp.
     u64 bank_conflicts = 0;   // Passes over the banks beyond those that the bytes need.
 
     Counts& operator+=(const Counts& other);

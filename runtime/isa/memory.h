@@ -263,4 +263,14 @@ template <class T> using ClusterPtr = isa::detail::Pointer<T, isa::detail::Reach
 
 static_assert(sizeof(GlobalPtr<float>) == 8);
 
+namespace isa {
+
+// Starts to bring the line that holds `at` into L2, and does not wait for it.
+template <class T> TILEPIPE_DEVICE void prefetch_l2([[maybe_unused]] GlobalPtr<const T> at) {
+#if TILEPIPE_GPU
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(at.address));
+#endif
+}
+
+}  // namespace isa
 }  // namespace tilepipe

@@ -77,6 +77,15 @@ constexpr int registers_per_repeat(TmemShape shape) {
 // What a TMA store does with the value that global memory holds.
 enum class TmaReduce : u8 { kNone, kAdd, kMin, kMax, kAnd, kOr, kXor };
 
+// Which lines L2 should give up first: a hint, which changes no result. PTX keeps the bits opaque.
+// ptxas makes the last two of `createpolicy.fractional` for a fraction of 1, and CUTLASS passes all
+// three as constants.
+enum class L2Policy : u64 {
+  kNormal = 0x1000000000000000,
+  kEvictFirst = 0x12F0000000000000,  // For what is read once.
+  kEvictLast = 0x14F0000000000000,   // For what other blocks will read again.
+};
+
 // What the simulator's reports call a barrier.
 struct BarrierName {
   const char* owner = "";    // "operands"

@@ -140,6 +140,11 @@ class Simulator {
   virtual void tma_store_commit() = 0;
   virtual void tma_store_wait(int pending, bool source_only, Site site) = 0;
 
+  virtual void cp_async(const MemoryOperand& to, u64 from, bool inside, Site site) = 0;
+  virtual void cp_async_commit() = 0;
+  virtual void cp_async_wait(int pending, Site site) = 0;
+  virtual void cp_async_arrive(u32 barrier, Site site) = 0;
+
   virtual void wgmma_fence(Site site) = 0;
   virtual void wgmma(const MmaOperands& operands, Site site) = 0;
   virtual void wgmma_commit(Site site) = 0;

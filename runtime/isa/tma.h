@@ -80,6 +80,25 @@ TILEPIPE_DEVICE void tma_load(SharedPtr<T> tile, const TensorMap& map, const int
 #endif
 }
 
+// With a hint for L2, as each of the copies below has too.
+template <class T, int Rank>
+TILEPIPE_DEVICE void tma_load(SharedPtr<T> tile, const TensorMap& map, const int (&coords)[Rank],
+                              u32 barrier, [[maybe_unused]] L2Policy policy,
+                              Site site = Site::here()) {
+  static_assert(!tilepipe::detail::kConst<T>, "A TMA load needs a tile that this role produces.");
+#if TILEPIPE_GPU
+  asm volatile(TILEPIPE_TMA_COORDINATES
+               "cp.async.bulk.tensor.%9d." TILEPIPE_TMA_DESTINATION
+               ".global.mbarrier::complete_tx::bytes"
+               ".L2::cache_hint [%7], [%6, %5], [%8], %10;}" ::TILEPIPE_TMA_OPERANDS,
+               "r"(barrier), "n"(Rank), "l"(static_cast<u64>(policy))
+               : "memory");
+  detail::probe_event(detail::ProbeTrace::Kind::kLoad, detail::probe_clock(), barrier);
+#else
+  tma_load(tile, map, coords, barrier, site);
+#endif
+}
+
 // The same into each block of the cluster whose bit is in `block_mask`, each with its own barrier.
 // SM120 has no multicast.
 template <class T, int Rank>
@@ -106,6 +125,27 @@ TILEPIPE_DEVICE void tma_load_multicast(SharedPtr<T> tile, const TensorMap& map,
 #endif
 }
 
+template <class T, int Rank>
+TILEPIPE_DEVICE void tma_load_multicast(SharedPtr<T> tile, const TensorMap& map,
+                                        const int (&coords)[Rank], u32 barrier, u16 block_mask,
+                                        [[maybe_unused]] L2Policy policy,
+                                        Site site = Site::here()) {
+  static_assert(!tilepipe::detail::kConst<T>, "A TMA load needs a tile that this role produces.");
+#if TILEPIPE_GPU
+  static_assert(__CUDA_ARCH__ < 1200 || tilepipe::detail::kNever<T>,
+                "SM120 has no TMA multicast: use a cluster of 1.");
+  asm volatile(
+      TILEPIPE_TMA_COORDINATES
+      "cp.async.bulk.tensor.%9d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster.L2::cache_hint [%7], [%6, %5], [%8], %10, %11;}" ::TILEPIPE_TMA_OPERANDS,
+      "r"(barrier), "n"(Rank), "h"(block_mask), "l"(static_cast<u64>(policy))
+      : "memory");
+  detail::probe_event(detail::ProbeTrace::Kind::kLoad, detail::probe_clock(), barrier);
+#else
+  tma_load_multicast(tile, map, coords, barrier, block_mask, site);
+#endif
+}
+
 // Writes `tile` to the map's box at `coords`. Rows are clipped in whole 16-byte pieces, so a row
 // whose length is no multiple of 16 bytes is overrun.
 template <TmaReduce Reduce = TmaReduce::kNone, class T, int Rank>
@@ -120,6 +160,20 @@ TILEPIPE_DEVICE void tma_store(const TensorMap& map, const int (&coords)[Rank], 
   detail::TensorCopy copy = detail::describe_copy(map, coords, tile);
   copy.reduce = Reduce;
   detail::simulator().tma_store(copy, site);
+#endif
+}
+
+template <TmaReduce Reduce = TmaReduce::kNone, class T, int Rank>
+TILEPIPE_DEVICE void tma_store(const TensorMap& map, const int (&coords)[Rank], SharedPtr<T> tile,
+                               [[maybe_unused]] L2Policy policy, Site site = Site::here()) {
+#if TILEPIPE_GPU
+  asm volatile(
+      TILEPIPE_TMA_COORDINATES "%8.L2::cache_hint [%6, %5], [%7], %9;}" ::TILEPIPE_TMA_OPERANDS,
+      "C"(detail::Spelled<detail::store_name(Rank, Reduce)>::kChars), "l"(static_cast<u64>(policy))
+      : "memory");
+  detail::probe_event(detail::ProbeTrace::Kind::kStore, detail::probe_clock());
+#else
+  tma_store<Reduce>(map, coords, tile, site);
 #endif
 }
 

@@ -82,6 +82,16 @@ void Seam::tma_store_commit() { call(hardware_.tma, &TmaUnit::tma_store_commit);
 void Seam::tma_store_wait(int pending, bool source_only, Site site) {
   call(hardware_.tma, &TmaUnit::tma_store_wait, pending, source_only, site);
 }
+void Seam::cp_async(const isa::detail::MemoryOperand& to, u64 from, bool inside, Site site) {
+  call(hardware_.cp_async, &CpAsyncUnit::cp_async, to, from, inside, site);
+}
+void Seam::cp_async_commit() { call(hardware_.cp_async, &CpAsyncUnit::cp_async_commit); }
+void Seam::cp_async_wait(int pending, Site site) {
+  call(hardware_.cp_async, &CpAsyncUnit::cp_async_wait, pending, site);
+}
+void Seam::cp_async_arrive(u32 barrier, Site site) {
+  call(hardware_.cp_async, &CpAsyncUnit::cp_async_arrive, barrier, site);
+}
 void Seam::wgmma_fence(Site site) { call(hardware_.mma, &MmaUnit::wgmma_fence, site); }
 void Seam::wgmma(const isa::detail::MmaOperands& operands, Site site) {
   call(hardware_.mma, &MmaUnit::wgmma, operands, site);

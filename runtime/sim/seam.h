@@ -42,6 +42,10 @@ class Seam final : public isa::detail::Simulator {
   void tma_store(const isa::detail::TensorCopy& copy, Site site) override;
   void tma_store_commit() override;
   void tma_store_wait(int pending, bool source_only, Site site) override;
+  void cp_async(const isa::detail::MemoryOperand& to, u64 from, bool inside, Site site) override;
+  void cp_async_commit() override;
+  void cp_async_wait(int pending, Site site) override;
+  void cp_async_arrive(u32 barrier, Site site) override;
   void wgmma_fence(Site site) override;
   void wgmma(const isa::detail::MmaOperands& operands, Site site) override;
   void wgmma_commit(Site site) override;

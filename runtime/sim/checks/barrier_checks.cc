@@ -98,6 +98,31 @@ void BarrierChecks::report_skipped_phase(const Barrier& barrier, const Barrier::
   core_.findings.add(rank, std::move(report));
 }
 
+void BarrierChecks::note_hold(Thread& thread, Barrier& barrier, Site site) {
+  if (known_phases(thread.knowledge, barrier) < barrier.completed)
+    report_loose_hold(barrier, thread.at(site));
+  ++thread.knowledge.now.step;
+  barrier.holders.emplace_back(thread.knowledge.now, thread.at(site));
+}
+
+void BarrierChecks::check_holds(Barrier& barrier) {
+  for (const auto& [moment, who] : barrier.holders) {
+    if (barrier.arrivals.clock().at(moment.actor) < moment.step) report_loose_hold(barrier, who);
+  }
+  barrier.holders.clear();
+}
+
+void BarrierChecks::report_loose_hold(const Barrier& barrier, const Culprit& who) {
+  if (!core_.findings.wants(ReportKind::kPhaseSkipped)) return;
+  core_.findings.add(
+      {.kind = ReportKind::kPhaseSkipped,
+       .headline = "an arrival of cp.async races with the end of a phase of " + title_of(barrier),
+       .lines = {line_of(who, "ties its copies to whichever phase is open"),
+                 line_of(barrier.last_arrival, "makes the phase's last counted arrival")},
+       .advice = "Call isa::cp_async_arrive after the wait for the stage, and sync the copying "
+                 "threads before one of them arrives."});
+}
+
 void BarrierChecks::report_second_init(const Barrier& barrier, const Culprit& who) {
   core_.findings.add(
       {.kind = ReportKind::kBarrierInit,

@@ -20,6 +20,9 @@ class BarrierChecks {
   void check_delivery(const Barrier& barrier, const Knowledge& issuer);
   void check_reload(Barrier& barrier, u32 offset, Site site);
   void check_passes(Barrier& barrier);
+  // An arrival of cp.async must come after the start of its phase, and before what else ends it.
+  void note_hold(Thread& thread, Barrier& barrier, Site site);
+  void check_holds(Barrier& barrier);
   void note_pass(Thread& thread, Barrier& barrier, u32 parity, Site site);
   // The barrier has gone past the phase that the thread waits for.
   void report_overtaken(Thread& thread, const Barrier& barrier, u32 known, u32 awaited, Site site);
@@ -29,6 +32,7 @@ class BarrierChecks {
   void report_different_collectives(const Thread& other, const Thread& thread, Site site);
 
  private:
+  void report_loose_hold(const Barrier& barrier, const Culprit& who);
   void report_skipped_phase(const Barrier& barrier, const Barrier::Pass& wait);
 
   Core& core_;

@@ -27,6 +27,7 @@ constexpr u16 byte_mask(u64 offset, u64 bytes) {
 enum class Agent : u8 {
   kThread,
   kAtomic,
+  kCpAsync,
   kTmaLoad,
   kTmaStore,
   kMma,
@@ -45,6 +46,7 @@ struct Access {
   bool writes = false;
 
   Moment issued() const { return {done.cluster, thread, issue_step}; }
+  // Through the async proxy, which cp.async is not.
   bool is_async() const { return agent >= Agent::kTmaLoad; }
 };
 

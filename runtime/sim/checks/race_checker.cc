@@ -19,6 +19,13 @@ constexpr const char* kTensor = "tensor memory";
 
 // Whether the thread fenced after this store, and the witnesses know it.
 bool is_fenced(const Access& store, std::span<const Knowledge> witnesses, Cluster& cluster) {
+  if (store.agent == Agent::kCpAsync) {
+    const auto& fences = cluster.thread(store.thread).copies->proxy_fences;
+    const auto next =
+        std::ranges::lower_bound(fences, store.done.step, {}, &Thread::CopyQueue::Fence::copies);
+    return next != fences.end() &&
+           all_know(witnesses, {store.done.cluster, store.thread, next->step});
+  }
   const std::vector<u32>& fences = cluster.thread(store.thread).proxy_fences;
   const auto next = std::ranges::upper_bound(fences, store.done.step);
   return next != fences.end() && all_know(witnesses, {store.done.cluster, store.thread, *next});
@@ -31,7 +38,10 @@ Access RaceChecker::access_by(const Thread& thread, Agent agent, bool writes, Si
       origin_ids_.try_emplace({thread.role, site.file, site.line}, origins_.size());
   if (added) origins_.emplace_back(thread.role, site);
   const Moment now = thread.knowledge.now;
-  return {now, now.step, entry->second, static_cast<u16>(now.actor), agent, writes};
+  const Moment done = agent == Agent::kCpAsync
+                          ? Moment{now.cluster, thread.copies->actor, thread.copies->issued.copies}
+                          : now;
+  return {done, now.step, entry->second, static_cast<u16>(now.actor), agent, writes};
 }
 
 void RaceChecker::touch_global(History::Visit& visit, u64 address, u64 bytes) {
@@ -61,6 +71,7 @@ Report::Line RaceChecker::describe(const Access& access, const char* memory,
   switch (access.agent) {
     case Agent::kThread: break;
     case Agent::kAtomic: means = " with an atomic"; break;
+    case Agent::kCpAsync: means = " with cp.async"; break;
     case Agent::kTmaLoad: means = " with a TMA load"; break;
     case Agent::kTmaStore: means = " with a TMA store"; break;
     case Agent::kMma: means = " with an MMA"; break;
@@ -91,6 +102,10 @@ void RaceChecker::report_race(const History::Visit& visit, const Access& earlier
     report.headline = "a buffer is overwritten while a TMA store may still be reading it";
     report.advice =
         "The storing thread must commit and wait for the store, and then tell the writers.";
+  } else if (earlier.agent == Agent::kCpAsync) {
+    report.advice =
+        "A barrier alone does not wait for cp.async: first commit and wait for the copy, or give "
+        "the mbarrier to isa::cp_async_arrive.";
   } else if (kind == ReportKind::kGlobalRace) {
     report.advice = "Order them with a barrier, or between blocks with st_release and ld_acquire.";
   }
@@ -118,7 +133,11 @@ void RaceChecker::conclude_shared(const History::Visit& visit, Cluster& cluster)
          .headline = "TMA or an MMA may miss an ordinary store to shared memory",
          .lines = {describe(store, kShared, ", and no proxy fence follows"),
                    describe(access, kShared)},
-         .advice = "Each storing thread must call isa::fence_proxy_async() before the barrier."});
+         .advice =
+             store.agent == Agent::kCpAsync
+                 ? "Each copying thread must wait for its copies, and then call "
+                   "isa::fence_proxy_async() before the barrier."
+                 : "Each storing thread must call isa::fence_proxy_async() before the barrier."});
   }
   for (const Access& load : visit.earlier_loads()) {
     const Thread& loader = cluster.thread(load.thread);

@@ -19,7 +19,7 @@ class RaceChecker {
  public:
   RaceChecker(Findings& findings, BlockShape shape) : findings_(findings), shape_(shape) {}
 
-  // An access that `thread` begins now. An asynchronous one then sets `done`.
+  // An access that `thread` begins now. One through the async proxy then sets `done`.
   Access access_by(const Thread& thread, Agent agent, bool writes, Site site);
   History::Visit visit(const Access& access, std::span<const Knowledge> witnesses) {
     return {history_, access, witnesses};

@@ -54,6 +54,7 @@ struct Thread {
     kAtClusterBarrier,
     kWaitingForRegisters,
     kWaitingForStores,
+    kWaitingForCopies,
     kWaitingForWarpgroup,
     kWaitingForMma,
     kWaitingForTensorMemory,
@@ -67,6 +68,24 @@ struct Thread {
     u32 committed = 0;
     std::map<u32, int> unfinished;  // Group to stores.
     std::map<u32, u64> end_time;
+  };
+
+  // A thread's cp.async copies. A wait and an arrival each cover all up to some point.
+  struct CopyQueue {
+    struct Mark {
+      u32 copies = 0;
+      u64 end_time = 0;
+    };
+    struct Fence {
+      u32 copies = 0;  // That the thread knew to have landed.
+      u32 step = 0;
+    };
+
+    u32 actor = 0;  // Has a step for each copy.
+    Mark issued;
+    u32 landed = 0;
+    std::deque<Mark> groups;  // Their ends, until they are waited for.
+    std::vector<Fence> proxy_fences;
   };
 
   Machine* machine = nullptr;
@@ -98,6 +117,7 @@ struct Thread {
   std::array<std::pair<u32, Site>, 4> closed_leases{};
   u32 leases_opened = 0;
   std::unique_ptr<StoreQueue> stores;
+  std::unique_ptr<CopyQueue> copies;
 
   // What tells a spin: since it last waited on an mbarrier, its loads and their recent addresses.
   u64 loads = 0;
@@ -129,6 +149,7 @@ struct Barrier {
   i64 expected_bytes = 0;  // In this phase.
   i64 delivered_bytes = 0;
   u32 completed = 0;
+  int holds = 0;  // Arrivals of cp.async whose copies have yet to land.
 
   i64 last_expected_bytes = 0;  // In the phase before.
   i64 last_delivered_bytes = 0;
@@ -138,6 +159,7 @@ struct Barrier {
   ClockCollector arrivals;
   SharedClock phase_clock;
   std::vector<Pass> passes;
+  std::vector<std::pair<Moment, Culprit>> holders;  // All such arrivals in this phase.
   // The latest TMA load to each offset, with the phases that its issuer knew to be over.
   absl::flat_hash_map<u32, std::pair<u32, Culprit>> loads;
   std::vector<Thread*> waiters;
@@ -189,6 +211,14 @@ enum class Collective : u8 {
 };
 
 struct Warp {
+  // A cp.async that is under way.
+  struct Copy {
+    Thread* thread;
+    u8* to;
+    const u8* from;  // Null for zeros.
+    u32 bytes;
+  };
+
   Block* block = nullptr;
   Warpgroup* group = nullptr;
   std::span<Thread> threads;
@@ -203,6 +233,8 @@ struct Warp {
   u32 meetings = 0;                                   // Collectives so far.
   u32 converging = 0;                                 // Lanes that ask which others are with them.
   LoadLog loads;
+  std::vector<Copy> copies;
+  std::vector<Barrier*> held_barriers;  // Until those land.
 
   int registers = 0;
   int wanted_registers = 0;

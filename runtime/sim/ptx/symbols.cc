@@ -112,7 +112,8 @@ Slot Symbols::add_slot(u64 initial) {
   return static_cast<Slot>(routine_.slots.size() - 1);
 }
 
-std::optional<Slot> Symbols::find_register(const Statement& at, std::string_view name) {
+std::pair<const Variable*, u32> Symbols::declared_register(const Statement& at,
+                                                           std::string_view name) const {
   const size_t stem = name.find_last_not_of("0123456789") + 1;
   u32 index = 0;
   const bool numbered = std::from_chars(name.begin() + stem, name.end(), index).ec == std::errc();
@@ -121,7 +122,17 @@ std::optional<Slot> Symbols::find_register(const Statement& at, std::string_view
     variable = find(at, name);
     index = 0;
   }
-  if (variable == nullptr || variable->space != Space::kRegister) return std::nullopt;
+  return {variable != nullptr && variable->space == Space::kRegister ? variable : nullptr, index};
+}
+
+bool Symbols::is_predicate(const Statement& at, std::string_view name) const {
+  const Variable* variable = declared_register(at, name).first;
+  return variable != nullptr && variable->type->kind == Type::Kind::kPredicate;
+}
+
+std::optional<Slot> Symbols::find_register(const Statement& at, std::string_view name) {
+  const auto [variable, index] = declared_register(at, name);
+  if (variable == nullptr) return std::nullopt;
   if (variable->bytes > sizeof(u64) || variable->bytes != variable->type->bytes())
     throw Unmodelled{"a register that is a vector, or has 128 bits"};
   const auto [entry, added] = registers_.try_emplace({variable, index});

@@ -48,6 +48,7 @@ class Symbols {
 
   // Nothing for a name that is no register.
   std::optional<Slot> find_register(const Statement& at, std::string_view name);
+  bool is_predicate(const Statement& at, std::string_view name) const;
   Slot constant(u64 value);
   // The value of a special register, or the address of a variable in its own space.
   Slot value_of(const Statement& at, std::string_view name, i64 offset);
@@ -59,6 +60,9 @@ class Symbols {
 
  private:
   const Variable* find(const Statement& at, std::string_view name) const;
+  // Its declaration, or null, and its number in a range.
+  std::pair<const Variable*, u32> declared_register(const Statement& at,
+                                                    std::string_view name) const;
   template <class Map>
   const typename Map::mapped_type* find_in(const Statement& at, Map Scope::* map,
                                            std::string_view name) const;

@@ -2,6 +2,7 @@
 // it.
 #pragma once
 
+#include <tilepipe/runtime/sim/units/cp_async.h>
 #include <tilepipe/runtime/sim/units/mma.h>
 #include <tilepipe/runtime/sim/units/tcgen05.h>
 #include <tilepipe/runtime/sim/units/tma.h>
@@ -22,6 +23,7 @@ struct Hardware {
   MemoryUnit memory{core, accesses, collectives};
   MbarrierUnit mbarriers{core, accesses, barrier_checks, memory};
   TmaUnit tma{core, accesses, barrier_checks, tma_checks, memory, mbarriers};
+  CpAsyncUnit cp_async{core, memory, mbarriers};
   MmaUnit mma{core, tensor_checks, collectives, memory};
   TensorMemoryUnit tensor_memory_unit{core, accesses, tensor_checks, collectives, memory};
   Tcgen05Unit tcgen05{core, accesses, tensor_checks, memory, mbarriers, tensor_memory_unit};

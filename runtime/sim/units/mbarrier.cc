@@ -95,8 +95,24 @@ void MbarrierUnit::deliver(Barrier& barrier, u32 bytes, const Knowledge& issuer,
   complete_phase_if_due(barrier);
 }
 
+// The phase's end tells of the copies, and of nothing else that the thread has done.
+void MbarrierUnit::hold(Barrier& barrier, const Thread::CopyQueue& copies, Site site) {
+  ++barrier.holds;
+  barrier.arrival_time = std::max(barrier.arrival_time, copies.issued.end_time);
+  if (!core_.options.checks) return;
+  barrier_checks_.note_hold(core_.current(), barrier, site);
+  barrier.arrivals.clock().raise(copies.actor, copies.issued.copies);
+}
+
+void MbarrierUnit::let_go(Barrier& barrier) {
+  --barrier.holds;
+  complete_phase_if_due(barrier);
+}
+
 void MbarrierUnit::complete_phase_if_due(Barrier& barrier) {
-  if (barrier.pending != 0 || barrier.expected_bytes != barrier.delivered_bytes) return;
+  if (barrier.pending != 0 || barrier.holds != 0 ||
+      barrier.expected_bytes != barrier.delivered_bytes)
+    return;
   ++barrier.completed;
   barrier.pending = barrier.expected;
   barrier.last_expected_bytes = std::exchange(barrier.expected_bytes, 0);
@@ -104,6 +120,7 @@ void MbarrierUnit::complete_phase_if_due(Barrier& barrier) {
   barrier.phase_time = barrier.arrival_time;
   if (core_.options.checks) {
     barrier_checks_.check_passes(barrier);
+    barrier_checks_.check_holds(barrier);
     barrier.arrivals.clock().raise(barrier.actor, barrier.completed + 1);
     barrier.phase_clock = barrier.arrivals.share();
   }

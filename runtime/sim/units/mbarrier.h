@@ -23,6 +23,9 @@ class MbarrierUnit {
   void update_barrier(Barrier& barrier, const BarrierUpdate& update, const Knowledge& knowledge,
                       const Culprit& who, u64 time);
   void deliver(Barrier& barrier, u32 bytes, const Knowledge& issuer, const Culprit& who, u64 time);
+  // The running thread keeps the phase open for its copies so far, until `let_go`.
+  void hold(Barrier& barrier, const Thread::CopyQueue& copies, Site site);
+  void let_go(Barrier& barrier);
 
  private:
   void complete_phase_if_due(Barrier& barrier);

@@ -219,6 +219,12 @@ void MemoryUnit::fence_proxy_async() {
   Thread& thread = core_.current();
   if (std::exchange(thread.stored_since_fence, false))
     thread.proxy_fences.push_back(++thread.knowledge.now.step);
+  if (thread.copies != nullptr) {
+    auto& fences = thread.copies->proxy_fences;
+    const u32 known = thread.knowledge.seen->at(thread.copies->actor);
+    if (known > (fences.empty() ? 0 : fences.back().copies))
+      fences.push_back({known, ++thread.knowledge.now.step});
+  }
   AccessChecks::drain_loads(thread);
 }
 

@@ -25,10 +25,11 @@ class MemoryUnit {
   SharedPlace locate(const Thread& thread, u32 address, u32 bytes, u32 alignment, Site site);
   const GlobalMemory::Allocation& locate_global(const Thread& thread, u64 address, u64 bytes,
                                                 u32 alignment, Site site);
+  // Checks and counts an access, and gives its bytes.
+  u8* access(Thread& thread, const MemoryOperand& operand, Agent agent, bool writes, Site site);
   void note_load(Thread& thread, u64 address, Site site);
 
  private:
-  u8* access(Thread& thread, const MemoryOperand& operand, Agent agent, bool writes, Site site);
   u64 modify(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand, Site site);
 
   Core& core_;

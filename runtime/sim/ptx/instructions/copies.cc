@@ -1,4 +1,4 @@
-// TMA.
+// TMA, cp.async and prefetches.
 #include <tilepipe/runtime/sim/ptx/decoder.h>
 
 namespace tilepipe::sim::ptx {
@@ -60,8 +60,46 @@ void decode_store(Decoder& in) {
   });
 }
 
+void decode_thread_copy(Decoder& in) {
+  const bool skips_l1 = in.require_one_of({"ca", "cg"}) == 1;
+  in.require_one_of({"shared", "shared::cta"});
+  in.require("global");
+  in.take_one_of({"L2::64B", "L2::128B", "L2::256B"});
+  const Address to = in.address(Space::kShared);
+  const Address from = in.address(Space::kGlobal);
+  const auto bytes = static_cast<u32>(in.immediate());
+  if (bytes != 16 && (skips_l1 || (bytes != 4 && bytes != 8))) throw Unmodelled{"of this size"};
+  // A count of the source's bytes can stand in the predicate's place, and is left over.
+  const auto [ignores, negated] =
+      in.has_operand() && in.symbols().is_predicate(in.statement(), in.peek().name)
+          ? in.read_predicate()
+          : std::pair(kTrue, true);
+  in.execute([=, ignores = ignores, negated = negated](Context& thread) {
+    thread.machine().cp_async({AddressSpace::kShared, thread.shared(to), bytes},
+                              thread.global(from), thread.get<bool>(ignores) == negated,
+                              thread.site());
+  });
+}
+
+void decode_cp_async(Decoder& in) {
+  if (in.take("commit_group"))
+    return in.execute([](Context& thread) { thread.machine().cp_async_commit(); });
+  if (const int wait = in.take_one_of({"wait_group", "wait_all"}); wait >= 0) {
+    return in.execute([all = wait == 1, pending = wait == 1 ? 0 : in.immediate()](Context& thread) {
+      if (all) thread.machine().cp_async_commit();
+      thread.machine().cp_async_wait(pending, thread.site());
+    });
+  }
+  if (!in.take("mbarrier")) return decode_thread_copy(in);
+  in.require_all({"arrive", "b64"});
+  in.execute([barrier = in.address(in.take_space())](Context& thread) {
+    thread.machine().cp_async_arrive(thread.shared(barrier), thread.site());
+  });
+}
+
 void decode_cp(Decoder& in) {
-  in.require_all({"async", "bulk"});
+  in.require("async");
+  if (!in.take("bulk")) return decode_cp_async(in);
   if (in.take("commit_group"))
     return in.execute([](Context& thread) { thread.machine().tma_store_commit(); });
   if (in.take("wait_group")) {

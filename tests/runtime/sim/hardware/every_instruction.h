@@ -158,15 +158,25 @@ struct EveryInstruction {
     const SharedPtr<u8> own = boxes + (Rank - 1) * kLargestBoxBytes;
     isa::prefetch_tensormap(map);
     isa::mbarrier_expect_tx(barrier, 2 * (16 << Rank));
-    isa::tma_load(own, map, origin, barrier);
-    if (isa::block_index() == Rank % 2)
-      isa::tma_load_multicast(own + 5 * kLargestBoxBytes, map, origin, barrier, 0b11);
+    const SharedPtr<u8> common = own + 5 * kLargestBoxBytes;
+    if (isa::block_index() == 0) {
+      isa::tma_load(own, map, origin, barrier);
+      if (Rank % 2 == 0) isa::tma_load_multicast(common, map, origin, barrier, 0b11);
+    } else {
+      isa::tma_load(own, map, origin, barrier, isa::L2Policy::kEvictFirst);
+      if (Rank % 2 == 1)
+        isa::tma_load_multicast(common, map, origin, barrier, 0b11, isa::L2Policy::kEvictLast);
+    }
   }
 
   template <int Rank, isa::TmaReduce Reduce>
   TILEPIPE_DEVICE static void store_box(const Params& p, SharedPtr<u8> from) {
     const int origin[Rank] = {};
-    isa::tma_store<Reduce>(p.maps[Rank - 1], origin, from);
+    if constexpr (Rank == 3) {
+      isa::tma_store<Reduce>(p.maps[Rank - 1], origin, from, isa::L2Policy::kNormal);
+    } else {
+      isa::tma_store<Reduce>(p.maps[Rank - 1], origin, from);
+    }
     isa::tma_store_commit();
     isa::tma_store_wait_read<0>();
     isa::tma_store_wait<0>();

@@ -25,7 +25,9 @@ template <int Sm> struct MoreInstructions {
   struct Smem {
     alignas(1024) u8 operands[kOperandBytes];
     alignas(16) u32 received[kWarpgroupThreads][4];
+    alignas(16) u32 copied[kWarpgroupThreads][8];
     u64 barrier;
+    u64 landed;
     u32 columns;
   };
   static constexpr BlockShape kShape{.cluster = Sm == 90 ? 2 : 1};
@@ -62,6 +64,28 @@ template <int Sm> struct MoreInstructions {
     if constexpr (!is_float(kDTypeOf<T>)) lane.log(isa::atom<Combine::kXor>(at, value()));
     if constexpr (sizeof(T) > 2) lane.log(isa::atom_exch(at, value()));
     lane.log(at.load());
+  }
+
+  // Copies the start of the thread's own log, which is written by now.
+  TILEPIPE_DEVICE static void copies(Lane& lane, GlobalPtr<const u32> from, Smem& smem) {
+    const SharedPtr<u32> to{isa::shared_address(smem.copied[isa::thread_index()])};
+    const u32 landed = isa::shared_address(&smem.landed);
+    if (isa::thread_index() == 0) isa::mbarrier_init(landed, kShape.threads);
+    isa::sync_block();
+    isa::prefetch_l2(from);
+    const bool inside = isa::lane_index() % 3 != 0;
+    isa::cp_async<16>(to, inside ? from : GlobalPtr<const u32>{}, inside);
+    isa::cp_async_commit();
+    isa::cp_async<8>(to + 4, from + 2, !inside);
+    isa::cp_async_commit();
+    isa::cp_async<4>(to + 6, from + 1, true);
+    isa::cp_async_wait<1>();
+    lane.log(to.load<4>());
+    isa::cp_async_arrive(landed);
+    isa::mbarrier_arrive(landed);
+    isa::mbarrier_wait(landed, 0);
+    lane.log((to + 4).load<2>());
+    lane.log((to + 6).load());
   }
 
   // The instruction has a statement for each count of registers, with A in either place.
@@ -115,6 +139,7 @@ template <int Sm> struct MoreInstructions {
     const int id = isa::block_index() * kShape.threads + isa::thread_index();
     Lane lane{p.log + id * Params::kLogWords, static_cast<u32>(id) * 0x9e3779b9};
     arithmetic(lane, p.approximates);
+    copies(lane, p.log + id * Params::kLogWords, smem);
     if constexpr (Sm == 90) {
       atomics<bf16>(lane, p.scratch + id);
       atomics<f16>(lane, p.scratch + id);

@@ -204,6 +204,10 @@ TEST_CASE("errors that are planted in that PTX are caught") {
   check_caught("90", "MoreInstructions<90>",
                {{"max.NaN.f32", "max.f32"},
                 {"ex2.approx", "lg2.approx"},
+                {"setp.eq.u32 outside", "setp.ne.u32 outside"},
+                {"cp.async.commit_group;", ""},
+                {"cp.async.wait_group 1", "cp.async.wait_group 2"},
+                {"cp.async.mbarrier.arrive.shared.b64", "prefetch.shared.L2"},
                 {"global.min.s32", "global.min.u32"},
                 {"add.noftz.bf16", "add.noftz.f16"},
                 {"mul.rn.bf16x2", "mul.rn.f16x2"}});

@@ -1,0 +1,82 @@
+#include <cstring>
+#include <utility>
+
+#include <tilepipe/runtime/sim/units/cp_async.h>
+
+namespace tilepipe::sim {
+namespace {
+
+constexpr u64 kCpAsyncLatencyCycles = 600;
+
+}  // namespace
+
+Thread::CopyQueue& CpAsyncUnit::copy_queue() {
+  Thread& thread = core_.current();
+  if (thread.copies == nullptr) {
+    thread.copies = std::make_unique<Thread::CopyQueue>();
+    thread.copies->actor = thread.block->cluster->actors++;
+  }
+  return *thread.copies;
+}
+
+void CpAsyncUnit::cp_async(const MemoryOperand& to, u64 from, bool inside, Site site) {
+  Thread& thread = core_.current();
+  if (memory_.locate(thread, static_cast<u32>(to.address), to.bytes, to.bytes, site).block !=
+      thread.block)
+    core_.misuse("cp.async writes its own block's memory", site);
+  Thread::CopyQueue& queue = copy_queue();
+  queue.issued = {queue.issued.copies + 1, ++thread.time + kCpAsyncLatencyCycles};
+  const u8* source = inside ? memory_.access(thread, {AddressSpace::kGlobal, from, to.bytes},
+                                             Agent::kCpAsync, false, site)
+                            : nullptr;
+  u8* destination = memory_.access(thread, to, Agent::kCpAsync, true, site);
+  Warp& warp = *thread.warp;
+  if (warp.copies.empty()) core_.scheduler.post([this, &warp] { land(warp); });
+  warp.copies.push_back({&thread, destination, source, to.bytes});
+}
+
+void CpAsyncUnit::land(Warp& warp) {
+  for (const auto& [thread, to, from, bytes] : warp.copies) {
+    if (from == nullptr) {
+      std::memset(to, 0, bytes);
+    } else {
+      std::memcpy(to, from, bytes);
+    }
+    ++thread->copies->landed;
+    if (thread->state == Thread::State::kWaitingForCopies) core_.scheduler.wake(*thread);
+  }
+  warp.copies.clear();
+  for (Barrier* barrier : warp.held_barriers) mbarriers_.let_go(*barrier);
+  warp.held_barriers.clear();
+}
+
+void CpAsyncUnit::cp_async_commit() {
+  Thread::CopyQueue& queue = copy_queue();
+  queue.groups.push_back(queue.issued);
+}
+
+void CpAsyncUnit::cp_async_wait(int pending, Site site) {
+  Thread& thread = core_.current();
+  if (pending < 0) core_.misuse("a wait cannot leave fewer than no groups under way", site);
+  if (thread.copies == nullptr || std::ssize(thread.copies->groups) <= pending) return;
+  Thread::CopyQueue& queue = *thread.copies;
+  const auto end = queue.groups.end() - pending;
+  const Thread::CopyQueue::Mark last = end[-1];
+  queue.groups.erase(queue.groups.begin(), end);
+  while (queue.landed < last.copies) core_.sleep(thread, Thread::State::kWaitingForCopies, site);
+  core_.learn(thread, queue.actor, last.copies);
+  core_.wait_until(thread, last.end_time, [] { return "cp.async"; }, "its copies");
+}
+
+void CpAsyncUnit::cp_async_arrive(u32 address, Site site) {
+  Thread& thread = core_.current();
+  Barrier& barrier = mbarriers_.find_barrier(thread, address, site);
+  if (barrier.block != thread.block)
+    core_.misuse("cp.async signals a barrier of its own block", site);
+  const Thread::CopyQueue& queue = copy_queue();
+  mbarriers_.hold(barrier, queue, site);
+  if (queue.landed == queue.issued.copies) return mbarriers_.let_go(barrier);
+  thread.warp->held_barriers.push_back(&barrier);
+}
+
+}  // namespace tilepipe::sim
