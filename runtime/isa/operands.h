@@ -77,14 +77,16 @@ constexpr int registers_per_repeat(TmemShape shape) {
 // What a TMA store does with the value that global memory holds.
 enum class TmaReduce : u8 { kNone, kAdd, kMin, kMax, kAnd, kOr, kXor };
 
-// Which lines L2 should give up first: a hint, which changes no result. PTX keeps the bits opaque.
-// ptxas makes the last two of `createpolicy.fractional` for a fraction of 1, and CUTLASS passes all
-// three as constants.
+// Which lines L2 should give up first: a hint, which changes no result.
 enum class L2Policy : u64 {
-  kNormal = 0x1000000000000000,
-  kEvictFirst = 0x12F0000000000000,  // For what is read once.
-  kEvictLast = 0x14F0000000000000,   // For what other blocks will read again.
+  kNormal = 0,
+  kEvictFirst = 0x02F0000000000000,  // For what is read once.
+  kEvictLast = 0x04F0000000000000,   // For what other blocks will read again.
 };
+
+// PTX keeps these bits opaque. ptxas makes the last two of `createpolicy.fractional` for a fraction
+// of 1, and CUTLASS passes all three as constants.
+constexpr u64 bits_of(L2Policy policy) { return static_cast<u64>(policy) | 0x1000000000000000; }
 
 // What the simulator's reports call a barrier.
 struct BarrierName {

@@ -91,7 +91,7 @@ TILEPIPE_DEVICE void tma_load(SharedPtr<T> tile, const TensorMap& map, const int
                "cp.async.bulk.tensor.%9d." TILEPIPE_TMA_DESTINATION
                ".global.mbarrier::complete_tx::bytes"
                ".L2::cache_hint [%7], [%6, %5], [%8], %10;}" ::TILEPIPE_TMA_OPERANDS,
-               "r"(barrier), "n"(Rank), "l"(static_cast<u64>(policy))
+               "r"(barrier), "n"(Rank), "l"(bits_of(policy))
                : "memory");
   detail::probe_event(detail::ProbeTrace::Kind::kLoad, detail::probe_clock(), barrier);
 #else
@@ -138,7 +138,7 @@ TILEPIPE_DEVICE void tma_load_multicast(SharedPtr<T> tile, const TensorMap& map,
       TILEPIPE_TMA_COORDINATES
       "cp.async.bulk.tensor.%9d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster.L2::cache_hint [%7], [%6, %5], [%8], %10, %11;}" ::TILEPIPE_TMA_OPERANDS,
-      "r"(barrier), "n"(Rank), "h"(block_mask), "l"(static_cast<u64>(policy))
+      "r"(barrier), "n"(Rank), "h"(block_mask), "l"(bits_of(policy))
       : "memory");
   detail::probe_event(detail::ProbeTrace::Kind::kLoad, detail::probe_clock(), barrier);
 #else
@@ -167,10 +167,10 @@ template <TmaReduce Reduce = TmaReduce::kNone, class T, int Rank>
 TILEPIPE_DEVICE void tma_store(const TensorMap& map, const int (&coords)[Rank], SharedPtr<T> tile,
                                [[maybe_unused]] L2Policy policy, Site site = Site::here()) {
 #if TILEPIPE_GPU
-  asm volatile(
-      TILEPIPE_TMA_COORDINATES "%8.L2::cache_hint [%6, %5], [%7], %9;}" ::TILEPIPE_TMA_OPERANDS,
-      "C"(detail::Spelled<detail::store_name(Rank, Reduce)>::kChars), "l"(static_cast<u64>(policy))
-      : "memory");
+  asm volatile(TILEPIPE_TMA_COORDINATES
+               "%8.L2::cache_hint [%6, %5], [%7], %9;}" ::TILEPIPE_TMA_OPERANDS,
+               "C"(detail::Spelled<detail::store_name(Rank, Reduce)>::kChars), "l"(bits_of(policy))
+               : "memory");
   detail::probe_event(detail::ProbeTrace::Kind::kStore, detail::probe_clock());
 #else
   tma_store<Reduce>(map, coords, tile, site);
