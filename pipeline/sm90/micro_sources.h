@@ -7,12 +7,12 @@
 
 namespace tilepipe {
 
-// One stage of 128 rows of `PackedWeights`, as TMA moves it.
+// One stage of a band of `PackedWeights`, as TMA moves it.
 constexpr Layout packed_band_layout(MicroFormat format) {
   return packed_weights_layout(format, detail::Packing::kRows);
 }
 
-// For `PackedWeights`. It is bound to bytes of the shape [bands of 128 rows, lines along K, 256].
+// For `PackedWeights`. It is bound to bytes of the shape [bands of 64 rows, lines along K, 256].
 template <MicroFormat Format, int Rows> struct PackedSource {
   static constexpr Layout kBand = packed_band_layout(Format);
   using Band = SMemTile<u8, kBand>;
@@ -37,7 +37,8 @@ template <MicroFormat Format, int Rows> struct PackedSource {
     template <int Threads> constexpr void copy_by_threads(Tile /*tile*/, int /*thread*/) const {}
   };
 
-  // Both are multiples of 128. Matrices lie above each other, each in whole bands.
+  // The row is a multiple of 64, and the column of 128. Matrices lie above each other, each in
+  // whole bands.
   constexpr Box at(int row, int col, Site site = Site::here()) const {
     return {bands, row / detail::Packing::kRows, col / kWeightStageCols * Band::kRows, site};
   }
@@ -61,8 +62,9 @@ template <MicroFormat Format, class Tile> struct WideningSource : MicroMatrix<co
       constexpr int kWidth = 16;
       constexpr int kRowThreads = Tile::kCols / kWidth;
       constexpr int kRoundRows = Threads / kRowThreads;
-      static_assert(Tile::kRows % kRoundRows == 0, "The producer's threads must divide the tile.");
-      constexpr int kInFlight = detail::gcd(Tile::kRows / kRoundRows, 4);
+      static_assert(Tile::kRows % kRoundRows == 0 || Tile::kRows < kRoundRows,
+                    "The producer's threads must divide the tile.");
+      constexpr int kInFlight = detail::gcd(ceil_div(Tile::kRows, kRoundRows), 4);
       const int col = thread % kRowThreads * kWidth;
       TILEPIPE_NO_UNROLL
       for (int top = thread / kRowThreads; top < Tile::kRows; top += kInFlight * kRoundRows) {

@@ -2,11 +2,13 @@
 // first operand can come from registers, so the operands are swapped: it sums weights * tokens^T.
 //
 //   UnpackingMma<Ring, Weights> mma(consumer);
-//   mma.start(consumer.acquire());
-//   for (int k = 1; k < k_tiles; ++k) mma.add(consumer.acquire());
+//   mma.start(consumer.acquire(), work.stage(0));
+//   for (int k = 1; k < k_tiles; ++k) mma.add(consumer.acquire(), work.stage(k));
 //   epilogue.write(outputs_of<OutputForm::kTransposed>(mma.finish(), place, consumer.warp()));
 //
 // `Weights` is a form from micro_weights.h. The payload's first tile holds the tokens, in bf16.
+// A stage's place, whose origin is (token, row of the weights), matters only to a form whose tile
+// of scales covers more than the stage.
 #pragma once
 
 #include <tilepipe/pipeline/register_math.h>
@@ -17,14 +19,17 @@
 
 namespace tilepipe {
 
-// The warpgroups of the ring's consumer split the weights' rows between them.
-template <class Ring, class Weights> class UnpackingMma {
+// The warpgroups of the ring's consumer split the weights' rows between them. Two `Operands` take
+// turns: the tensor cores read one while the threads unpack the other. One saves 16 registers, for
+// an SM with enough other warpgroups to fill its waits.
+template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
   using Tokens = typename Ring::PayloadType::template Tile<0>;
   static constexpr int kThreads = Ring::kConsumer.threads;
   static_assert(kThreads % kWarpgroupThreads == 0,
                 "An MMA role needs a Link to whole warpgroups: give it a multiple of 128 threads.");
   static_assert(Ring::num_group_stages >= 2, "An MMA role holds two stages: give it at least 2.");
   static_assert(Tokens::kCols == kWeightStageCols, "A stage of tokens has 128 columns.");
+  static_assert(Operands == 1 || Operands == 2, "Weights are unpacked into 1 or 2 operands.");
 
  public:
   using Stage = ConsumerStage<Ring>;
@@ -34,18 +39,23 @@ template <class Ring, class Weights> class UnpackingMma {
   TILEPIPE_DEVICE explicit UnpackingMma(InputConsumer<Ring> consumer)
       : running_(consumer.none()), warp_(consumer.warp()) {}
 
-  TILEPIPE_DEVICE void start(Stage&& stage, StagePlace /*place*/ = {}, Site site = Site::here()) {
+  TILEPIPE_DEVICE void start(Stage&& stage, StagePlace place = {}, Site site = Site::here()) {
     TILEPIPE_UNROLL
     for (auto& chunk : accumulator_.chunks) isa::wgmma_fence_also(chunk.registers);
-    issue(stage, true, site);
+    TILEPIPE_UNROLL
+    for (int chunk = 0; chunk < Result::kChunks; ++chunk)
+      readers_[chunk] = {Result::origin(warp_, chunk).row, place.origin.col};
+    issue(stage, place.k, true, site);
   }
-  TILEPIPE_DEVICE void add(Stage&& stage, StagePlace /*place*/ = {}, Site site = Site::here()) {
-    issue(stage, false, site);
+  TILEPIPE_DEVICE void add(Stage&& stage, StagePlace place = {}, Site site = Site::here()) {
+    issue(stage, place.k, false, site);
   }
 
   TILEPIPE_DEVICE Result& finish(Site site = Site::here()) {
-    mma_wait<0>(site);
-    running_.release_after_use(site);
+    if constexpr (Operands == 2) {
+      mma_wait<0>(site);
+      running_.release_after_use(site);
+    }
     TILEPIPE_UNROLL
     for (auto& chunk : accumulator_.chunks) {
       isa::pin(chunk.registers);
@@ -58,28 +68,32 @@ template <class Ring, class Weights> class UnpackingMma {
   }
 
  private:
-  // Two operands take turns: the tensor cores read one while the threads unpack the other.
-  TILEPIPE_DEVICE void issue(Stage& stage, bool first, Site site) {
+  TILEPIPE_DEVICE void issue(Stage& stage, int k, bool first, Site site) {
     const auto tokens = mma_operand(stage.template tile<0>(0, site));
     TILEPIPE_UNROLL
     for (int turn = 0; turn < kWeightStageCols / kUnpackedCols * Result::kChunks; ++turn) {
       const int chunk = turn % Result::kChunks;
       const int part = turn / Result::kChunks;
-      UnpackedWeights& operand = operands_[turn % 2];
-      Weights::unpack(operand, stage, Result::origin(warp_, chunk).row, part * kUnpackedCols, site);
+      UnpackedWeights& operand = operands_[turn % Operands];
+      readers_[chunk].unpack(operand, stage, k, part * kUnpackedCols, site);
       mma_fence(operand, site);
       mma_async(accumulator_.chunks[chunk], operand, tokens.template columns<kUnpackedCols>(part),
                 !first || part > 0, site);
       mma_commit(site);
-      mma_wait<1>(site);
-      if (turn == 0 && !first) running_.release_after_use(site);
+      mma_wait<Operands - 1>(site);
+      if (Operands == 2 && turn == 0 && !first) running_.release_after_use(site);
     }
-    running_.adopt(stage);
+    if constexpr (Operands == 2) {
+      running_.adopt(stage);
+    } else {
+      stage.release_after_use(site);
+    }
   }
 
   Result accumulator_;
-  UnpackedWeights operands_[2];
+  UnpackedWeights operands_[Operands];
   Stage running_;  // Its MMAs may still be reading its tokens.
+  typename Weights::Reader readers_[Result::kChunks];
   int warp_;
 };
 

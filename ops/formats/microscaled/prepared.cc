@@ -13,6 +13,10 @@ namespace {
 
 using detail::Packing;
 
+// Of one matrix. They are padded as interleaved scales are, so one distance between matrices
+// serves.
+i64 bands_of(i64 rows) { return round_up<i64>(rows, kScaleAtomRows) / Packing::kRows; }
+
 // The bits of a word that `Packing::pair` makes into a byte's two codes, for each of its pairs.
 std::array<std::array<u32, 256>, 4> places_of_bytes() {
   constexpr std::array<u32, 8> kInPair{6, 7, 8, 15, 22, 23, 24, 31};
@@ -124,14 +128,16 @@ absl::StatusOr<detail::PackedTensor> upload_packed(const DeviceContext& device,
                                                    const HostMicro& weights, int shift) {
   const MicroRef view = weights.view();
   const Packing packing{weights.format};
-  const i64 bands = ceil_div<i64>(view.rows(), Packing::kRows);
+  const i64 bands = bands_of(view.rows());
   TILEPIPE_ASSIGN_OR_RETURN(
       HostTensor host,
       HostTensor::zeros(DType::kU8, detail::packed_shape(view.format, view.shape())));
   const Packer packer(weights, shift);
-  u8* out = host.bytes().data();
+  const i64 band_bytes = host.shape()[1] * Packing::kLineBytes;
   for (i64 band = 0; band < view.batches() * bands; ++band) {
     const i64 row = band % bands * Packing::kRows;
+    if (row >= view.rows()) continue;
+    u8* out = host.bytes().data() + band * band_bytes;
     for (i64 col = 0; col < view.k; col += Packing::kCols, out += packing.bytes()) {
       packer.pack_block(band / bands * view.rows() + row,
                         std::min<i64>(view.rows() - row, Packing::kRows), col, out);
@@ -156,9 +162,9 @@ const detail::PreparedForm& detail::form_of(const PreparedWeights& weights) {
 }
 
 Extents detail::packed_shape(MicroFormat format, const Extents& shape) {
-  return {(shape.size() == 3 ? shape[0] : 1) * ceil_div<i64>(shape.end()[-2], Packing::kRows),
-          ceil_div<i64>(shape.back(), Packing::kCols) * Packing{format}.lines(),
-          Packing::kLineBytes};
+  const i64 band_bytes = ceil_div<i64>(shape.back(), Packing::kCols) * Packing{format}.bytes();
+  return {(shape.size() == 3 ? shape[0] : 1) * bands_of(shape.end()[-2]),
+          ceil_div<i64>(band_bytes, Packing::kLineBytes), Packing::kLineBytes};
 }
 
 bool detail::can_pack(MicroFormat format, const Extents& shape, const std::string& arch) {

@@ -4,7 +4,7 @@
 //   TILEPIPE_ASSIGN_OR_RETURN(PreparedWeights w, PreparedWeights::upload(device, stored));
 //   TILEPIPE_RETURN_IF_ERROR(microscaled_gemm(x, w, y, stream));
 //
-// On Hopper, 4-bit weights are reordered so that they unpack in half the instructions. They keep
+// On Hopper, 4-bit weights are reordered so that they unpack in fewer instructions. They keep
 // their size, apart from padding to 128 rows and 64 columns. Elsewhere this is a `MicroTensor`.
 #pragma once
 
@@ -21,7 +21,7 @@ namespace detail {
 
 // The blocks of pipeline/sm90/detail/packing.h.
 struct PackedTensor {
-  DeviceTensor blocks;  // [E * bands of 128 rows, lines along K, 256]
+  DeviceTensor blocks;  // [E * bands of 64 rows, lines along K, 256]
   // What the sums are multiplied by, as for `MicroRef::tensor_scale`.
   std::optional<DeviceTensor> tensor_scale;
 };

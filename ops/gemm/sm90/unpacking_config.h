@@ -15,6 +15,8 @@ struct UnpackingConfig {
   // The tokens are of `tokens`, not bf16.
   bool widens_tokens = false;
   MicroFormat tokens = weights;
+  // TMA's scales are row-major, not interleaved.
+  bool scale_windows = false;
 
   constexpr bool only_tma() const { return tma_values && tma_scales && tma_tokens; }
 

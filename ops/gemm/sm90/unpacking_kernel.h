@@ -19,28 +19,46 @@ struct UnpackingParams : GemmParams<Tokens, Values, D> {
   int batch_rows;
 };
 
+// A TMA box is at least 16 bytes wide, so a stage's row-major scales come with their neighbours.
+inline constexpr int kScaleWindowBytes = 16;
+
+// The scales of stored weights, in a stage of `rows`.
+constexpr Layout stage_scales_layout(UnpackingConfig u, int rows) {
+  if (!u.tma_scales) return Layout::row_major(rows, kWeightStageCols / block_of(u.weights));
+  return u.scale_windows ? Layout::row_major(rows, kScaleWindowBytes)
+                         : stored_scales_layout(u.weights, rows);
+}
+
 template <GemmConfig C, UnpackingConfig U> struct UnpackingOperands {
   static_assert(
-      C.swapped() && C.tile_k() == kWeightStageCols && C.cluster().peers() == 1,
-      "Weights are unpacked with swapped operands, 128 columns a stage, and no multicast.");
+      C.swapped() && C.tile_k() == kWeightStageCols && C.cluster_m == 1,
+      "Weights are unpacked with swapped operands, 128 columns a stage, and a cluster_m of 1.");
+  static_assert(U.tma_tokens || C.cluster_n == 1, "Only TMA can multicast: use a cluster_n of 1.");
+  static constexpr Multicast kShareTokens = C.cluster().along_n();
+  static constexpr Layout kScales = stage_scales_layout(U, C.tile_n);
   static constexpr Layout kTokens = C.stored_layout(C.tile_m, false);
   static constexpr int kLoadThreads = U.only_tma() ? 1 : kWarpgroupThreads;
   static constexpr u32 kWeightTiles = tile_mask(1, 2);
 
   using Tokens = SMemTile<bf16, kTokens>;
-  using Stored = StoredWeights<U.weights, C.tile_n>;
+  using Stored = StoredWeights<U.weights, C.tile_n, kScales>;
+  using Scales = typename Stored::Scales;
   using Weights = Select<U.packed, PackedWeights<U.weights, C.tile_n>, Stored>;
   using Tiles = typename Weights::template PayloadWith<Tokens>;
-  template <class Ring> using Mma = UnpackingMma<Ring, Weights>;
+  // Two blocks of two warpgroups have 96 registers, too few for the sums of 64 tokens and two
+  // operands.
+  static constexpr int kOperands = C.blocks_per_sm * C.warpgroups() == 4 && C.tile_m >= 64 ? 1 : 2;
+  template <class Ring> using Mma = UnpackingMma<Ring, Weights, kOperands>;
 
   template <class Sink>
-  using Params = UnpackingParams<Source<Tokens, U.tma_tokens>,
-                                 Select<U.packed, PackedSource<U.weights, C.tile_n>,
-                                        Source<typename Stored::Values, U.tma_values>>,
-                                 Sink,
-                                 Select<U.tma_scales, TmaScales<typename Stored::Scales>,
-                                        GatheredScales<typename Stored::Scales>>,
-                                 WideningSource<U.tokens, Tokens>>;
+  using Params = UnpackingParams<
+      Source<Tokens, U.tma_tokens, kShareTokens>,
+      Select<U.packed, PackedSource<U.weights, C.tile_n>,
+             Source<typename Stored::Values, U.tma_values>>,
+      Sink,
+      Select<U.tma_scales, Select<U.scale_windows, TmaScaleWindows<Scales>, TmaScales<Scales>>,
+             GatheredScales<Scales>>,
+      WideningSource<U.tokens, Tokens>>;
 
   template <class Params> TILEPIPE_DEVICE static void prefetch(const Params& p) {
     if constexpr (U.packed) {
@@ -60,7 +78,7 @@ template <GemmConfig C, UnpackingConfig U> struct UnpackingOperands {
     } else {
       const auto values = p.b.at(origin.col, k / elements_per_byte(U.weights), work.b_batch());
       const int block = k / block_of(U.weights);
-      if constexpr (U.tma_scales) {
+      if constexpr (U.tma_scales && !U.scale_windows) {
         return bundle(tokens, values, p.scales.at(stacked_row, block));
       } else {
         return bundle(tokens, values, p.scales.at(origin.col, block, work.b_batch()));

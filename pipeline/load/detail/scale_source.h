@@ -1,4 +1,5 @@
-// One-byte scales in global memory, as the source of a `scale_factor_layout` tile.
+// One-byte scales in global memory, as the source of a tile: a `scale_factor_layout` one,
+// unless the source says otherwise.
 //
 //   producer.acquire().load(..., p.sfa.at(row, k / block));
 //
@@ -13,7 +14,7 @@ namespace tilepipe::detail {
 
 inline constexpr int kScaleAtomWords = kScaleAtomBytes / 4;
 
-// What the host fills in for either source.
+// What the host fills in for any of the sources.
 template <class Matrix = MatrixHandle> struct ScaleHandle {
   Matrix matrix;
   ScaleLayout layout;
@@ -49,14 +50,26 @@ template <class Tile> struct TmaScales {
     template <int Threads> constexpr void copy_by_threads(Tile /*tile*/, int /*thread*/) const {}
   };
 
-  // Both are the first of an atom.
+  // From the atom that holds this scale.
   constexpr Box at(int row, int block, Site site = Site::here()) const {
     return {scales.matrix, {row / kScaleAtomRows, block / kScaleAtomCols}, site};
   }
   TILEPIPE_DEVICE void prefetch() const { scales.matrix.prefetch(); }
 };
 
-// Either layout at any strides, bound as bytes. The producer's threads gather it a word at a time.
+// Row-major scales, bound as bytes, for a row-major tile that is a power of two wide.
+template <class Tile> struct TmaScaleWindows {
+  ScaleHandle<TmaSource<Tile>> scales;
+
+  // From the last multiple of the tile's width at or before `block`.
+  constexpr auto at(int row, int block, int batch = 0, Site site = Site::here()) const {
+    return scales.matrix.at(row, block & -Tile::kCols, batch, site);
+  }
+  TILEPIPE_DEVICE void prefetch() const { scales.matrix.prefetch(); }
+};
+
+// Either layout at any strides, bound as bytes. The producer's threads gather it a word at a time,
+// so the tile may be row-major too.
 template <class Tile> struct GatheredScales {
   ScaleHandle<GlobalMatrix<const u8>> scales;
 
@@ -72,15 +85,18 @@ template <class Tile> struct GatheredScales {
 
     constexpr void start_tma(Tile /*tile*/, MbarPtr /*full*/, int /*rank*/) const {}
     template <int Threads> TILEPIPE_DEVICE void copy_by_threads(Tile tile, int thread) const {
-      static_assert(kScaleAtomWords % Threads == 0, "The threads must divide an atom's 128 words.");
-      constexpr int kRounds = Tile::kSize / 4 / Threads;
+      constexpr int kWords = Tile::kSize / 4;
+      static_assert(kWords % Threads == 0 || kWords < Threads,
+                    "The threads must divide the tile's words.");
+      constexpr int kRounds = ceil_div(kWords, Threads);
+      if (kWords < Threads && thread >= kWords) return;
       Vector<u8, 4> words[kRounds];
       TILEPIPE_UNROLL
       for (int i = 0; i < kRounds; ++i) {
         const Coord in_tile = place_of(thread + i * Threads);
         Coord at = origin + in_tile + Coord{in_tile.row < Tile::kRows / 2 ? 0 : gap, 0};
         if (scales.layout == ScaleLayout::kInterleaved) at = interleaved_position(at.row, at.col);
-        words[i] = scales.matrix.template load<4>(at.row, at.col, batch, site);
+        words[i] = fetch(at);
       }
       TILEPIPE_UNROLL
       for (int i = 0; i < kRounds; ++i) {
@@ -90,6 +106,21 @@ template <class Tile> struct GatheredScales {
     }
 
    private:
+    // As `GlobalMatrix::load`, but with one address for the four bytes.
+    TILEPIPE_DEVICE Vector<u8, 4> fetch(Coord at) const {
+      const GlobalMatrix<const u8>& matrix = scales.matrix;
+      const int left = matrix.contains(at.row, 0) ? matrix.cols - at.col : 0;
+      const GlobalPtr<const u8> first = matrix(at.row, at.col, batch);
+      const u64 steps = matrix.address | static_cast<u64>(matrix.row_stride | matrix.batch_stride);
+      if (steps % 4 == 0 && matrix.col_stride == 1 && left >= 4) return first.load<4>(site);
+      Vector<u8, 4> bytes{};
+      TILEPIPE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if (i < left) bytes[i] = (first + i * matrix.col_stride).load(site);
+      }
+      return bytes;
+    }
+
     // In the order of the tile's memory, so that a warp's stores meet no bank twice.
     static constexpr Coord place_of(int word) {
       constexpr Layout kInverse = right_inverse(Tile::kLayout);

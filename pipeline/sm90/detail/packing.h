@@ -1,8 +1,9 @@
 // The order in which `PreparedWeights` keeps 4-bit weights for Hopper, so that a thread gets its
 // part of an MMA's operand from one load and a few masks.
 //
-// A block is 128 rows by 64 columns. It starts with four words for each of 256 threads, word j
+// A block is 64 rows by 64 columns. It starts with four words for each of 128 threads, word j
 // being the thread's four pairs for the j-th 16 columns. Then come the scales of each four threads.
+// A band is the blocks of 64 rows, one after another along K.
 #pragma once
 
 #include <tilepipe/layout/microscaled.h>
@@ -23,7 +24,7 @@ constexpr bool has_mantissa_scales(MicroFormat format) {
 }
 
 struct Packing {
-  static constexpr int kRows = 128;
+  static constexpr int kRows = 64;
   static constexpr int kCols = 64;
   static constexpr int kValueBytes = kRows * kCols / 2;
   static constexpr int kLineBytes = 256;  // The widest box that TMA moves.
@@ -33,7 +34,6 @@ struct Packing {
   // Each word holds two pairs of scales: the upper row's and the lower row's, for two blocks.
   constexpr int scale_words() const { return kCols / block_of(format) / 2; }
   constexpr int bytes() const { return kValueBytes + kRows * kCols / block_of(format); }
-  constexpr int lines() const { return bytes() / kLineBytes; }
 
   // Pair `index` of a word, as `kFp4InBf16`. Three shifts of that mask take 12 of each 16 bits, and
   // one product gathers the other four.
