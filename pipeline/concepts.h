@@ -23,7 +23,8 @@ struct StagePlace {
 //   kTmaBytes    the bytes that `start_tma` brings to the stage's barrier, or 0
 //   kMulticast   the blocks that share those bytes
 //   site         where the kernel asked for it
-// A stage that TMA does not fill alone also calls `copy_by_threads<Threads>(tile, thread)`.
+// A stage that TMA does not fill alone also calls `copy_by_threads<Threads>(tile, thread)`. If that
+// only starts `cp.async` copies, the box has `kAsync = true`.
 template <class Box, class Tile>
 concept TileBox = requires(const Box& box, Tile tile, MbarPtr full, int cluster_rank) {
   Box::kTmaBytes > 0;
@@ -31,6 +32,11 @@ concept TileBox = requires(const Box& box, Tile tile, MbarPtr full, int cluster_
   Site{box.site};
   box.start_tma(tile, full, cluster_rank);
 };
+
+namespace detail {
+template <class Box>
+concept AsyncBox = Box::kAsync;
+}  // namespace detail
 
 // A matrix in a kernel's `Params`, which gives out boxes and can fetch its tensor map early.
 template <class Source, class Tile>

@@ -14,4 +14,9 @@ TILEPIPE_DEVICE void wait_for_previous_kernel() {
   isa::griddepcontrol_launch_dependents();
 }
 
+// The same in two steps, for a kernel that streams from memory: a next kernel that starts early
+// would compete for it. Each role waits, and later one thread of the block releases.
+TILEPIPE_DEVICE void wait_and_hold_next_kernel() { isa::griddepcontrol_wait(); }
+TILEPIPE_DEVICE void release_next_kernel() { isa::griddepcontrol_launch_dependents(); }
+
 }  // namespace tilepipe

@@ -6,6 +6,7 @@
 
 #include <tilepipe/layout/algebra.h>
 #include <tilepipe/pipeline/smem.h>
+#include <tilepipe/runtime/isa/thread.h>
 #include <tilepipe/runtime/isa/wgmma.h>
 
 namespace tilepipe {
@@ -85,5 +86,34 @@ template <class T, Layout L> constexpr auto mma_operand(TensorView<SharedPtr<T>,
 template <class T, Layout L> constexpr MmaOperand<T, L> mma_operand(MmaOperand<T, L> operand) {
   return operand;
 }
+
+// The operands of tile I of a ring's stages, or of `Rows` of its rows. An MMA role makes one, and
+// each stage's descriptor then takes a single instruction.
+template <class Ring, int I, int Rows = Ring::PayloadType::template Tile<I>::kRows>
+class StageOperands {
+  using Tile = typename Ring::PayloadType::template Tile<I>;
+  static constexpr u32 kStride =
+      SMemTileArray<typename Tile::Element, Tile::kLayout, 1>::tile_stride_bytes;
+
+ public:
+  // The whole warp constructs it, for the rows from `part * Rows` on.
+  template <class Consumer>
+  TILEPIPE_DEVICE explicit StageOperands(Consumer consumer, int part = 0,
+                                         Site site = Site::here()) {
+    const auto first = mma_operand(consumer.none().template tile<I>(0, site));
+    // Without the shuffle, ptxas makes it again from the block's address for every stage.
+    first_ = isa::shfl(first.template rows<Rows>(part).descriptor.low, 0, site);
+  }
+
+  template <class Stage>
+  constexpr auto operator()(const Stage& stage, int j = 0, Site site = Site::here()) const {
+    auto operand = mma_operand(stage.template tile<I>(j, site)).template rows<Rows>(0);
+    operand.descriptor.low = first_ + stage.tile_index(j) * (kStride >> 4);
+    return operand;
+  }
+
+ private:
+  u32 first_;
+};
 
 }  // namespace tilepipe

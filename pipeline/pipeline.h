@@ -5,6 +5,7 @@
 #include <tilepipe/layout/element_types.h>
 #include <tilepipe/layout/tile_layouts.h>
 #include <tilepipe/pipeline/epilogue/cluster_sum.h>
+#include <tilepipe/pipeline/epilogue/early_input.h>
 #include <tilepipe/pipeline/epilogue/epilogue.h>
 #include <tilepipe/pipeline/epilogue/gating.h>
 #include <tilepipe/pipeline/epilogue/requantize.h>
@@ -15,6 +16,7 @@
 #include <tilepipe/pipeline/load/source_views.h>
 #include <tilepipe/pipeline/register_math.h>
 #include <tilepipe/pipeline/roles.h>
+#include <tilepipe/pipeline/schedule/carry.h>
 #include <tilepipe/pipeline/schedule/scheduler.h>
 #include <tilepipe/pipeline/schedule/work.h>
 #include <tilepipe/pipeline/sm90/block_scaled_mma.h>

@@ -15,6 +15,16 @@ namespace tilepipe {
 inline constexpr int kWarpRows = 16;
 inline constexpr int kWarpgroupRows = 64;
 
+namespace detail {
+
+// Calls `visit(i)` for each. In place of a loop under TILEPIPE_UNROLL around others of that kind,
+// which NVVM takes much longer to unroll.
+template <int... I, class F> TILEPIPE_DEVICE void for_each_of(Indices<I...> /*all*/, F visit) {
+  (visit(I), ...);
+}
+
+}  // namespace detail
+
 // 16 rows for each warp, by `Cols`, in `accumulator_layout`.
 template <class T, int Cols> struct RegisterTile {
   static_assert(Cols >= 8 && Cols % 8 == 0, "A register tile has a multiple of 8 columns.");

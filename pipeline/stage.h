@@ -6,6 +6,7 @@
 #include <tilepipe/pipeline/cluster.h>
 #include <tilepipe/pipeline/concepts.h>
 #include <tilepipe/pipeline/payload.h>
+#include <tilepipe/runtime/isa/cp_async.h>
 #include <tilepipe/runtime/isa/thread.h>
 
 namespace tilepipe {
@@ -20,6 +21,11 @@ struct RingSide {
 };
 
 namespace detail {
+
+// Whether the threads of a producer only start copies for these boxes, and store nothing.
+template <int Threads, class... Boxes>
+inline constexpr bool kOnlyCopies = ((Boxes::kTmaBytes > 0 || AsyncBox<Boxes>) && ...) &&
+                                    (Threads == 1 || (AsyncBox<Boxes> || ...));
 
 // What the two handles share. `Pipe` is an `InputTilePipeline` or a `Link`.
 template <class Pipe, bool ReadOnly> class StageHandle {
@@ -48,6 +54,10 @@ template <class Pipe, bool ReadOnly> class StageHandle {
     } else {
       return view;
     }
+  }
+  // Its position in its array.
+  constexpr u32 tile_index(int j = 0) const {
+    return stage_ * Pipe::k_group_size + static_cast<u32>(j);
   }
   // All of them, for a structured binding.
   constexpr auto tiles(int j = 0, Site site = Site::here()) const {
@@ -130,7 +140,7 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
       this->end(first.site);
     } else {
       add(0, first, rest...);
-      commit(first.site);
+      commit_after<First, Rest...>(first.site);
     }
   }
 
@@ -151,15 +161,20 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
     }
     copy_by_threads(kAll, j, kThreads == 1 ? 0 : warp * kWarpThreads + isa::lane_index(), first,
                     rest...);
+    if constexpr ((detail::AsyncBox<First> || ... || detail::AsyncBox<Rest>))
+      isa::cp_async_arrive(barrier().address, first.site);
   }
 
   // Hands the stage to the consumer. Every thread of the role calls it.
   TILEPIPE_DEVICE void commit(Site site = Site::here()) {
-    this->end(site);
     // The consumer may read these stores with TMA or wgmma.
     isa::fence_proxy_async();
-    if constexpr (kThreads > 1) isa::sync_warp(site);
-    if (kThreads == 1 || isa::elect_one(site)) barrier()->arrive(site);
+    hand_on(site);
+  }
+  // The same where only such boxes were added, which may need no fence.
+  template <class... Boxes> TILEPIPE_DEVICE void commit_after(Site site = Site::here()) {
+    if constexpr (detail::kOnlyCopies<kThreads, Boxes...>) return hand_on(site);
+    commit(site);
   }
 
   // For copies that you issue yourself: the stage's `full` barrier, and one arrival with bytes.
@@ -174,6 +189,12 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
   }
 
  private:
+  TILEPIPE_DEVICE void hand_on(Site site) {
+    this->end(site);
+    if constexpr (kThreads > 1) isa::sync_warp(site);
+    if (kThreads == 1 || isa::elect_one(site)) barrier()->arrive(site);
+  }
+
   template <int... I, class Boxes>
   TILEPIPE_DEVICE void load_members(detail::Indices<I...> /*all*/, const Boxes& boxes) {
     load(detail::member<I>(boxes)...);

@@ -16,16 +16,18 @@ constexpr Layout slab_layout(int element_bytes) {
   return k_major(element_bytes, kWarpRows, slab_cols(element_bytes), 128);
 }
 
-// Writes 16 rows of `to`, from its column 0, with this warp's part of `from`, from `first_col`.
+// Writes 16 rows of `to`, from its column 0, with this warp's part of `from`, from `first_col`. It
+// stops where `from` ends.
 template <class T, Layout L, class From, int Cols>
 TILEPIPE_DEVICE void store_rows(SMemTile<T, L> to, const RegisterTile<From, Cols>& from,
                                 int first_col = 0, Site site = Site::here()) {
   constexpr int kCols = SMemTile<T, L>::kCols;
-  static_assert(SMemTile<T, L>::kRows == kWarpRows && kCols % 16 == 0 && kCols <= Cols,
+  static_assert(SMemTile<T, L>::kRows == kWarpRows && kCols % 16 == 0 && Cols % 16 == 0,
                 "A warp stores 16 rows by a multiple of 16 of its columns.");
   const Coord start = matrix_move_start<false>(isa::lane_index());
   TILEPIPE_UNROLL
   for (int col = 0; col < kCols; col += 16) {
+    if (first_col + col >= Cols) continue;
     const int first_pair = AccumulatorMap::pair_at(first_col + col);
     if constexpr (sizeof(T) == 2) {
       Vector<u32, 4> pairs;
@@ -44,9 +46,9 @@ TILEPIPE_DEVICE void store_rows(SMemTile<T, L> to, const RegisterTile<From, Cols
 }
 
 // Slabs go through `Slots` swizzled buffers of each warp, and leave by TMA.
-template <class Out, int Warps, int Slots, bool Clips> class TmaSlabWriter {
+template <class Out, int Warps, int Slots, bool Clips, bool Ragged = false> class TmaSlabWriter {
   static constexpr Layout kSlab = slab_layout(sizeof(Out));
-  using Store = SlabStore<Out, kSlab, Warps, Slots, Clips>;
+  using Store = SlabStore<Out, kSlab, Warps, Slots, Clips, Ragged>;
 
  public:
   using Element = Out;
@@ -59,7 +61,9 @@ template <class Out, int Warps, int Slots, bool Clips> class TmaSlabWriter {
   template <class From>
   TILEPIPE_DEVICE void write(const From& from, int first_col, Coord to, const OutputPlace& place,
                              Site site) {
-    store_.send(to, place, [&](auto slab) { store_rows(slab, from, first_col, site); }, site);
+    store_.send(
+        to, place, [&](auto slab) { store_rows(slab, from, first_col, site); }, site,
+        min_of(slab_cols(sizeof(Out)), From::kCols - first_col));
   }
   TILEPIPE_DEVICE void finish(Site site) const { store_.finish(site); }
 
@@ -82,6 +86,7 @@ template <class Out> class DirectSlabWriter {
                              Site site) const {
     TILEPIPE_UNROLL
     for (int i = 0; i < slab_cols(sizeof(Out)) / 4; ++i) {
+      if (first_col + AccumulatorMap::col_of(2 * i) >= From::kCols) continue;
       const Coord at = to + from.coord(2 * i);
       const Vector<Out, 2> pair =
           from.template pair<Out>(AccumulatorMap::pair_at(first_col) + i, site);
@@ -103,7 +108,8 @@ template <class Writer> class Epilogue {
   using Sink = typename Writer::Sink;
   using Storage = typename Writer::Storage;
   static constexpr int kSlabCols = slab_cols(sizeof(Element));
-  template <class Result> static constexpr int kSlabsPerChunk = Result::Chunk::kCols / kSlabCols;
+  template <class Result>
+  static constexpr int kSlabsPerChunk = ceil_div(Result::Chunk::kCols, kSlabCols);
 
   // `warp` is this warp's index in its role.
   TILEPIPE_DEVICE Epilogue(const Sink& sink, Storage& storage, int warp, Site site = Site::here())
@@ -134,8 +140,8 @@ template <class Writer> class Epilogue {
   template <class Result>
   TILEPIPE_DEVICE void write_slab(const Result& result, int slab, OutputPlace to,
                                   Site site = Site::here()) {
-    static_assert(Result::Chunk::kCols % kSlabCols == 0,
-                  "The tile does not fit its epilogue: make its rows a multiple of 128 bytes.");
+    static_assert(Result::Chunk::kCols % 16 == 0,
+                  "The tile does not fit its epilogue: give it a multiple of 16 columns.");
     const int chunk = slab / kSlabsPerChunk<Result>;
     const int col = slab % kSlabsPerChunk<Result> * kSlabCols;
     writer_.write(result.chunks[chunk], col,
@@ -150,26 +156,37 @@ template <class Writer> class Epilogue {
   int warp_;
 };
 
-// `Clips` is for groups of rows; see `SlabStore`.
-template <class Out, class MathRole, int Slots = 2, bool Clips = false>
-using TmaEpilogue = Epilogue<TmaSlabWriter<Out, MathRole::kWarps, Slots, Clips>>;
+// See `SlabStore` for `Clips` and `Ragged`.
+template <class Out, class MathRole, int Slots = 2, bool Clips = false, bool Ragged = false>
+using TmaEpilogue = Epilogue<TmaSlabWriter<Out, MathRole::kWarps, Slots, Clips, Ragged>>;
 template <class Out> using DirectEpilogue = Epilogue<DirectSlabWriter<Out>>;
 
-// Keeps a finished tile in registers, rounded to 16 bits, so that the next tile's MMAs can start
-// at once and its slabs leave between them. Without `Defers`, `hold` writes at once.
+// Keeps a finished tile in registers, so that the next tile's MMAs can start at once and its slabs
+// leave between them. Of a large tile of 32 bits only a part fits, and `hold` writes the rest at
+// once. Without `Defers`, it writes all.
 template <class Out, class Result, bool Defers = sizeof(typename Out::Element) == 2>
 class DeferredTile {
+  static constexpr bool kRounds = sizeof(typename Out::Element) == 2;
+  static constexpr int kAll = Result::kChunks * Out::template kSlabsPerChunk<Result>;
+  static constexpr int kSlabRegisters = 16;
+  static constexpr int kRoom = 192 - Result::kChunks * Result::Chunk::kElements;
+
  public:
-  static constexpr int kSlabs = Defers ? Result::kChunks * Out::template kSlabsPerChunk<Result> : 0;
+  static constexpr int kSlabs = !Defers ? 0 : kRounds ? kAll : min_of(kAll, kRoom / kSlabRegisters);
 
   constexpr explicit DeferredTile(Out& epilogue) : epilogue_(epilogue) {}
 
   // Every slab of the tile before must have been written.
   TILEPIPE_DEVICE void hold(const Result& result, OutputPlace to, Site site = Site::here()) {
     if constexpr (Defers) {
-      TILEPIPE_UNROLL
-      for (int i = 0; i < Result::kChunks; ++i) {
-        held_.chunks[i] = convert<typename Out::Element>(result.chunks[i], site);
+      if constexpr (kRounds) {
+        TILEPIPE_UNROLL
+        for (int i = 0; i < Result::kChunks; ++i)
+          held_.chunks[i] = convert<typename Out::Element>(result.chunks[i], site);
+      } else {
+        TILEPIPE_UNROLL
+        for (int slab = kSlabs; slab < kAll; ++slab) epilogue_.write_slab(result, slab, to, site);
+        held_ = result;
       }
       to_ = to;
       holding_ = true;
@@ -179,6 +196,11 @@ class DeferredTile {
   }
   TILEPIPE_DEVICE void hold(const Outputs<Result>& out, Site site = Site::here()) {
     hold(out.values, out.place, site);
+  }
+  // In place of `hold`, for work that has no output.
+  TILEPIPE_DEVICE void hold_nothing() {
+    held_ = {};  // So that the compiler knows its registers to be free.
+    holding_ = false;
   }
   TILEPIPE_DEVICE void write_slab([[maybe_unused]] int slab, Site site = Site::here()) {
     if constexpr (Defers) {
@@ -197,7 +219,10 @@ class DeferredTile {
 
  private:
   Out& epilogue_;
-  typename Result::template As<detail::Select<Defers, typename Out::Element, bf16>> held_;
+  detail::Select<kRounds,
+                 typename Result::template As<detail::Select<kRounds, typename Out::Element, bf16>>,
+                 Result>
+      held_;
   OutputPlace to_;
   bool holding_ = false;
 };

@@ -23,12 +23,7 @@ concept EpilogueStep = requires(const Step& step, const Out& out) { step.apply(o
 
 namespace detail {
 
-// Zeros unless `inside`. The bits move as whole words, which a predicate then selects at no cost.
-template <int N, class T>
-TILEPIPE_DEVICE Vector<float, N> load_floats(GlobalPtr<const T> from, bool inside) {
-  using Word = Select<N * sizeof(T) == 2, u16, Select<N * sizeof(T) == 4, u32, Vector<u32, 2>>>;
-  Word word{};
-  if (inside) word = from.template as<Word>().load();
+template <int N, class T, class Word> TILEPIPE_DEVICE Vector<float, N> floats_of(Word word) {
   if constexpr (kSame<T, bf16> && N == 2) {
     return {{bit_cast<float>(word << 16), bit_cast<float>(word & 0xffff0000U)}};
   } else {
@@ -37,6 +32,15 @@ TILEPIPE_DEVICE Vector<float, N> load_floats(GlobalPtr<const T> from, bool insid
     for (int i = 0; i < N; ++i) values[i] = isa::cvt<float>(bit_cast<Vector<T, N>>(word)[i]);
     return values;
   }
+}
+
+// Zeros unless `inside`. The bits move as whole words, which a predicate then selects at no cost.
+template <int N, class T>
+TILEPIPE_DEVICE Vector<float, N> load_floats(GlobalPtr<const T> from, bool inside) {
+  using Word = Select<N * sizeof(T) == 2, u16, Select<N * sizeof(T) == 4, u32, Vector<u32, 2>>>;
+  Word word{};
+  if (inside) word = from.template as<Word>().load();
+  return floats_of<N, T>(word);
 }
 
 // Replaces each value by `combine(value, its input)`, and loads no input twice. `Paired` promises

@@ -16,13 +16,14 @@ constexpr Layout transposed_slab_layout(int tile_rows) {
   return k_major(2, detail::gcd(tile_rows, 64), kWarpRows, 32);
 }
 
-// By TMA, for 16-bit outputs. `Clips` is as for `SlabStore`.
-template <class Out, class MathRole, int TileRows, int Slots = 1, bool Clips = false>
+// By TMA, for 16-bit outputs. `Clips` and `Ragged` are as for `SlabStore`.
+template <class Out, class MathRole, int TileRows, int Slots = 1, bool Clips = false,
+          bool Ragged = false>
 class TransposingEpilogue {
   static_assert(sizeof(Out) == 2 && TileRows % 16 == 0,
                 "TMA transposes 16-bit tiles of a multiple of 16 rows: use the direct epilogue.");
   static constexpr Layout kSlab = transposed_slab_layout(TileRows);
-  using Store = SlabStore<Out, kSlab, MathRole::kWarps, Slots, Clips>;
+  using Store = SlabStore<Out, kSlab, MathRole::kWarps, Slots, Clips, Ragged>;
 
  public:
   using Element = Out;

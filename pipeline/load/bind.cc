@@ -40,6 +40,8 @@ Obstacle obstacle_to_tma(const TensorRef& tensor, Way way) {
     return stride < 0 || stride * width % 16 != 0 || stride * width >= i64{1} << 40;
   };
   if (way == Way::kThreads) return Obstacle::kNone;
+  if (way == Way::kRaggedStore)
+    return dims.strides[2] == 1 ? Obstacle::kNone : Obstacle::kColumnStride;
   if (dims.empty()) return Obstacle::kEmpty;
   if (dims.strides[2] != 1) return Obstacle::kColumnStride;
   if (reinterpret_cast<u64>(tensor.data) % 16 != 0) return Obstacle::kAddress;
@@ -135,19 +137,26 @@ absl::Status bind(const DeviceContext& device, const char* name, const TensorRef
             static_cast<int>(sizes[2])};
   if (access.way == Way::kThreads) return absl::OkStatus();
   TILEPIPE_RETURN_IF_ERROR(check_tma(name, tensor, access.way));
+  const i64 width = size_of(tensor.dtype);
+  matrix.tma_cols = matrix.cols;
+  if (access.way == Way::kRaggedStore) {
+    const bool addressable = obstacle_to_tma(tensor, Way::kTmaLoad) == Obstacle::kNone;
+    matrix.tma_cols = addressable ? static_cast<int>(sizes[2] - sizes[2] % (16 / width)) : 0;
+    if (matrix.tma_cols == 0) return absl::OkStatus();
+  }
   // A stride for a dimension of one element is never used, but the driver documents that each
   // must span the dimension before it.
-  const i64 width = size_of(tensor.dtype);
   const i64 row_bytes = sizes[1] > 1 ? strides[1] * width : round_up<i64>(sizes[2] * width, 16);
   const i64 batch_bytes =
       sizes[0] > 1 ? strides[0] * width : std::min(row_bytes * sizes[1], (i64{1} << 40) - 16);
-  TILEPIPE_ASSIGN_OR_RETURN(matrix.map, device.encode({.address = tensor.data,
-                                                       .dtype = tensor.dtype,
-                                                       .rank = 3,
-                                                       .dims = {sizes[2], sizes[1], sizes[0]},
-                                                       .stride_bytes = {row_bytes, batch_bytes},
-                                                       .box = {access.box.cols, access.box.rows, 1},
-                                                       .swizzle_bytes = access.box.swizzle_bytes}));
+  TILEPIPE_ASSIGN_OR_RETURN(matrix.map,
+                            device.encode({.address = tensor.data,
+                                           .dtype = tensor.dtype,
+                                           .rank = 3,
+                                           .dims = {matrix.tma_cols, sizes[1], sizes[0]},
+                                           .stride_bytes = {row_bytes, batch_bytes},
+                                           .box = {access.box.cols, access.box.rows, 1},
+                                           .swizzle_bytes = access.box.swizzle_bytes}));
   return absl::OkStatus();
 }
 

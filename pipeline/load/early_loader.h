@@ -50,12 +50,13 @@ template <class Ring, u32 Constant> class EarlyLoader {
     add<Constant>(All{}, producer_.unused_stage(ahead_++), boxes);
   }
   // What is still missing of the next stage.
-  template <class Boxes> TILEPIPE_DEVICE void load(const Boxes& boxes, Site site = Site::here()) {
+  template <class... Boxes>
+  TILEPIPE_DEVICE void load(const Bundle<Boxes...>& boxes, Site site = Site::here()) {
     auto stage = producer_.acquire(site);
     if (ahead_ == 0) return stage.load(boxes);
     --ahead_;
     add<~Constant>(All{}, stage, boxes);
-    stage.commit(site);
+    stage.template commit_after<Boxes...>(site);
   }
 
  private:

@@ -25,6 +25,9 @@ struct MatrixHandle {
   int batches;
   int rows;
   int cols;
+  int tma_cols = 0;  // Those that the map covers.
+  // How long L2 keeps what TMA loads from it. Set it after `bind`.
+  isa::L2Policy policy = isa::L2Policy::kNormal;
 };
 
 // What one TMA instruction moves. No rows means that TMA cannot fill the tile.
@@ -60,7 +63,7 @@ struct TmaBox {
 
 // How a kernel reaches a matrix.
 struct MatrixAccess {
-  enum class Way : u8 { kThreads, kTmaLoad, kTmaStore };
+  enum class Way : u8 { kThreads, kTmaLoad, kTmaStore, kRaggedStore };
 
   DType dtype = DType::kF32;
   Way way = Way::kThreads;

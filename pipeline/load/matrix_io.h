@@ -9,8 +9,9 @@
 
 #include <tilepipe/pipeline/barrier.h>
 #include <tilepipe/pipeline/cluster.h>
-#include <tilepipe/pipeline/load/matrix_handle.h>
+#include <tilepipe/pipeline/load/tile_copy.h>
 #include <tilepipe/pipeline/smem.h>
+#include <tilepipe/runtime/isa/cp_async.h>
 #include <tilepipe/runtime/isa/cvt.h>
 #include <tilepipe/runtime/isa/thread.h>
 #include <tilepipe/runtime/isa/tma.h>
@@ -22,6 +23,12 @@ namespace detail {
 template <class T> TILEPIPE_DEVICE T as_tma_loads(T value) {
   if constexpr (kSame<T, tf32>) return isa::cvt<tf32>(bit_cast<float>(value));
   return value;
+}
+
+// Whether every 16 bytes along a row of the tile are adjacent and aligned.
+template <class Tile> constexpr bool has_pieces() {
+  constexpr int kBytes = sizeof(typename Tile::Element);
+  return kBytes <= 4 && Tile::kRows * kBytes % 4 == 0 && TmaBox::of(Tile::kLayout, kBytes).rows > 0;
 }
 
 template <class Tile, int Blocks> struct CheckedBox {
@@ -40,55 +47,6 @@ template <class Given, class Declared, int Blocks> constexpr void check_same_til
 
 }  // namespace detail
 
-// Element by element, at any strides. `T` is const for an input.
-template <class T> struct GlobalMatrix : MatrixHandle {
-  static constexpr MatrixAccess kAccess{kDTypeOf<T>};
-
-  // Unsigned, so that one comparison covers both edges.
-  constexpr bool contains(int row, int col) const {
-    return static_cast<u32>(row) < static_cast<u32>(rows) &&
-           static_cast<u32>(col) < static_cast<u32>(cols);
-  }
-  constexpr GlobalPtr<T> operator()(int row, int col, int batch = 0) const {
-    return GlobalPtr<T>{address} + (batch * batch_stride + row * row_stride + col * col_stride);
-  }
-  // Whether N elements from a column that is a multiple of N can move in one access.
-  template <int N> constexpr bool has_vectors() const {
-    return col_stride == 1 && address % (N * sizeof(T)) == 0 &&
-           (rows == 1 || row_stride % N == 0) && (batches == 1 || batch_stride % N == 0);
-  }
-
-  // N elements of a row from a column that is a multiple of N, with zeros past the edges.
-  template <int N>
-  TILEPIPE_DEVICE Vector<detail::Mutable<T>, N> load(int row, int col, int batch = 0,
-                                                     Site site = Site::here()) const {
-    if (has_vectors<N>() && contains(row, col + N - 1)) {
-      return (*this)(row, col, batch).template load<N>(site);
-    }
-    Vector<detail::Mutable<T>, N> values{};
-    TILEPIPE_UNROLL
-    for (int i = 0; i < N; ++i) {
-      if (contains(row, col + i)) values[i] = (*this)(row, col + i, batch).load(site);
-    }
-    return values;
-  }
-
-  // The same the other way, dropping what is past the edges.
-  template <int N>
-  TILEPIPE_DEVICE void store(const Vector<detail::Mutable<T>, N>& values, int row, int col,
-                             int batch = 0, Site site = Site::here()) const {
-    if (has_vectors<N>() && contains(row, col + N - 1)) {
-      return (*this)(row, col, batch).store(values, site);
-    }
-    TILEPIPE_UNROLL
-    for (int i = 0; i < N; ++i) {
-      if (contains(row, col + i)) (*this)(row, col + i, batch).store(values[i], site);
-    }
-  }
-
-  TILEPIPE_DEVICE void prefetch() const {}
-};
-
 // Loaded by TMA. With `Shared`, the blocks that want the same tile each fetch a slice for all.
 template <class Tile, Multicast Shared = Multicast{}> struct TmaSource : MatrixHandle {
   static constexpr MatrixAccess kAccess{kDTypeOf<typename Tile::Element>,
@@ -103,6 +61,7 @@ template <class Tile, Multicast Shared = Multicast{}> struct TmaSource : MatrixH
     Coord origin;
     int batch;
     Site site;
+    isa::L2Policy policy = isa::L2Policy::kNormal;
 
     template <class Target>
     TILEPIPE_DEVICE void start_tma(Target tile, MbarPtr full, [[maybe_unused]] int rank = 0) const {
@@ -114,9 +73,9 @@ template <class Tile, Multicast Shared = Multicast{}> struct TmaSource : MatrixH
         const auto to = tile.ptr + offset_in<Target::kLayout>(row, col);
         const int coords[] = {origin.col + col, origin.row + row, batch};
         if constexpr (Shared.blocks == 1) {
-          isa::tma_load(to, map, coords, full.address, site);
+          isa::tma_load(to, map, coords, full.address, policy, site);
         } else {
-          isa::tma_load_multicast(to, map, coords, full.address, Shared.mask(rank), site);
+          isa::tma_load_multicast(to, map, coords, full.address, Shared.mask(rank), policy, site);
         }
       }
     }
@@ -126,12 +85,13 @@ template <class Tile, Multicast Shared = Multicast{}> struct TmaSource : MatrixH
 
   // The tile whose first element is at (row, col). The column is a multiple of 16 bytes.
   constexpr Box at(int row, int col, int batch = 0, Site site = Site::here()) const {
-    return {map, {row, col}, batch, site};
+    return {map, {row, col}, batch, site, policy};
   }
   TILEPIPE_DEVICE void prefetch() const { isa::prefetch_tensormap(map); }
 };
 
-// The same for a matrix that TMA cannot address: the producer's threads copy it. Much slower.
+// The same for a matrix that TMA cannot address: the producer's threads copy it. Several times
+// slower.
 template <class Tile> struct StridedSource : GlobalMatrix<const typename Tile::Element> {
   struct Box {
     static constexpr int kTmaBytes = 0;
@@ -148,6 +108,27 @@ template <class Tile> struct StridedSource : GlobalMatrix<const typename Tile::E
     TILEPIPE_DEVICE void copy_by_threads(Target tile, int thread) const {
       static_assert(detail::kSame<Target, Tile>,
                     "This matrix was declared for another tile: give both the same tile type.");
+      if constexpr (detail::has_pieces<Tile>()) {
+        copy_pieces<Threads>(tile, thread);
+      } else {
+        copy_elements<Threads>(tile, thread);
+      }
+    }
+
+   private:
+    template <int Threads> TILEPIPE_DEVICE void copy_pieces(Tile tile, int thread) const {
+      using T = typename Tile::Element;
+      using Copy = TileCopy<T, Tile::kRows, Tile::kCols, Threads>;
+      Copy{matrix, origin, batch, site}.run(thread, [&](Coord at, typename Copy::Piece piece) {
+        if constexpr (detail::kSame<T, tf32>) {
+          TILEPIPE_UNROLL
+          for (int i = 0; i < 4; ++i)
+            piece[i] = bit_cast<u32>(detail::as_tma_loads(bit_cast<T>(piece[i])));
+        }
+        tile(at.row, at.col, site).template as<u32>().store(piece, site);
+      });
+    }
+    template <int Threads> TILEPIPE_DEVICE void copy_elements(Tile tile, int thread) const {
       constexpr int kRounds = ceil_div(Tile::kSize, Threads);
       constexpr int kInFlight = detail::gcd(kRounds, 4);  // Loads ahead of the first store.
       TILEPIPE_NO_UNROLL
@@ -166,6 +147,44 @@ template <class Tile> struct StridedSource : GlobalMatrix<const typename Tile::E
           const int index = first + i * Threads;
           if (index < Tile::kSize)
             tile(index / Tile::kCols, index % Tile::kCols, site).store(values[i], site);
+        }
+      }
+    }
+  };
+
+  constexpr Box at(int row, int col, int batch = 0, Site site = Site::here()) const {
+    return {*this, {row, col}, batch, site};
+  }
+};
+
+// For a small tile of 4-byte elements at any strides, such as scales. The producer's threads start
+// the copies and go on without waiting, so one warp keeps up with TMA. Read it with ordinary loads.
+template <class Tile> struct AsyncSource : GlobalMatrix<const typename Tile::Element> {
+  struct Box {
+    static constexpr int kTmaBytes = 0;
+    static constexpr bool kAsync = true;
+    static constexpr Multicast kMulticast{};
+
+    const AsyncSource& matrix;
+    Coord origin;
+    int batch;
+    Site site;
+
+    template <class Target>
+    constexpr void start_tma(Target /*tile*/, MbarPtr /*full*/, int /*rank*/) const {}
+    template <int Threads> TILEPIPE_DEVICE void copy_by_threads(Tile tile, int thread) const {
+      static_assert(sizeof(typename Tile::Element) == 4, "An AsyncSource has 4-byte elements.");
+      TILEPIPE_UNROLL
+      for (int first = 0; first < Tile::kSize; first += Threads) {
+        const auto index = static_cast<u32>(first + thread);
+        const Coord to = Tile::kCols % Threads == 0
+                             ? Coord{first / Tile::kCols, first % Tile::kCols + thread}
+                             : Coord{static_cast<int>(index / Tile::kCols),
+                                     static_cast<int>(index % Tile::kCols)};
+        const Coord from = origin + to;
+        if (Tile::kSize % Threads == 0 || index < Tile::kSize) {
+          isa::cp_async<4>(tile(to.row, to.col, site), matrix(from.row, from.col, batch),
+                           matrix.contains(from.row, from.col), site);
         }
       }
     }
@@ -200,6 +219,17 @@ template <class Tile> struct TmaSink : MatrixHandle {
     isa::tma_store_wait_read<Pending>(site);
   }
   TILEPIPE_DEVICE void prefetch() const { isa::prefetch_tensormap(map); }
+};
+
+// For an epilogue's matrix whose columns are adjacent, with any length and stride of its rows. TMA
+// may store only its first `tma_cols` columns.
+template <class Tile> struct RaggedSink : TmaSink<Tile> {
+  static constexpr MatrixAccess kAccess{
+      TmaSink<Tile>::kAccess.dtype, MatrixAccess::Way::kRaggedStore, TmaSink<Tile>::kAccess.box};
+
+  TILEPIPE_DEVICE void prefetch() const {
+    if (this->tma_cols > 0) isa::prefetch_tensormap(this->map);
+  }
 };
 
 // Fetches the matrices' tensor maps ahead of their first use. Every thread calls it, before wiring.

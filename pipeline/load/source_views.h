@@ -4,6 +4,7 @@
 //   producer.acquire().load(p.a.at(row, k));
 #pragma once
 
+#include <tilepipe/pipeline/concepts.h>
 #include <tilepipe/pipeline/load/matrix_io.h>
 
 namespace tilepipe {
@@ -28,6 +29,7 @@ template <class Stored> struct TransposedSource : Stored {
 template <class Half> struct HalvesSource : Half {
   struct Box {
     static constexpr int kTmaBytes = 2 * Half::Box::kTmaBytes;
+    static constexpr bool kAsync = detail::AsyncBox<typename Half::Box>;
     static constexpr Multicast kMulticast = Half::Box::kMulticast;
 
     typename Half::Box first;

@@ -48,7 +48,11 @@ template <class Ring> class BlockScaledMma {
   static constexpr int kChunks = Result::kChunks;
 
   TILEPIPE_DEVICE explicit BlockScaledMma(InputConsumer<Ring> consumer)
-      : opened_(consumer.none()), running_(consumer.none()), warp_(consumer.warp()) {}
+      : opened_(consumer.none()),
+        running_(consumer.none()),
+        all_a_(consumer, consumer.warp() >> 2),
+        all_b_(consumer),
+        warp_(consumer.warp()) {}
 
   TILEPIPE_DEVICE void start(Stage&& stage, StagePlace place, Site site = Site::here()) {
     multiply_group(stage, place.origin, detail::scale_index(place.k), true, Ring::k_group_size,
@@ -95,7 +99,7 @@ template <class Ring> class BlockScaledMma {
 
  private:
   using A = decltype(mma_operand(ATile{}).template rows<kRows>(0));
-  using B = decltype(mma_operand(BTile{}));
+  using B = decltype(mma_operand(BTile{}).template rows<kCols>(0));
   static constexpr int kRowBlocks = kRows / kWarpgroupRows;
 
   TILEPIPE_DEVICE void multiply_group(Stage& stage, Coord origin, int k, bool first, int members,
@@ -115,9 +119,8 @@ template <class Ring> class BlockScaledMma {
   }
 
   TILEPIPE_DEVICE void read(const Stage& stage, int j, Coord origin, int k, Site site) {
-    const auto [a, b] = stage.get_tile(j, site);
-    a_ = mma_operand(a).template rows<kRows>(warp_ >> 2);
-    b_ = mma_operand(b);
+    a_ = all_a_(stage, j, site);
+    b_ = all_b_(stage, j, site);
     if constexpr (kScaled) read_scales(stage, j, origin, k, site);
   }
 
@@ -173,6 +176,8 @@ template <class Ring> class BlockScaledMma {
   typename Result::Chunk partial_;
   Stage opened_;
   Stage running_;
+  StageOperands<Ring, 0, kRows> all_a_;
+  StageOperands<Ring, 1> all_b_;
   A a_;
   B b_;
   float of_a_[2 * kRowBlocks] = {};

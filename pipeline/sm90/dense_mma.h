@@ -31,12 +31,20 @@ template <class Ring> class DenseMma {
                                Payload::template Tile<1>::kRows>;
 
   TILEPIPE_DEVICE explicit DenseMma(InputConsumer<Ring> consumer)
-      : running_(consumer.none()), warpgroup_(consumer.warp() >> 2) {}
+      : running_(consumer.none()), a_(consumer, consumer.warp() >> 2), b_(consumer) {}
 
   // Begins a sum. `members` is for a short group: how many of its tiles were loaded.
   TILEPIPE_DEVICE void start(Stage&& stage, int members = Ring::k_group_size,
                              Site site = Site::here()) {
+    for_each_chunk([](auto& chunk) { isa::wgmma_fence_also(chunk.registers); });
     issue(stage, members, false, site);
+    running_.adopt(stage);
+  }
+
+  // The same, but if `resumes`, the sum goes on from what `result` holds.
+  TILEPIPE_DEVICE void resume(Stage&& stage, bool resumes, Site site = Site::here()) {
+    for_each_chunk([](auto& chunk) { isa::wgmma_fence_also(chunk.registers); });
+    issue(stage, Ring::k_group_size, resumes, site);
     running_.adopt(stage);
   }
 
@@ -65,7 +73,7 @@ template <class Ring> class DenseMma {
     return accumulator_[0];
   }
   // After `finish`, the product with B number `index`.
-  constexpr Result& result(int index) { return accumulator_[index]; }
+  constexpr Result& result(int index = 0) { return accumulator_[index]; }
 
  private:
   template <class F> TILEPIPE_DEVICE void for_each_chunk(F visit) {
@@ -79,7 +87,6 @@ template <class Ring> class DenseMma {
   TILEPIPE_DEVICE void issue(const Stage& stage, int members, bool accumulate, Site site) {
     isa::require_inside(members >= 1 && members <= Ring::k_group_size,
                         "the count of members is outside the stage's group", site);
-    if (!accumulate) for_each_chunk([](auto& chunk) { isa::wgmma_fence_also(chunk.registers); });
     isa::wgmma_fence(site);
     TILEPIPE_UNROLL
     for (int j = 0; j < Ring::k_group_size; ++j) {
@@ -90,21 +97,30 @@ template <class Ring> class DenseMma {
     mma_commit(site);
   }
 
+  template <int I> TILEPIPE_DEVICE auto b_operand(const Stage& stage, int j, Site site) const {
+    if constexpr (I == 1) {
+      return b_(stage, j, site);
+    } else {
+      return mma_operand(stage.template tile<I>(j, site));
+    }
+  }
+
   template <int... B>
   TILEPIPE_DEVICE void issue_member(detail::Indices<B...> /*products*/, const Stage& stage, int j,
                                     bool accumulate, Site site) {
-    const auto a = mma_operand(stage.template tile<0>(j, site)).template rows<kRows>(warpgroup_);
+    const auto a = a_(stage, j, site);
     TILEPIPE_UNROLL
     for (int i = 0; i < Result::kChunks; ++i) {
       (mma_async(accumulator_[B].chunks[i], a.template rows<kWarpgroupRows>(i),
-                 stage.template tile<B + 1>(j, site), accumulate, site),
+                 b_operand<B + 1>(stage, j, site), accumulate, site),
        ...);
     }
   }
 
   Result accumulator_[kProducts];
   Stage running_;  // Its MMAs may still be reading it.
-  int warpgroup_;
+  StageOperands<Ring, 0, kRows> a_;
+  StageOperands<Ring, 1> b_;
 };
 
 }  // namespace tilepipe

@@ -66,7 +66,8 @@ template <class Ring, SparseMmaOptions Options = SparseMmaOptions{}> class Spars
   using Stage = ConsumerStage<Ring>;
   using Result = WarpgroupTile<SumOf<T>, kRows, kCols, kChunkCols>;
 
-  TILEPIPE_DEVICE explicit SparseMma(InputConsumer<Ring> consumer) : warp_(consumer.warp()) {}
+  TILEPIPE_DEVICE explicit SparseMma(InputConsumer<Ring> consumer)
+      : values_(consumer, consumer.warp() >> 2), dense_(consumer), warp_(consumer.warp()) {}
 
   // Begins a sum. `members` is for a short group: how many of its tiles were loaded.
   TILEPIPE_DEVICE void start(Stage&& stage, const StagePlace& place,
@@ -114,9 +115,9 @@ template <class Ring, SparseMmaOptions Options = SparseMmaOptions{}> class Spars
     const detail::MetadataWindow window{rows_left_,
                                         detail::quotient(place.k_end, sparse_group(kBytes)),
                                         detail::quotient(place.k, kSpanDepth) + j * kSpans};
-    const auto [values, dense, meta] = stage.tiles(j, site);
-    auto a = mma_operand(values).template rows<kRows>(warp_ >> 2);
-    auto b = mma_operand(dense);
+    const auto meta = stage.template tile<2>(j, site);
+    auto a = values_(stage, j, site);
+    auto b = dense_(stage, j, site);
     Operands<decltype(a), decltype(b)> all{a, b, {}};
     TILEPIPE_UNROLL
     for (int i = 0; i < kRowBlocks; ++i) {
@@ -194,6 +195,8 @@ template <class Ring, SparseMmaOptions Options = SparseMmaOptions{}> class Spars
   }
 
   Result accumulator_;
+  StageOperands<Ring, 0, kRows> values_;
+  StageOperands<Ring, 1> dense_;
   int warp_;
   int rows_left_ = 0;  // Of the sparse operand, from the tile's first.
 };
