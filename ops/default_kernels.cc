@@ -68,9 +68,11 @@ class DefaultKernels {
     change(*arguments);
     // All the candidates include those of a batch-invariant call.
     const bool invariant = options_.batch_invariant && !all_candidates;
-    add_kernels(gemm_kernels(*arguments, arch_, options_.sms,
-                             {.epilogue = std::move(epilogue), .batch_invariant = invariant},
-                             all_candidates));
+    GemmOptions options{.epilogue = std::move(epilogue), .batch_invariant = invariant};
+    add_kernels(gemm_kernels(*arguments, arch_, options_.sms, options, all_candidates));
+    // With a workspace the choice can differ. Nothing is launched, so any address does.
+    options.workspace = {bit_cast<void*>(u64{1} << 62), kMaxWorkspaceBytes};
+    add_kernels(gemm_kernels(*arguments, arch_, options_.sms, options, all_candidates));
   }
 
   void add_layers(Format format, DType output) {
@@ -122,20 +124,26 @@ class DefaultKernels {
     }
 
     const bool of_gpt_oss = format == Format::microscaled(MicroFormat::kMxFp4);
-    // Between them, the best tilings for few tokens and for many are all that there are.
-    for (const i64 m : {16, 4096}) {
-      GemmShape shape{.m = m, .n = 4096, .k = 4096, .format = format};
-      if (all_) add_product(shape, true);
-      shape.prepared_for = arch_;
-      if (all_ || of_gpt_oss) add_product(shape, true);
+    // Between them, the candidates of these shapes are all the tilings that there are.
+    for (const i64 m : {8, 16, 32, 64, 128, 4096}) {
+      for (const auto& [n, k] : {std::pair{4096, 4096}, {28672, 4096}}) {
+        GemmShape shape{.m = m, .n = n, .k = k, .format = format};
+        if (all_) add_product(shape, true);
+        shape.prepared_for = arch_;
+        if (all_ || of_gpt_oss) add_product(shape, all_);
+      }
       if (!of_gpt_oss) continue;
-      // Its experts' two layers.
-      shape.experts = 32;
-      const TensorRef bias{bit_cast<void*>(u64{1} << 50), DType::kBf16, {shape.n}};
-      add_product(shape, true, {.bias = bias});
+      // Its experts' two layers. An expert's tile has room for twice its tokens.
+      GemmShape shape{
+          .m = m / 2, .n = 2880, .k = 2880, .experts = 32, .format = format, .prepared_for = arch_};
+      const auto bias = [&] {
+        return TensorRef{bit_cast<void*>(u64{1} << 50), DType::kBf16, {shape.n}};
+      };
+      add_product(shape, all_, {.bias = bias()});
+      shape.n *= 2;
       add_product(
-          shape, true,
-          {.bias = bias, .activation = Activation::kClampedSwiglu, .gate = Gate::kInterleaved});
+          shape, all_,
+          {.bias = bias(), .activation = Activation::kClampedSwiglu, .gate = Gate::kInterleaved});
     }
   }
 

@@ -10,8 +10,7 @@ absl::Status multiply(const detail::GemmCall& call, const Stream& stream) {
   const DeviceContext& device = stream.device();
   const DeviceInfo& info = device.info();
   const detail::CallKey key(call, info);
-  if (const detail::CachedLaunch* known = key.find())
-    return known->plan->launch(call, known->params, stream);
+  if (const detail::CachedLaunch* known = key.find()) return known->call.launch(stream);
 
   TILEPIPE_ASSIGN_OR_RETURN(const detail::CheckedGemm checked,
                             detail::check_call(call, info.arch, info.sms));
@@ -19,10 +18,9 @@ absl::Status multiply(const detail::GemmCall& call, const Stream& stream) {
   if (checked.shape.empty()) return absl::OkStatus();
   TILEPIPE_ASSIGN_OR_RETURN(
       const auto plan, detail::plan_for(checked.problem, call.options.epilogue.custom, device));
-  TILEPIPE_ASSIGN_OR_RETURN(const detail::BoundParams params,
-                            plan->bind_call(call, checked, device));
-  key.keep({plan, params});
-  return plan->launch(call, params, stream);
+  TILEPIPE_ASSIGN_OR_RETURN(const detail::BoundCall bound, plan->bind_call(call, checked, device));
+  key.keep({plan, bound});
+  return bound.launch(stream);
 }
 
 }  // namespace

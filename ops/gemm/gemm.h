@@ -1,11 +1,11 @@
 // Matrix products: D[M, N] = A[M, K] * B[N, K]^T, as linear layers store their weights.
 //
 //   TILEPIPE_RETURN_IF_ERROR(gemm(a, b, d, stream));
-//   TILEPIPE_RETURN_IF_ERROR(gemm(qa, qb, d, stream, {.epilogue = {.bias = bias}}));  // Any
-//   formats TILEPIPE_RETURN_IF_ERROR(grouped_gemm(tokens, experts, d, {.counts = counts}, stream));
+//   TILEPIPE_RETURN_IF_ERROR(gemm(qa, qb, d, stream, {.epilogue = {.bias = bias}}));
+//   TILEPIPE_RETURN_IF_ERROR(grouped_gemm(tokens, experts, d, {.counts = counts}, stream));
 //
-// Any sizes and strides work, and only D's own elements are written; what TMA cannot address takes
-// a slower kernel. Sums have a fixed order, so a call repeats bit for bit.
+// Any sizes and strides work, and only D's own elements are written; give a workspace for operands
+// that TMA cannot address. Sums have a fixed order, so a call repeats bit for bit.
 //
 // The calls are asynchronous and thread-safe. The first use of a kernel compiles it; after that
 // they neither allocate device memory nor synchronise. docs/ops.md has the types and the limits.

@@ -63,6 +63,16 @@ struct GemmTiling {
   int split_k = 0;
   // Every other wave walks K backwards, and so starts on what is still in L2.
   std::optional<bool> zigzag = {};
+  int blocks_per_sm = 0;
+  // The SMs that the last wave would leave idle begin its sums. It changes no bit.
+  std::optional<bool> split_tail = {};
+  // An operand that TMA cannot address goes through the workspace. It changes no bit.
+  std::optional<bool> repack = {};
+  int band_rows = 0;                       // Tiles go through D in bands of this many rows.
+  std::optional<bool> evict_weights = {};  // L2 drops B first.
+  // The stages that a swapped block has yet to load as it lets the next kernel start. -1 is at
+  // once.
+  std::optional<int> lead = {};
 
   friend bool operator==(const GemmTiling&, const GemmTiling&) = default;
 };

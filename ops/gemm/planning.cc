@@ -5,7 +5,6 @@
 #include <tilepipe/ops/gemm/detail/problem.h>
 #include <tilepipe/ops/gemm/pairing.h>
 #include <tilepipe/ops/gemm/planning.h>
-#include <tilepipe/ops/reduce/detail/operands.h>
 
 namespace tilepipe {
 namespace {
@@ -25,14 +24,15 @@ absl::StatusOr<CheckedGemm> check_on(const GemmCall& call, const DeviceContext& 
   return detail::check_call(call, device.info().arch, device.info().sms);
 }
 
-std::string reason_for(const TuningChoice& choice, const GemmProblem& problem, bool estimated) {
+std::string reason_for(const TuningChoice& choice, const GemmProblem& problem,
+                       const detail::RankedPlan& chosen) {
   using Reason = TuningChoice::Reason;
   const std::string reason =
       choice.reason == Reason::kFilter ? "TILEPIPE_AUTOTUNE_BLOCK_* asks for it"
       : choice.reason == Reason::kCost || !choice.microseconds
-          ? (estimated ? "it has the lowest estimate" : "a rule puts it first")
+          ? (chosen.estimate.cycles > 0 ? "it has the lowest estimate" : "a rule puts it first")
           : absl::StrFormat("it was the fastest when tuned, at %.2f us", *choice.microseconds);
-  return reason + detail::what_narrows(problem);
+  return reason + detail::what_narrows(problem, chosen.plan);
 }
 
 GemmChoice describe(const TunablePlans& choices, const TuningChoice& tuned,
@@ -40,12 +40,13 @@ GemmChoice describe(const TunablePlans& choices, const TuningChoice& tuned,
   GemmChoice choice{
       {},
       tuned.index,
-      reason_for(tuned, problem, choices.ranked[0].estimate.cycles > 0),
+      reason_for(tuned, problem, choices.ranked[tuned.index]),
       kernel_of(problem, choices.ranked[tuned.index].plan.config, options.epilogue.custom).type};
-  for (const auto& [plan, estimate] : choices.ranked) {
+  for (const detail::RankedPlan& each : choices.ranked) {
+    const auto& [plan, estimate, rank] = each;
     choice.candidates.push_back({plan.tiling(), estimate.blocks, estimate.waves,
-                                 estimate.cycles / detail::kCyclesPerMicrosecond, estimate.limit,
-                                 plan.workspace_bytes(problem)});
+                                 estimate.microseconds(), estimate.limit,
+                                 plan.workspace_bytes(problem), is_tuned(each)});
   }
   return choice;
 }
@@ -83,12 +84,18 @@ absl::StatusOr<GemmArguments> placeholders_for(const GemmShape& shape) {
 std::string to_string(const GemmChoice& choice) {
   if (choice.chosen >= choice.candidates.size()) return choice.reason + "\n";
   std::string text =
-      absl::StrFormat("%s\nbecause %s\n%s\n\n  %-58s %6s %6s %12s  %s\n",
+      absl::StrFormat("%s\nbecause %s\n%s\n\n  %-72s %6s %6s %12s  %s\n",
                       to_string(choice.candidates[choice.chosen].tiling), choice.reason,
                       choice.kernel, "candidate", "blocks", "waves", "estimated us", "limited by");
-  for (size_t i = 0; i < std::min(choice.candidates.size(), detail::kTunedPlans); ++i) {
+  int listed = 0;
+  for (size_t i = 0; i < choice.candidates.size(); ++i) {
     const GemmCandidate& each = choice.candidates[i];
-    absl::StrAppendFormat(&text, "%c %-58s %6d %6d %12s  %s\n", i == choice.chosen ? '*' : ' ',
+    // Other settings of the kernel before have its estimate.
+    const bool repeats = i > 0 && detail::kernel_in(each.tiling) ==
+                                      detail::kernel_in(choice.candidates[i - 1].tiling);
+    listed += repeats ? 0 : 1;
+    if (i != choice.chosen && (repeats || listed > detail::kTunedKernels)) continue;
+    absl::StrAppendFormat(&text, "%c %-72s %6d %6d %12s  %s\n", i == choice.chosen ? '*' : ' ',
                           to_string(each.tiling), each.blocks, each.waves,
                           each.estimated_us > 0 ? absl::StrFormat("%.1f", each.estimated_us) : "-",
                           each.limit);
@@ -134,10 +141,13 @@ absl::StatusOr<std::vector<KernelSpec>> gemm_kernels(const GemmArguments& argume
   std::vector<KernelSpec> kernels;
   if (checked.shape.empty()) return kernels;
   TILEPIPE_ASSIGN_OR_RETURN(const auto ranked, detail::rank_plans(checked.problem));
-  for (size_t i = 0; i < std::min(ranked.size(), all_candidates ? detail::kTunedPlans : 1); ++i) {
-    kernels.push_back(kernel_of(checked.problem, ranked[i].plan.config, options.epilogue.custom));
-    if (ranked[i].plan.slices > 1)
-      kernels.push_back(detail::finalize_kernel(DType::kF32, checked.problem.given.output));
+  for (const detail::RankedPlan& each : ranked) {
+    if (all_candidates ? !is_tuned(each) : each.kernel_rank > 0) break;
+    for (const KernelSpec& kernel :
+         BoundPlan(checked.problem, each.plan, options.epilogue.custom).kernels()) {
+      if (std::ranges::count(kernels, kernel.type, &KernelSpec::type) == 0)
+        kernels.push_back(kernel);
+    }
   }
   return kernels;
 }
@@ -159,16 +169,18 @@ absl::StatusOr<GemmChoice> tune_gemm(const GemmArguments& arguments, const Strea
 
   const EpilogueConfig& steps = checked.problem.given.epilogue;
   TuningWork work{.launch = [&](const TuningConfig& config, const Stream& on) -> absl::Status {
-                    TILEPIPE_ASSIGN_OR_RETURN(const auto params,
+                    TILEPIPE_ASSIGN_OR_RETURN(const auto bound,
                                               plan_of(config).bind_call(call, checked, device));
-                    return plan_of(config).launch(call, params, on);
+                    return bound.launch(on);
                   },
                   .outputs = {arguments.d.values},
                   .overwrites = !arguments.groups && !steps.c.present && !steps.residual.present,
                   .prepare =
                       [&](const TuningConfig& config) {
-                        const KernelSpec& kernel = plan_of(config).kernel();
-                        return kernel.module.kernel(device, kernel.type).status();
+                        absl::Status status;
+                        for (const KernelSpec& kernel : plan_of(config).kernels())
+                          status.Update(kernel.module.kernel(device, kernel.type).status());
+                        return status;
                       }};
   if (arguments.d.scales) work.outputs.push_back(*arguments.d.scales);
   // The tensor cores' own FP8 sums keep 14 bits, so their order shows even in f32.

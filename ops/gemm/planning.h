@@ -42,12 +42,14 @@ struct GemmCandidate {
   i64 blocks = 0;
   i64 waves = 0;
   double estimated_us = 0;  // By a model of an H100, or 0 on Blackwell. It is no measurement.
-  std::string limit;        // "tensor cores", "L2", "memory" or "unpacking"
+  std::string limit;        // "tensor cores", "L2", "memory", "unpacking" or "copying threads"
   size_t workspace_bytes = 0;
+  bool timed = false;  // By `tune_gemm`.
 };
 
 struct GemmChoice {
-  std::vector<GemmCandidate> candidates;  // The lowest estimate first.
+  // The lowest estimate first. A kernel is listed with each mix of its run-time settings.
+  std::vector<GemmCandidate> candidates;
   size_t chosen = 0;
   std::string reason;  // What chose, and what narrowed the choice.
   std::string kernel;  // Its type.
@@ -59,7 +61,7 @@ std::string to_string(const GemmChoice& choice);
 absl::StatusOr<GemmChoice> explain_gemm(const GemmArguments& arguments, const DeviceContext& device,
                                         const GemmOptions& options = {});
 
-// What the product would use of any workspace: at most `kMaxWorkspaceBytes`, and mostly 0. With
+// What the product would use of any workspace: at most `kMaxWorkspaceBytes`. With
 // less it still runs, by another kernel.
 absl::StatusOr<size_t> gemm_workspace_bytes(const GemmArguments& arguments,
                                             const DeviceContext& device,

@@ -1,5 +1,6 @@
 // Hopper's products of plain operands, and of FP8 with f32 block scales.
 #include <tilepipe/ops/formats/detail/parts.h>
+#include <tilepipe/ops/gemm/detail/cost.h>
 #include <tilepipe/ops/gemm/detail/dense_family.h>
 
 namespace tilepipe::detail::dense {
@@ -19,7 +20,20 @@ absl::Status check_workspace(const GemmCall& call) {
   const TensorRef used{data, DType::kU8, {static_cast<i64>(std::min(bytes, kMaxWorkspaceBytes))}};
   TILEPIPE_RETURN_IF_ERROR(check_apart({"the workspace", used}, "a", call.a));
   TILEPIPE_RETURN_IF_ERROR(check_apart({"the workspace", used}, "b", call.b));
-  return check_output({"the workspace", used}, {{"d", call.d.values}});
+  TILEPIPE_RETURN_IF_ERROR(check_apart({"the workspace", used}, "d", call.d));
+  const GemmEpilogue& steps = call.options.epilogue;
+  const auto counts = call.groups != nullptr ? std::optional(call.groups->counts) : std::nullopt;
+  for (const auto& [name, input] : {std::pair{"a_scale", &steps.a_scale},
+                                    {"b_scale", &steps.b_scale},
+                                    {"c", &steps.c},
+                                    {"bias", &steps.bias},
+                                    {"residual", &steps.residual},
+                                    {"counts", &counts}}) {
+    // One that is no matrix is refused later, with its shape.
+    if (*input && check_matrix(name, **input, (*input)->dtype).ok())
+      TILEPIPE_RETURN_IF_ERROR(check_output({"the workspace", used}, {{name, **input}}));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status check(const GemmCall& call) {
@@ -47,6 +61,16 @@ absl::Status check(const GemmCall& call) {
   return check_workspace(call);
 }
 
+StoredOperand stored_as(const TensorRef& values) {
+  // The stride of a dimension of one element means nothing.
+  const bool along_k = values.strides.back() == 1 || values.cols() == 1;
+  const bool along_rows = values.strides.end()[-2] == 1 && values.rows() > 1;
+  return {along_k      ? StoredOrder::kAlongK
+          : along_rows ? StoredOrder::kAlongRows
+                       : StoredOrder::kScattered,
+          values.rank() == 3 ? values.shape[0] : 1};
+}
+
 void describe(const GemmCall& call, GemmProblem& problem) {
   const auto& [a, b, d, groups, options] = call;
   GemmConfig& c = problem.given;
@@ -55,26 +79,31 @@ void describe(const GemmCall& call, GemmProblem& problem) {
   if (b.scales)
     c.summing = b.block == Fp8Block::k1x128 ? Summing::kLineScales : Summing::kBlockScales;
 
-  const bool may_transpose = size_of(c.input) == 2;
-  const bool a_fits = tma_loads(a.values);
-  const bool b_fits = tma_loads(b.values);
-  c.tma_operands = (a_fits || (may_transpose && tma_loads(a.values.transposed()))) &&
-                   (b_fits || (may_transpose && !c.halves() && tma_loads(b.values.transposed())));
-  c.a_transposed = c.tma_operands && !a_fits;
-  c.b_transposed = c.tma_operands && !b_fits;
+  const auto reach = [&](const TensorRef& values, bool may_transpose, bool& transposed,
+                         StoredOperand& stored) {
+    if (tma_loads(values)) return true;
+    transposed = may_transpose && size_of(c.input) == 2 && tma_loads(values.transposed());
+    if (!transposed) stored = stored_as(values);
+    return transposed;
+  };
+  const bool tma_a = reach(a.values, true, c.a_transposed, problem.a);
+  const bool tma_b = reach(b.values, !c.halves(), c.b_transposed, problem.b);
+  c.tma_operands = tma_a && tma_b;
+  c.copied = tma_a == tma_b ? Copied::kBoth : tma_a ? Copied::kB : Copied::kA;
   c.tma_scales =
       !c.scaled() ||
-      (c.tma_operands && tma_loads(a.scales->transposed()) &&
+      (tma_loads(a.scales->transposed()) &&
        tma_loads(c.summing == Summing::kLineScales ? b.scales->transposed() : *b.scales));
+  c.ragged_output = !c.tma_output && fits_tma(d.values, MatrixAccess::Way::kRaggedStore);
+  c.tma_output |= c.ragged_output;
   problem.workspace_bytes = std::min(options.workspace.bytes, kMaxWorkspaceBytes);
 }
 
 StageTiles tiles(const GemmProblem& /*problem*/, const GemmConfig& c) {
   const int halves = c.halves() ? 2 : 1;
-  StageTiles tiles{
-      {{c.input, c.stored_layout(c.tile_m, c.a_transposed), c.tma_operands, 1, c.cluster_n},
-       {c.input_b, c.stored_layout(c.tile_n / halves, c.b_transposed), c.tma_operands, halves,
-        c.cluster_m}}};
+  StageTiles tiles{{{c.input, c.stored_layout(c.tile_m, c.a_transposed), c.tma_a(), 1, c.cluster_n},
+                    {c.input_b, c.stored_layout(c.tile_n / halves, c.b_transposed), c.tma_b(),
+                     halves, c.cluster_m}}};
   if (!c.scaled()) return tiles;
   tiles[2] = {DType::kF32, c.sfa_layout(), c.tma_scales, 1};
   tiles[3] = {DType::kF32, c.halves() ? b_scale_layout(kScaleBlock) : c.sfb_layout(), c.tma_scales,
@@ -101,8 +130,8 @@ absl::Status bind_operands(const Binding& bind, BoundParams& params) {
   return bind.input(3, "b.scales", *b.scales, p.sfb, c.summing == Summing::kLineScales);
 }
 
-constexpr GemmFamily kFamily{"gemm", "sm_90a",   multiplies, check,  describe,
-                             tiles,  candidates, estimate,   kernel, bind_operands};
+constexpr GemmFamily kFamily{"gemm", "sm_90a",   multiplies,      check,  describe,
+                             tiles,  candidates, hopper_estimate, kernel, bind_operands};
 
 }  // namespace
 }  // namespace tilepipe::detail::dense

@@ -6,6 +6,5 @@
 namespace tilepipe::detail::dense {
 
 std::vector<GemmPlan> candidates(const GemmProblem& problem);
-GemmEstimate estimate(const GemmProblem& problem, const GemmPlan& plan);
 
 }  // namespace tilepipe::detail::dense

@@ -2,10 +2,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 
 #include <range/v3/view/cartesian_product.hpp>
 
+#include <tilepipe/ops/gemm/detail/cost.h>
 #include <tilepipe/ops/gemm/detail/dense_family.h>
+#include <tilepipe/ops/gemm/detail/repack.h>
 
 namespace tilepipe::detail::dense {
 namespace {
@@ -21,67 +24,119 @@ struct Tile {
 constexpr std::array kTiles{
     Tile{Schedule::kCooperative, 128, 256}, Tile{Schedule::kCooperative, 256, 128},
     Tile{Schedule::kCooperative, 128, 192}, Tile{Schedule::kCooperative, 128, 128},
-    Tile{Schedule::kCooperative, 128, 64},  Tile{Schedule::kCooperative, 64, 256},
-    Tile{Schedule::kCooperative, 64, 128},  Tile{Schedule::kPingPong, 128, 128}};
+    Tile{Schedule::kCooperative, 128, 64},  Tile{Schedule::kCooperative, 128, 32},
+    Tile{Schedule::kCooperative, 64, 256},  Tile{Schedule::kCooperative, 64, 128},
+    Tile{Schedule::kCooperative, 64, 64},   Tile{Schedule::kPingPong, 128, 128}};
+constexpr int kWidthStep = 16;
+// Each further width is one more kernel to compile, so it must gain at least this.
+constexpr double kWorthAWidth = 0.95;
 constexpr std::array kClusters{ClusterShape{2, 1}, ClusterShape{1, 2}, ClusterShape{1, 1}};
 constexpr std::array kSlices{1, 2, 4, 8, 16, 32};
 
-// The columns of a tile's output must be whole slabs, and whole blocks of scales.
-bool fits_epilogue(const GemmConfig& c) {
+bool fits_columns(const GemmConfig& c) {
+  // A tile that is stored [K, N] has whole spans of its swizzle.
+  if (c.b_transposed && c.tile_n % 64 != 0) return false;
+  if (c.epilogue.gate == Gate::kNone && size_of(c.output) > 1) return true;
+  // Gates and FP8 outputs need whole slabs, and whole blocks of scales.
   const int cols = c.epilogue.gate == Gate::kNone ? c.tile_n : c.tile_n / 2;
-  return cols * size_of(c.output) % 128 == 0 && !(c.halves() && c.tile_n < 128) &&
-         !(c.halves() && c.tile_n == 192);
+  return c.tile_n % 64 == 0 && cols * size_of(c.output) % 128 == 0 &&
+         !(c.halves() && (c.tile_n < 128 || c.tile_n == 192));
 }
 
 bool fits_registers(const GemmConfig& c) {
-  const int accumulators =
-      c.tile_m * c.tile_n / (c.schedule == Schedule::kPingPong ? 1 : c.warpgroups());
-  const bool large = accumulators > 64 * 192;
-  // The threads' loads cannot multicast, and need registers that only small tiles spare.
+  const bool gates_to_fp8 = c.epilogue.gate != Gate::kNone && size_of(c.output) == 1;
+  // Copying threads need registers too, and cannot multicast.
   if (!c.tma_operands) {
-    const bool needs_wide = c.epilogue.gate != Gate::kNone && size_of(c.output) == 1;
-    return c.schedule == Schedule::kCooperative && c.cluster().size() == 1 &&
-           (needs_wide ? c.tile_m == 64 : c.tile_m == 128 && c.tile_n == 128);
+    if (c.schedule != Schedule::kCooperative || c.cluster().size() > 1) return false;
+    if (gates_to_fp8) return c.tile_m == 64;
+    if (c.tile_m * c.tile_n > 128 * 128 &&
+        (c.promoted() || !c.tma_output || c.epilogue.has_steps()))
+      return false;
   }
   if (!c.promoted()) return true;
   if (c.schedule == Schedule::kPingPong || c.tile_m == 256) return false;
   if (!c.looks_ahead()) return c.tile_n <= 128;
-  // Totals, a partial sum and scales leave the widest tile no register for anything but TMA.
-  return !large || c.warpgroups() == 1 || (c.tma_scales && c.tma_output);
+  // A width that cuts through blocks of B's scales has more of them in registers.
+  if (c.tile_n % 64 != 0) return c.tile_n <= 160 || (c.tile_n == 176 && !c.epilogue.has_steps());
+  // Totals, a partial sum and scales leave the widest tile no register for direct stores.
+  return c.tile_n <= 192 || c.warpgroups() == 1 || c.tma_output;
+}
+
+std::optional<GemmPlan> tiled_plan(const GemmProblem& problem, Tile tile, ClusterShape cluster,
+                                   int slices) {
+  GemmPlan plan{problem.given, slices};
+  GemmConfig& c = plan.config;
+  c.schedule = tile.schedule;
+  c.tile_m = tile.m;
+  c.tile_n = tile.n;
+  c.cluster_m = cluster.m;
+  c.cluster_n = cluster.n;
+  if (slices > 1) {
+    // Another kernel sums the slices and takes the steps, in tiles too narrow for these two.
+    if (c.epilogue.gate != Gate::kNone || size_of(c.output) < 2 || c.grouping != Grouping::kNone ||
+        !is_float(c.input) || slices > ceil_div<i64>(problem.k, c.tile_k()))
+      return std::nullopt;
+    c.grouping = Grouping::kSlices;
+    c.output = DType::kF32;
+    c.tma_output = true;
+    c.ragged_output = false;
+    c.epilogue = {};
+  }
+  if (!fits_columns(c) || !fits_registers(c) ||
+      (c.schedule == Schedule::kPingPong && c.grouping == Grouping::kDepth))
+    return std::nullopt;
+  // Small stages pass quickly, so more of them must be in flight.
+  const int most = c.tile_m + c.tile_n < 192 ? 12 : 8;
+  // Another stage is worth more than a second slab, until there are five.
+  c.output_slots = 2;
+  c.stages = stages_that_fit(problem, c, most);
+  if (GemmConfig lean = c; c.stages < 5) {
+    lean.output_slots = 1;
+    lean.stages = stages_that_fit(problem, lean, most);
+    if (lean.stages > c.stages) c = lean;
+  }
+  return plan;
+}
+
+// Of the other widths, the one that fills the waves best, if it beats the usual ones.
+void add_other_width(const GemmProblem& problem, int tile_m, ClusterShape cluster,
+                     std::vector<GemmPlan>& plans) {
+  std::optional<GemmPlan> best;
+  std::array least{HUGE_VAL, HUGE_VAL};  // Of the others, and of the usual ones.
+  for (int width = kWidthStep; width <= 256; width += kWidthStep) {
+    const bool usual =
+        std::ranges::any_of(kTiles, [&](Tile t) { return t.m == tile_m && t.n == width; });
+    const auto plan = tiled_plan(problem, {Schedule::kCooperative, tile_m, width}, cluster, 1);
+    if (!plan) continue;
+    if (!usual && width == problem.pinned.tile_n) return plans.push_back(*plan);
+    const double time = hopper_estimate(problem, *plan).cycles;
+    if (!usual && time < least[0]) best = plan;
+    least[usual ? 1 : 0] = std::min(least[usual ? 1 : 0], time);
+  }
+  if (best && least[0] < kWorthAWidth * least[1]) plans.push_back(*best);
 }
 
 void add_tiled(const GemmProblem& problem, std::vector<GemmPlan>& plans) {
   for (const auto& [tile, cluster, slices] : cartesian_product(kTiles, kClusters, kSlices)) {
-    GemmPlan plan{problem.given, slices};
+    if (const auto plan = tiled_plan(problem, tile, cluster, slices)) plans.push_back(*plan);
+  }
+  for (const ClusterShape cluster : kClusters) {
+    for (const int tile_m : {128, 64}) add_other_width(problem, tile_m, cluster, plans);
+  }
+}
+
+// Each tiled plan again with its last wave split, where that leaves the helpers anything to do.
+void add_split_tails(const GemmProblem& problem, std::vector<GemmPlan>& plans) {
+  for (size_t i = 0, count = plans.size(); i < count; ++i) {
+    GemmPlan plan = plans[i];
     GemmConfig& c = plan.config;
-    c.schedule = tile.schedule;
-    c.tile_m = tile.m;
-    c.tile_n = tile.n;
-    c.cluster_m = cluster.m;
-    c.cluster_n = cluster.n;
-    if (slices > 1) {
-      // Another kernel sums the slices, and it knows no steps.
-      if (c.grouping != Grouping::kNone || c.epilogue.has_steps() || !is_float(c.input) ||
-          size_of(c.output) < 2 || slices > ceil_div<i64>(problem.k, c.tile_k()))
-        continue;
-      c.grouping = Grouping::kSlices;
-      c.output = DType::kF32;
-      c.tma_output = problem.n % 4 == 0;
-    }
-    if (!fits_epilogue(c) || !fits_registers(c) ||
-        (c.schedule == Schedule::kPingPong && c.grouping == Grouping::kDepth))
-      continue;
-    // Another stage is worth more than a second slab, until there are five.
-    c.output_slots = 2;
-    c.stages = stages_that_fit(problem, c, 8);
-    if (GemmConfig lean = c; c.stages < 5) {
-      lean.output_slots = 1;
-      lean.stages = stages_that_fit(problem, lean, 8);
-      if (lean.stages > c.stages) c = lean;
-    }
-    plans.push_back(plan);
-    plan.zigzag = true;
-    if (!c.promoted() && slices == 1 && c.grouping == Grouping::kNone) plans.push_back(plan);
+    const int clusters = problem.sms / c.cluster().size();
+    if (!c.can_carry() || !c.tma_operands || clusters == 0) continue;
+    const WorkSchedule all =
+        WorkSchedule::over(c.work(), static_cast<int>(problem.m), static_cast<int>(problem.n),
+                           static_cast<int>(problem.k));
+    c.carries = plan.split_tail = true;
+    if (TailSplit::of(all.tiles.count(), clusters, all.k_tiles).tiles > 0) plans.push_back(plan);
   }
 }
 
@@ -111,17 +166,25 @@ void add_swapped(const GemmProblem& problem, std::vector<GemmPlan>& plans) {
     c.cluster_k = split;
     c.blocks_per_sm = blocks_per_sm;
     const bool few = c.tile_m <= 32;
-    // Many tokens are worth sharing, and few leave the registers for a second block.
+    // Many tokens are worth sharing, and leave room for a second block only beside 64 rows.
     if (c.tile_m < 8 || c.tile_m > 128 || !std::has_single_bit(static_cast<u32>(c.tile_m)) ||
-        (few ? sharers : blocks_per_sm) > 1 || c.cluster().size() > 4 ||
-        (blocks_per_sm > 1 && problem.limits_sms))
+        (few ? sharers > 1 : blocks_per_sm > 1 && width > 64) || c.cluster().size() > 4 ||
+        (blocks_per_sm > 1 &&
+         (problem.limits_sms || (c.tile_m == 128 && c.summing == Summing::kLineScales))))
       continue;
     // Deep stages read longer runs of each row of the weights.
-    c.depth = few && width == 64 && blocks_per_sm == 1 ? 4 : c.tile_m <= 64 ? 2 : 1;
+    c.depth = few && width == 64 && blocks_per_sm == 1        ? 4
+              : few || (c.tile_m == 64 && blocks_per_sm == 1) ? 2
+                                                              : 1;
     c.tma_output =
         given.tma_output && !few && size_of(c.output) == 2 && c.epilogue.gate == Gate::kNone;
+    c.ragged_output &= c.tma_output;
     c.output_slots = 1;
     c.stages = stages_that_fit(problem, c, 16);
+    if (c.stages < 3 && c.depth > 1) {
+      c.depth /= 2;
+      c.stages = stages_that_fit(problem, c, 16);
+    }
     if (c.stages >= 3) plans.push_back({c});
   }
 }
@@ -131,7 +194,17 @@ void add_swapped(const GemmProblem& problem, std::vector<GemmPlan>& plans) {
 std::vector<GemmPlan> candidates(const GemmProblem& problem) {
   std::vector<GemmPlan> plans;
   add_tiled(problem, plans);
+  add_split_tails(problem, plans);
   add_swapped(problem, plans);
+  if (problem.given.tma_operands || problem.k == 0 || problem.workspace_bytes == 0) return plans;
+
+  const GemmProblem repacked = after_repack(problem);
+  std::vector<GemmPlan> others;
+  add_tiled(repacked, others);
+  add_swapped(repacked, others);
+  for (const GemmPlan& other : others) {
+    if (const auto plan = with_pieces(problem, other)) plans.push_back(*plan);
+  }
   return plans;
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include <tilepipe/ops/gemm/detail/family.h>
 #include <tilepipe/pipeline/epilogue/cluster_sum.h>
@@ -13,6 +12,28 @@ bool are_partners(DType a, DType b) {
   };
   constexpr std::array kKinds{DType::kBf16, DType::kF16, DType::kTf32, DType::kE4m3, DType::kI8};
   return kind(a) == kind(b) && std::ranges::count(kKinds, kind(a)) > 0;
+}
+
+bool allows(const GemmTiling& pinned, const GemmTiling& t) {
+  const auto agree = [](int wanted, int value) { return wanted == 0 || wanted == value; };
+  const auto matches = [](const auto& wanted, const auto& value) {
+    return !wanted || wanted == value;
+  };
+  return matches(pinned.schedule, t.schedule) && agree(pinned.tile_m, t.tile_m) &&
+         agree(pinned.tile_n, t.tile_n) && agree(pinned.tile_k, t.tile_k) &&
+         agree(pinned.stages, t.stages) && agree(pinned.cluster_m, t.cluster_m) &&
+         agree(pinned.cluster_n, t.cluster_n) && agree(pinned.split_k, t.split_k) &&
+         matches(pinned.zigzag, t.zigzag) && agree(pinned.blocks_per_sm, t.blocks_per_sm) &&
+         matches(pinned.split_tail, t.split_tail) && matches(pinned.repack, t.repack) &&
+         agree(pinned.band_rows, t.band_rows) && matches(pinned.evict_weights, t.evict_weights) &&
+         matches(pinned.lead, t.lead);
+}
+
+GemmTiling kernel_in(GemmTiling tiling) {
+  tiling.zigzag = tiling.evict_weights = std::nullopt;
+  tiling.lead = std::nullopt;
+  tiling.band_rows = 0;
+  return tiling;
 }
 
 absl::Status check_wide_output(const GemmCall& call) {
@@ -80,33 +101,10 @@ int stages_that_fit(const GemmProblem& problem, const GemmConfig& c, int most, i
   // Even an empty struct takes a byte.
   const int before_ring = (c.tma_output ? 4 * c.warpgroups() * c.output_slots * slab : 1) +
                           cluster_sum_bytes(c.cluster_k, of_mma.row, of_mma.col);
+  // The index comes first, and the slabs after it are aligned as the ring is.
+  const int index = c.indexes_groups ? kRingAlignment : 0;
   const int room = c.blocks_per_sm == 1 ? smem_bytes : kSmemOfOneOfTwo;
-  return std::min((room - round_up(before_ring, kRingAlignment)) / stage, most);
-}
-
-GemmEstimate overlapped(const Demand& demand, const GemmConfig& c, int sms, double sharpness) {
-  // Bytes in a cycle for one SM: its share of memory's, and the most when the others leave it more.
-  constexpr double kMemoryShare = 15;
-  constexpr double kMostFromMemory = 27;
-  constexpr double kMostFromL2 = 50;
-  const auto& [tiles, tensor_cycles, l2_bytes, bytes] = demand;
-  const int cluster = c.cluster().size();
-  // Clusters of four leave some SMs of a card over.
-  const double places =
-      std::max(std::floor(sms * (cluster > 2 ? 0.91 : 1) / cluster), 1.0) * cluster;
-  const double waves = std::ceil(tiles / places);
-  const double tensor = waves * tensor_cycles;
-  const double l2 =
-      std::max(tiles * l2_bytes / (kL2BytesPerCycle * sms), waves * l2_bytes / kMostFromL2);
-  const double memory =
-      std::max(bytes / (kMemoryShare * sms), waves * bytes / tiles / kMostFromMemory);
-  const double sum =
-      std::pow(tensor, sharpness) + std::pow(l2, sharpness) + std::pow(memory, sharpness);
-  return {std::pow(sum, 1 / sharpness), static_cast<i64>(std::min(tiles, places * c.blocks_per_sm)),
-          static_cast<i64>(waves),
-          tensor >= std::max(l2, memory) ? "tensor cores"
-          : l2 > memory                  ? "L2"
-                                         : "memory"};
+  return std::min((room - index - round_up(before_ring, kRingAlignment)) / stage, most);
 }
 
 }  // namespace tilepipe::detail

@@ -28,6 +28,16 @@ struct GemmCall {
   const GemmOptions& options;
 };
 
+// Which elements of an operand are neighbours in memory.
+enum class StoredOrder : u8 { kAlongK, kAlongRows, kScattered };
+
+struct StoredOperand {
+  StoredOrder order = StoredOrder::kAlongK;
+  i64 matrices = 1;
+
+  friend bool operator==(const StoredOperand&, const StoredOperand&) = default;
+};
+
 // All that the choice of a kernel depends on.
 struct GemmProblem {
   const GemmFamily* family = nullptr;
@@ -46,6 +56,9 @@ struct GemmProblem {
   bool deterministic = false;
   size_t workspace_bytes = 0;
   GemmTiling pinned = {};
+  // Set only for an operand that TMA cannot address.
+  StoredOperand a = {};
+  StoredOperand b = {};
 
   friend bool operator==(const GemmProblem&, const GemmProblem&) = default;
   template <class H> friend H AbslHashValue(H state, const GemmProblem& p) {
@@ -59,13 +72,40 @@ struct CheckedGemm {
   EpilogueParams epilogue;
 };
 
+// The part of a product that one launch takes, with its operands in the workspace.
+struct Repack {
+  i64 rows = 0;
+  i64 cols = 0;
+  i64 depth = 0;
+
+  // Along M, N and K.
+  std::array<i64, 3> counts(const GemmProblem& p) const {
+    return {ceil_div(p.m, rows), ceil_div(p.n, cols), ceil_div(p.k, depth)};
+  }
+};
+
+// The bytes of each part of the workspace, in their order there.
+struct Workspace {
+  size_t sums = 0;  // Slices of K, or carried sums.
+  size_t flags = 0;
+  size_t a = 0;
+  size_t b = 0;
+};
+
 // A kernel's config, and the run-time choices that go with it.
 struct GemmPlan {
   GemmConfig config;
   int slices = 1;  // Of K, summed in the workspace.
+  bool split_tail = false;
+  std::optional<Repack> repack = {};
+  // See settings.h.
   bool zigzag = false;
+  int band_rows = TileSchedule::kBandRows;
+  bool evict_weights = false;
+  int lead = -1;
 
   GemmTiling tiling() const;
+  Workspace workspace(const GemmProblem& problem) const;
   size_t workspace_bytes(const GemmProblem& problem) const;
 };
 
@@ -74,6 +114,9 @@ struct GemmEstimate {
   i64 blocks = 0;
   i64 waves = 0;
   const char* limit = "";
+  double mhz = 1;
+
+  double microseconds() const { return cycles / mhz; }
 };
 
 // A tile of a stage, by the layout that the kernel gives it. Both its TMA box and its share of
@@ -153,6 +196,11 @@ extern const GemmFamily kSm120Family;
 
 // What the families share.
 
+// Whether `tiling` has all that `pinned` sets.
+bool allows(const GemmTiling& pinned, const GemmTiling& tiling);
+// Without its run-time settings.
+GemmTiling kernel_in(GemmTiling tiling);
+
 constexpr bool is_fp8(DType type) { return type == DType::kE4m3 || type == DType::kE5m2; }
 constexpr DType as_multiplied(DType type) { return type == DType::kF32 ? DType::kTf32 : type; }
 // Whether Hopper's tensor cores multiply these elements together.
@@ -176,19 +224,5 @@ int batch_rows(const GemmOperand& operand);
 // The most stages, up to `most`, that fit beside the epilogue's slabs and a cluster's partial sums.
 int stages_that_fit(const GemmProblem& problem, const GemmConfig& config, int most,
                     int smem_bytes = kMaxSmemBytes);
-
-// The frame of Hopper's cost models. The constants are rounded from raw kernels timed on an H100.
-inline constexpr double kCyclesPerMicrosecond = 1500;
-inline constexpr double kLaunchCycles = 3000;
-inline constexpr double kL2BytesPerCycle = 37;  // Each SM's share.
-struct Demand {
-  double tiles;          // Counting each block of a cluster.
-  double tensor_cycles;  // Of one tile.
-  double l2_bytes;       // Of one tile.
-  double memory_bytes;   // Of all.
-};
-// The tensor cores, L2 and memory work at once, but never wholly: the less so, the lower
-// `sharpness` is.
-GemmEstimate overlapped(const Demand& demand, const GemmConfig& config, int sms, double sharpness);
 
 }  // namespace tilepipe::detail

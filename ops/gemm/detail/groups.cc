@@ -125,10 +125,11 @@ absl::StatusOr<GroupedShape> shape_of_product(OperandShape a, OperandShape b, co
   return shape;
 }
 
-WorkSchedule schedule_for(const WorkShape& work, const GroupedShape& shape, const Groups* groups) {
+WorkSchedule schedule_for(const WorkShape& work, const GroupedShape& shape, const Groups* groups,
+                          int band_rows) {
   WorkSchedule schedule =
       WorkSchedule::over(work, static_cast<int>(shape.m), static_cast<int>(shape.n),
-                         static_cast<int>(shape.k), static_cast<int>(shape.groups));
+                         static_cast<int>(shape.k), static_cast<int>(shape.groups), band_rows);
   if (groups != nullptr) {
     schedule.alignment = groups->alignment;
     schedule.counts = {reinterpret_cast<u64>(groups->counts.data)};

@@ -24,7 +24,8 @@ struct OperandShape {
 absl::StatusOr<GroupedShape> shape_of_product(OperandShape a, OperandShape b, const TensorRef& d,
                                               const Groups* groups);
 
-WorkSchedule schedule_for(const WorkShape& work, const GroupedShape& shape, const Groups* groups);
+WorkSchedule schedule_for(const WorkShape& work, const GroupedShape& shape, const Groups* groups,
+                          int band_rows);
 
 // `check_counts`, where that costs nothing: on the simulator, outside a capture.
 absl::Status check_counts_if_simulated(const Groups* groups, const GroupedShape& shape,

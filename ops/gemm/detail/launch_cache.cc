@@ -8,7 +8,8 @@
 namespace tilepipe::detail {
 namespace {
 
-constexpr size_t kMaxLaunches = 1024;  // About 2 KiB each.
+constexpr size_t kMaxLaunches = 1024;  // Of calls, most of which take about 2 KiB.
+constexpr size_t kMostOfACall = 128;
 
 using LaunchCache = absl::flat_hash_map<std::string, std::unique_ptr<const CachedLaunch>>;
 
@@ -78,7 +79,7 @@ const CachedLaunch* CallKey::find() const {
 }
 
 void CallKey::keep(CachedLaunch launch) const {
-  if (words_.empty()) return;
+  if (words_.empty() || launch.call.launches.size() > kMostOfACall) return;
   if (launch_cache().size() >= kMaxLaunches) launch_cache().clear();
   launch_cache()[bytes_of(words_)] = std::make_unique<const CachedLaunch>(std::move(launch));
 }

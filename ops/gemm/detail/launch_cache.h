@@ -10,7 +10,7 @@ namespace tilepipe::detail {
 
 struct CachedLaunch {
   std::shared_ptr<const BoundPlan> plan;
-  BoundParams params;
+  BoundCall call;
 };
 
 // Everything that a call's checks, plan and params depend on.

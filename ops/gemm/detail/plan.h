@@ -8,6 +8,7 @@ namespace tilepipe::detail {
 struct RankedPlan {
   GemmPlan plan;
   GemmEstimate estimate;
+  int kernel_rank = 0;  // Plans that differ only in their settings have the same.
 };
 
 // The candidates that the SMs, the workspace and the options allow, the cheapest first. There is at
@@ -15,7 +16,7 @@ struct RankedPlan {
 absl::StatusOr<std::vector<RankedPlan>> rank_plans(const GemmProblem& problem);
 
 // Clauses for an explanation, each after a semicolon.
-std::string what_narrows(const GemmProblem& problem);
+std::string what_narrows(const GemmProblem& problem, const GemmPlan& plan);
 
 // What a tuning table calls the problem.
 std::string text_of(const GemmProblem& problem);

@@ -18,7 +18,13 @@ TuningConfig tuning_config(const GemmPlan& plan) {
                          {"CLUSTER_N", c.cluster_n},
                          {"SPLIT_K", c.cluster_k * plan.slices},
                          {"SCHEDULE", name_of(c.schedule)},
-                         {"ZIGZAG", plan.zigzag ? 1 : 0}},
+                         {"ZIGZAG", plan.zigzag ? 1 : 0},
+                         {"PER_SM", c.blocks_per_sm},
+                         {"SPLIT_TAIL", plan.split_tail ? 1 : 0},
+                         {"REPACK", plan.repack ? 1 : 0},
+                         {"BAND", plan.band_rows},
+                         {"EVICT", plan.evict_weights ? 1 : 0},
+                         {"LEAD", plan.lead}},
           .num_stages = c.stages,
           .num_warps = 4 * c.warpgroups()};
 }
@@ -29,7 +35,8 @@ const std::string& kernels_hash() {
     std::string source;
     for (const char* header :
          {"sm90/block_scaled_kernel.h", "sm90/dense_kernel.h", "sm90/ping_pong_kernel.h",
-          "sm90/sparse_kernel.h", "sm90/unpacking_kernel.h", "sm100/kernel.h", "sm120/kernel.h"})
+          "sm90/sparse_kernel.h", "sm90/unpacking_kernel.h", "sm100/kernel.h", "sm120/kernel.h",
+          "device/detail/repack_kernel.h", "device/detail/slice_sum_kernel.h"})
       absl::StrAppend(&source, "#include <tilepipe/ops/gemm/", header, ">\n");
     return hash_of(Module::built_in("gemm", source));
   }();
@@ -54,8 +61,9 @@ constexpr size_t kMaxPlans = 8192;
 absl::StatusOr<TunablePlans> TunablePlans::of(const GemmProblem& problem) {
   TILEPIPE_ASSIGN_OR_RETURN(std::vector<RankedPlan> ranked, rank_plans(problem));
   TuningSpace space{.name = problem.family->name, .kernel_hash = kernels_hash(), .ranked = true};
-  for (size_t i = 0; i < std::min(ranked.size(), kTunedPlans); ++i)
-    space.configs.push_back(tuning_config(ranked[i].plan));
+  for (const RankedPlan& each : ranked) {
+    if (is_tuned(each)) space.configs.push_back(tuning_config(each.plan));
+  }
   return TunablePlans{std::move(ranked), text_of(problem), Autotuner(std::move(space))};
 }
 

@@ -5,8 +5,9 @@
 
 namespace tilepipe::detail {
 
-// Tuning tries only this many of the ranked plans.
-inline constexpr size_t kTunedPlans = 12;
+// Tuning tries only this many of the ranked kernels, each with all its settings.
+inline constexpr int kTunedKernels = 12;
+inline bool is_tuned(const RankedPlan& plan) { return plan.kernel_rank < kTunedKernels; }
 
 // A problem's plans, and their tuner, whose configs are the first of them in the same order.
 struct TunablePlans {

@@ -142,6 +142,9 @@ absl::StatusOr<CheckedGemm> check_call(const GemmCall& call, const std::string& 
       .one_order = needs_one_order(options),
       .deterministic = use_deterministic_mode(),
       .pinned = options.tiling};
+  // Each role walks the counts of a few groups, or of groups with many tiles, soon enough.
+  problem.given.indexes_groups =
+      problem.given.work().clips_rows() && shape.groups > (shape.expected_count < 512 ? 8 : 64);
   family->describe(call, problem);
   return CheckedGemm{problem, shape, fusion.params};
 }

@@ -1,10 +1,10 @@
 // Hopper's products with one 2:4 operand. With the swapped schedule that is B, and otherwise A.
 #include <algorithm>
-#include <cmath>
 
 #include <range/v3/view/cartesian_product.hpp>
 
 #include <tilepipe/ops/formats/sparse/bind.h>
+#include <tilepipe/ops/gemm/detail/cost.h>
 #include <tilepipe/ops/gemm/detail/family.h>
 #include <tilepipe/ops/gemm/sm90/sparse_kernel.h>
 
@@ -126,36 +126,6 @@ std::vector<GemmPlan> candidates(const GemmProblem& problem) {
   return plans;
 }
 
-GemmEstimate estimate(const GemmProblem& problem, const GemmPlan& plan) {
-  const GemmConfig& c = plan.config;
-  const OperandTiling sparse = sparse_side(c);
-  const OperandTiling dense = dense_side(c);
-  const auto sparse_rows = static_cast<double>(c.swapped() ? problem.n : problem.m);
-  const auto dense_rows = static_cast<double>(c.swapped() ? problem.m : problem.n);
-  const auto k = static_cast<double>(problem.k);
-  const int cluster = c.cluster().size();
-  const double tiles = std::ceil(sparse_rows / (sparse.rows * dense.shared.blocks)) *
-                       std::ceil(dense_rows / dense.rows) * cluster;
-  const double steps = std::max(std::ceil(std::ceil(k / c.tile_k()) / c.cluster_k), 1.0);
-
-  // Shared memory cannot feed the sparse tensor cores at their full rate.
-  const double mmas = c.depth * (sparse.rows / 64.0) * (48 + 1.08 * dense.rows);
-  // A lone warpgroup has no other to fill the gaps between its MMAs.
-  const double gaps =
-      c.warpgroups() > 1 ? 0 : 150 + (c.promoted() ? c.depth * (80 + dense.rows) : 0);
-  const double tensor = steps * (mmas + gaps) + sparse.rows * dense.rows / 16.0;
-  const double tile_bytes =
-      steps * c.depth *
-      (72.0 * sparse.rows + 128 * std::min<double>(dense.rows, dense_rows) / dense.shared.blocks);
-  const double bytes = (0.5625 * sparse_rows + dense_rows) * k * size_of(c.input) +
-                       sparse_rows * dense_rows * size_of(c.output);
-  GemmEstimate total = overlapped({tiles, tensor, tile_bytes, bytes}, c, problem.sms, 8);
-  const i64 reduction = c.cluster_k > 1 ? total.waves * (500 + 2 * dense.rows * c.cluster_k) : 0;
-  total.cycles += kLaunchCycles + static_cast<double>(reduction) + (cluster > 1 ? 150 : 0) +
-                  dense.rows * c.depth;
-  return total;
-}
-
 KernelName kernel(const GemmProblem& problem, const GemmConfig& /*config*/) {
   constexpr std::array kWays{"MetadataWay::kPacked", "MetadataWay::kNatural",
                              "MetadataWay::kThreads"};
@@ -182,8 +152,9 @@ std::string notes(const GemmProblem& problem) {
              : "";
 }
 
-constexpr GemmFamily kFamily{"sparse gemm", "sm_90a", multiplies, check,         describe, tiles,
-                             candidates,    estimate, kernel,     bind_operands, notes};
+constexpr GemmFamily kFamily{"sparse gemm", "sm_90a",      multiplies, check,
+                             describe,      tiles,         candidates, hopper_estimate,
+                             kernel,        bind_operands, notes};
 
 }  // namespace
 }  // namespace tilepipe::detail::sparse

@@ -1,8 +1,10 @@
 // Hopper's products with microscaled weights, which the MMA role unpacks to bf16 in registers.
 #include <algorithm>
+#include <bit>
 
 #include <tilepipe/ops/detail/spelling.h>
 #include <tilepipe/ops/formats/microscaled/detail/binding.h>
+#include <tilepipe/ops/gemm/detail/cost.h>
 #include <tilepipe/ops/gemm/detail/family.h>
 #include <tilepipe/ops/gemm/sm90/unpacking_kernel.h>
 
@@ -10,15 +12,22 @@ namespace tilepipe::detail::unpacking {
 namespace {
 
 struct Tile {
-  int tokens;
+  int least_tokens;  // It is offered with each power of two from these to those.
+  int most_tokens;
   int rows;
   int most_splits;
+  int sharers = 1;  // The blocks that multicast the tokens.
 };
 
-// The largest reads less from L2 than a dense tile with multicast, and so needs no cluster.
-constexpr std::array kTiles{Tile{16, 128, 4}, Tile{32, 128, 4},  Tile{64, 128, 4},
-                            Tile{64, 256, 1}, Tile{128, 128, 2}, Tile{128, 256, 1}};
+// Tokens are worth sharing once they outweigh the weights in a stage. A tile of 256 rows reads less
+// from L2 than a dense tile with multicast, and so needs no cluster.
+constexpr std::array kTiles{Tile{8, 32, 64, 4},        Tile{8, 64, 128, 4},
+                            Tile{64, 128, 64, 2},      Tile{128, 128, 128, 2},
+                            Tile{64, 64, 128, 4, 2},   Tile{128, 128, 64, 2, 2},
+                            Tile{128, 128, 128, 2, 2}, Tile{64, 128, 256, 1}};
+constexpr int kLeastTokens = 8;
 constexpr int kFewTokens = 32;
+constexpr int kMostTokens = 128;
 
 bool multiplies(Format a, Format b) {
   return b.is_microscaled() && (a.is_microscaled() || a == Format::plain(DType::kBf16));
@@ -35,13 +44,16 @@ absl::Status check(const GemmCall& call) {
 
 void describe(const GemmCall& call, GemmProblem& problem) {
   const auto& [a, b, d, groups, options] = call;
+  const bool windows = !b.packed && b.scale_layout == ScaleLayout::kRowMajor &&
+                       tma_loads(as_bytes(b.as_micro()).scales);
   problem.unpacking = {.weights = *b.micro_format,
                        .packed = b.packed.has_value(),
                        .tma_values = b.packed || tma_loads(b.values),
-                       .tma_scales = b.packed || scale_atoms(b),
+                       .tma_scales = b.packed || windows || scale_atoms(b),
                        .tma_tokens = !a.micro_format && tma_loads(a.values),
                        .widens_tokens = a.micro_format.has_value(),
-                       .tokens = a.micro_format.value_or(*b.micro_format)};
+                       .tokens = a.micro_format.value_or(*b.micro_format),
+                       .scale_windows = windows};
   problem.constant_weights &= problem.unpacking.only_tma();
   GemmConfig& c = problem.given;
   c.input = c.input_b = DType::kBf16;
@@ -51,80 +63,91 @@ void describe(const GemmCall& call, GemmProblem& problem) {
 
 StageTiles tiles(const GemmProblem& problem, const GemmConfig& c) {
   const UnpackingConfig& u = problem.unpacking;
-  const int bands = c.tile_n / kScaleAtomRows;
-  const StageTile tokens{DType::kBf16, c.stored_layout(c.tile_m, false), u.tma_tokens, 1};
-  if (u.packed) return {{tokens, {DType::kU8, packed_band_layout(u.weights), true, bands}}};
+  const StageTile tokens{DType::kBf16, c.stored_layout(c.tile_m, false), u.tma_tokens, 1,
+                         c.cluster_n};
+  if (u.packed)
+    return {{tokens, {DType::kU8, packed_band_layout(u.weights), true, c.tile_n / Packing::kRows}}};
+  const StageTile values{DType::kU8, stored_values_layout(u.weights, c.tile_n), u.tma_values, 1};
+  if (!u.tma_scales || u.scale_windows)
+    return {{tokens, values, {DType::kU8, stage_scales_layout(u, c.tile_n), u.tma_scales, 1}}};
   return {{tokens,
-           {DType::kU8, stored_values_layout(u.weights, c.tile_n), u.tma_values, 1},
-           {DType::kU32, scale_atoms_layout(kWeightStageCols / block_of(u.weights)), u.tma_scales,
-            bands}}};
+           values,
+           {DType::kU32, scale_atoms_layout(kWeightStageCols / block_of(u.weights)), true,
+            ceil_div(c.tile_n, kScaleAtomRows)}}};
 }
 
-std::vector<GemmPlan> candidates(const GemmProblem& problem) {
+// A group's count varies, so its tile has room for twice what is expected.
+int token_tile(const GemmProblem& problem) {
+  const bool counted = problem.given.work().clips_rows();
+  const i64 rows = counted ? std::min(2 * problem.expected_count, problem.m) : problem.m;
+  return static_cast<int>(
+      std::bit_ceil(static_cast<u64>(std::clamp<i64>(rows, kLeastTokens, kMostTokens))));
+}
+
+// Whether a thread's sums fit beside the unpacking in the registers that two blocks leave it.
+bool fits_twice(const GemmConfig& c) {
+  if (!c.tma_operands) return c.tile_n == 64 && c.tile_m <= 64;
+  return c.tile_m * c.tile_n <= 64 * 128;
+}
+
+GemmConfig config_of(const GemmProblem& problem, int tokens, const Tile& tile, int split,
+                     int blocks_per_sm) {
+  GemmConfig c = problem.given;
+  c.tma_operands = problem.unpacking.only_tma();
+  // A second block needs the room of the slabs for its stages.
+  c.tma_output = c.tma_output && tokens > kFewTokens && blocks_per_sm == 1 &&
+                 size_of(c.output) == 2 && c.epilogue.gate == Gate::kNone;
+  c.schedule = Schedule::kSwapped;
+  c.tile_m = tokens;
+  c.tile_n = tile.rows;
+  c.depth = kWeightStageCols * 2 / 128;
+  c.cluster_m = 1;
+  c.cluster_n = tile.sharers;
+  c.cluster_k = split;
+  c.output_slots = 1;
+  c.blocks_per_sm = blocks_per_sm;
+  c.stages = stages_that_fit(problem, c, 12);
+  return c;
+}
+
+bool is_worth_having(const GemmProblem& problem, const GemmConfig& c) {
+  if (c.cluster_n > 1 && !c.tma_operands) return false;
+  // A cluster of eight whole SMs would leave much of a card over.
+  if (c.blocks_per_sm == 1) return c.cluster().size() <= 4;
+  // The partial sums of 128 tokens take a third stage's room. That tiling is kept with two, since
+  // its raw kernel was the fastest on an H100 for large weights.
+  const int least_stages = c.tile_m == kMostTokens && c.cluster().size() == 4 ? 2 : 3;
+  return !problem.limits_sms && fits_twice(c) && c.stages >= least_stages;
+}
+
+std::vector<GemmPlan> plans_with(const GemmProblem& problem, int tokens) {
   std::vector<GemmPlan> plans;
   for (const Tile& tile : kTiles) {
+    if (tokens < tile.least_tokens || tokens > tile.most_tokens) continue;
     // Experts bring enough tiles of their own.
     const int most_splits = problem.given.work().clips_rows() ? 1 : tile.most_splits;
     for (int split = 1; split <= most_splits; split *= 2) {
-      GemmConfig c = problem.given;
-      c.tma_operands = problem.unpacking.only_tma();
-      c.tma_output = c.tma_output && tile.tokens > kFewTokens && size_of(c.output) == 2 &&
-                     c.epilogue.gate == Gate::kNone;
-      c.schedule = Schedule::kSwapped;
-      c.tile_m = tile.tokens;
-      c.tile_n = tile.rows;
-      c.depth = kWeightStageCols * 2 / 128;
-      c.cluster_m = 1;
-      c.cluster_k = split;
-      c.output_slots = 1;
       // A second block hides the first one's waits, and lets the next launch start beside this one.
-      c.blocks_per_sm = c.tma_operands && tile.tokens <= kFewTokens ? 2 : 1;
-      c.stages = stages_that_fit(problem, c, 8);
-      plans.push_back({c});
+      for (const int blocks_per_sm : {2, 1}) {
+        const GemmConfig c = config_of(problem, tokens, tile, split, blocks_per_sm);
+        if (is_worth_having(problem, c)) plans.push_back({c});
+      }
     }
   }
   return plans;
 }
 
-// A stage takes as long as the slowest of the tensor cores, the unpacking and L2.
-GemmEstimate estimate(const GemmProblem& problem, const GemmPlan& plan) {
-  constexpr double kLoadBytesPerCycle = 40;
-  const GemmConfig& c = plan.config;
-  const int sms = problem.sms;
-  const StageTiles stage_tiles = tiles(problem, c);
-  const int weight_bytes = stage_tiles[1].bytes() + stage_tiles[2].bytes();
-  // A group's count varies, so its tile should have room for twice what is expected.
-  const bool counted = c.work().clips_rows();
-  const i64 expected = counted ? std::max<i64>(problem.expected_count, 1) : problem.m;
-  const i64 tokens =
-      counted ? std::min(problem.m, expected + std::min<i64>(expected, 64)) : expected;
-  const i64 groups = c.grouping == Grouping::kRows
-                         ? std::min(problem.groups, ceil_div(problem.m, expected))
-                         : problem.groups;
-  const i64 blocks =
-      groups * ceil_div<i64>(tokens, c.tile_m) * ceil_div<i64>(problem.n, c.tile_n) * c.cluster_k;
-  // Clusters of four whole SMs leave some of a card over.
-  const int usable = c.cluster_k > 2 && c.blocks_per_sm == 1 ? sms - sms / 11 : sms;
-  const i64 turns = ceil_div<i64>(blocks, i64{usable} / c.cluster_k * c.cluster_k);
-
-  const int mmas = c.tile_n / kWarpgroupRows * (kWeightStageCols / 16);
-  // Instructions for each MMA. A lone block has too few warps to issue one in every cycle.
-  const double unpacking =
-      (problem.unpacking.packed ? 24 : 44) * (turns > 1 && c.blocks_per_sm > 1 ? 1.2 : 1.7);
-  const double bytes =
-      weight_bytes + 2.0 * kWeightStageCols * static_cast<double>(std::min<i64>(tokens, c.tile_m));
-  const double stage =
-      std::max(mmas * std::max(c.tile_m / 2.0 + 2, unpacking), bytes / kLoadBytesPerCycle) +
-      c.tile_m;
-  const i64 stages = ceil_div<i64>(ceil_div<i64>(problem.k, kWeightStageCols), c.cluster_k);
-  const double ending =
-      300 + c.tile_m * c.tile_n / 16.0 + (c.cluster_k > 1 ? 400 + 4 * c.tile_m * c.cluster_k : 0);
-  const char* limit = bytes / kLoadBytesPerCycle + c.tile_m >= stage ? "L2"
-                      : unpacking > c.tile_m / 2.0 + 2               ? "unpacking"
-                                                                     : "tensor cores";
-  return {
-      kLaunchCycles + static_cast<double>(turns) * (static_cast<double>(stages) * stage + ending),
-      std::min<i64>(blocks, i64{usable} * c.blocks_per_sm), turns, limit};
+std::vector<GemmPlan> candidates(const GemmProblem& problem) {
+  std::vector<GemmPlan> plans = plans_with(problem, token_tile(problem));
+  const auto is_wanted = [&](const GemmPlan& plan) {
+    return allows(kernel_in(problem.pinned), plan.tiling());
+  };
+  if (std::ranges::any_of(plans, is_wanted)) return plans;
+  // What the options ask for may come only with another tile of tokens.
+  plans.clear();
+  for (int tokens = kLeastTokens; tokens <= kMostTokens; tokens *= 2)
+    std::ranges::copy(plans_with(problem, tokens), std::back_inserter(plans));
+  return plans;
 }
 
 KernelName kernel(const GemmProblem& problem, const GemmConfig& /*config*/) {
@@ -137,6 +160,7 @@ KernelName kernel(const GemmProblem& problem, const GemmConfig& /*config*/) {
   members.add_flag("tma_tokens", config.tma_tokens, true);
   members.add_flag("widens_tokens", config.widens_tokens);
   if (config.widens_tokens) members.add("tokens", spelling_of(config.tokens));
+  members.add_flag("scale_windows", config.scale_windows);
   return {"ops/gemm/sm90/unpacking_kernel.h", "detail::UnpackingGemm",
           "detail::UnpackingConfig" + members.text()};
 }
@@ -155,6 +179,8 @@ absl::Status bind_operands(const Binding& binding, BoundParams& params) {
   p.batch_rows = batch_rows(b);
   if (b.packed) return bind(binding.device, "b", *b.packed, binding.access[1], p.b);
   TILEPIPE_RETURN_IF_ERROR(binding.input(1, "b.values", b.values, p.b));
+  if (binding.problem.unpacking.scale_windows)
+    return binding.input(2, "b.scales", as_bytes(b.as_micro()).scales, p.scales.matrix);
   return binding.scales(2, "b.scales", b, p.scales);
 }
 
@@ -168,8 +194,9 @@ std::string notes(const GemmProblem& problem) {
                       by_threads(u.tma_scales, "b's scales"));
 }
 
-constexpr GemmFamily kFamily{"unpacking gemm", "sm_90a", multiplies, check,         describe, tiles,
-                             candidates,       estimate, kernel,     bind_operands, notes};
+constexpr GemmFamily kFamily{"unpacking gemm", "sm_90a",      multiplies, check,
+                             describe,         tiles,         candidates, hopper_estimate,
+                             kernel,           bind_operands, notes};
 
 }  // namespace
 }  // namespace tilepipe::detail::unpacking

@@ -27,6 +27,9 @@ enum class Summing : u8 {
   kLineScales,   // The same, with scales for 1 x 128 of both.
 };
 
+// Which operands the threads copy, where TMA cannot address both.
+enum class Copied : u8 { kBoth, kA, kB };
+
 struct GemmConfig {
   DType input = DType::kBf16;
   DType input_b = input;
@@ -56,6 +59,15 @@ struct GemmConfig {
   int scale_block = 0;  // The elements that share a scale, or 0 for none.
   int stage_k = 0;      // The elements of K in a stage, in place of `depth`.
 
+  Copied copied = Copied::kBoth;  // Without `tma_operands`.
+  bool ragged_output = false;     // With `tma_output`: the warps copy what TMA cannot store.
+  // As in `WorkShape`.
+  bool indexes_groups = false;
+  bool windows = false;
+  bool carries = false;
+
+  constexpr bool tma_a() const { return tma_operands || copied == Copied::kB; }
+  constexpr bool tma_b() const { return tma_operands || copied == Copied::kA; }
   constexpr bool swapped() const { return schedule == Schedule::kSwapped; }
   constexpr bool promoted() const { return summing != Summing::kTensorCores; }
   constexpr bool scaled() const { return summing >= Summing::kBlockScales; }
@@ -65,11 +77,22 @@ struct GemmConfig {
     return promoted() && summing != Summing::kLineScales && !swapped() &&
            grouping != Grouping::kDepth;
   }
-  // Whether `DenseGemm` holds a finished tile in registers. Direct stores, sums in f32, masks and a
-  // matrix to add all need those registers themselves.
+  // Whether `DenseGemm` holds a finished tile in registers. Direct stores, promotion, masks and
+  // copying threads all need those registers themselves.
   constexpr bool defers() const {
-    return tma_output && size_of(output) == 2 && !promoted() && grouping != Grouping::kDepth &&
-           !epilogue.c.present && !epilogue.residual.present;
+    return tma_output && size_of(output) > 1 && !promoted() && grouping != Grouping::kDepth &&
+           tile_m * tile_n <= (tma_operands ? 128 * 256 : 128 * 128);
+  }
+  // Whether it loads its one matrix to add into those registers, as they come free.
+  constexpr bool preloads() const {
+    return defers() && size_of(output) == 2 && epilogue.paired && epilogue.gate == Gate::kNone &&
+           !(carries && epilogue.activation != Activation::kNone) &&
+           epilogue.c.present != epilogue.residual.present && size_of(epilogue.addend_type()) == 2;
+  }
+  // Whether its kernel has the code for `carries`.
+  constexpr bool can_carry() const {
+    return schedule == Schedule::kCooperative && grouping == Grouping::kNone &&
+           (!promoted() || (looks_ahead() && tma_output));
   }
   constexpr int warpgroups() const {
     return schedule != Schedule::kPingPong && (swapped() ? tile_n : tile_m) == 64 ? 1 : 2;
@@ -83,7 +106,8 @@ struct GemmConfig {
                           : scale_block > 0 && tma_scales ? kScaleAtomRows
                                                           : 1;
     const int row_step = max_of(of_scales, a_transposed ? 16 / size_of(input) : 1);
-    return {tile_m, tile_n, tile_k(), cluster(), grouping, row_step};
+    return {tile_m,   tile_n,         tile_k(), cluster(), grouping,
+            row_step, indexes_groups, windows,  carries};
   }
 
   // As the operand is stored, so [K, rows] if it is transposed.

@@ -31,6 +31,8 @@ struct EpilogueConfig {
   bool paired = true;     // Neighbouring columns of every input can be loaded together.
   bool any_bias = false;  // In place of `bias`: its presence and its type are run-time values.
 
+  // Of the residual, or else of C.
+  constexpr DType addend_type() const { return residual.present ? residual.type : c.type; }
   constexpr bool has_steps() const { return *this != EpilogueConfig{}; }
 
   friend constexpr bool operator==(const EpilogueConfig&, const EpilogueConfig&) = default;

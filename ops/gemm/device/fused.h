@@ -57,8 +57,22 @@ struct AnyBias {
   }
 };
 
-template <EpilogueConfig E, class Custom = NoStep, class Out>
-TILEPIPE_DEVICE auto apply_epilogue(const EpilogueParams& p, const Out& out) {
+// The step that adds a matrix: `preloaded`, or else one that loads it.
+template <bool Present, DType Type, bool Paired, class Preloaded>
+constexpr auto addend_step(const StepInput& input, float factor, const Preloaded& preloaded) {
+  if constexpr (Present && !kSame<Preloaded, NoStep>) {
+    Preloaded step = preloaded;
+    step.factor = factor;
+    return step;
+  } else {
+    return step_if<Present>(AddInput<FloatOf<Type>, Per::kElement, Paired>{input, factor});
+  }
+}
+
+// `preloaded` may be a `PreloadedInput` of the epilogue's only matrix.
+template <EpilogueConfig E, class Custom = NoStep, class Out, class Preloaded = NoStep>
+TILEPIPE_DEVICE auto apply_epilogue(const EpilogueParams& p, const Out& out,
+                                    const Preloaded& preloaded = {}) {
   using Scales = EpilogueConfig::Scales;
   constexpr bool kScalesA = E.a_scale != Scales::kNone;
   constexpr bool kScalesB = E.b_scale != Scales::kNone;
@@ -68,12 +82,11 @@ TILEPIPE_DEVICE auto apply_epilogue(const EpilogueParams& p, const Out& out) {
       out, step_if<kScalesA>(MultiplyBy<float, kOfA>{p.a_scale}),
       step_if<kScalesB>(MultiplyBy<float, kOfB, E.paired>{p.b_scale}),
       step_if<E.alpha>(Scale{p.alpha}),
-      step_if<E.c.present>(AddInput<FloatOf<E.c.type>, Per::kElement, E.paired>{p.c, p.beta}),
+      addend_step<E.c.present, E.c.type, E.paired>(p.c, p.beta, preloaded),
       step_if<E.bias.present>(AddInput<FloatOf<E.bias.type>, Per::kColumn, E.paired>{p.bias}),
       step_if<E.any_bias>(AnyBias{p.bias, p.bias_type}),
       activation_step<E.activation, E.gate>(p.gate_limit),
-      step_if<E.residual.present>(
-          AddInput<FloatOf<E.residual.type>, Per::kElement, E.paired>{p.residual}),
+      addend_step<E.residual.present, E.residual.type, E.paired>(p.residual, 1, preloaded),
       custom_step<Custom>(p), step_if<E.requantize>(Requantize{p.d_scales}));
 }
 

@@ -4,6 +4,7 @@
 
 #include <tilepipe/ops/gemm/device/params.h>
 #include <tilepipe/pipeline/concepts.h>
+#include <tilepipe/pipeline/dependent_launch.h>
 #include <tilepipe/pipeline/stage_mask.h>
 
 namespace tilepipe::detail {
@@ -14,7 +15,8 @@ namespace tilepipe::detail {
 //   Params<Sink>   the kernel's parameters, derived from `GemmParams`
 //   prefetch(p)    fetches the tensor maps
 //   boxes(p, work, origin, k)   where each tile of the stage at column `k` comes from
-// On Hopper it also names its MMA role, `Mma<Ring>`, and the `tile_mask` of B, `kWeightTiles`.
+// On Hopper it also names its MMA role, `Mma<Ring>`, and the `tile_mask` of B, `kWeightTiles`. A
+// swapped kernel zigzags only if it has `kZigzags = true`.
 template <class T, class Work>
 concept KernelOperands =
     requires(const typename T::template Params<MatrixHandle>& p, const Work& work) {
@@ -34,18 +36,46 @@ template <GemmConfig C, class OperandsT> struct MainLoop {
   using Work = typename Queue::Work;
   static_assert(KernelOperands<Operands, Work>, "The operands lack a member of `KernelOperands`.");
 
+  static constexpr bool kZigzags =
+      C.grouping == Grouping::kNone && (!C.swapped() || requires { requires Operands::kZigzags; });
+
+  // The base of a kernel's `Smem`, which takes no room unless it has an index.
+  struct WithIndex {
+    typename Queue::Index::Storage groups;
+  };
+  struct WithNoIndex {};
+  using IndexStorage = Select<C.indexes_groups, WithIndex, WithNoIndex>;
+
+  // Every thread calls it, between the wiring and the roles.
+  template <class Params>
+  TILEPIPE_DEVICE static Queue queue(const Params& p, [[maybe_unused]] IndexStorage& smem) {
+    if constexpr (C.indexes_groups) {
+      const typename Queue::Index index(smem.groups);
+      wait_and_hold_next_kernel();
+      index.build(p.schedule);
+      return {p.schedule, index};
+    } else {
+      return Queue(p.schedule);
+    }
+  }
+
+  // Which of the work's steps is loaded and multiplied in this turn.
+  TILEPIPE_DEVICE static int step_of(const Work& work, int turn) {
+    return kZigzags ? work.zigzag(turn) : turn;
+  }
+
   // A group's tiles hang over into padding, which may never have been written.
   TILEPIPE_DEVICE static void allow_padding() {
     if constexpr (kWork.has_counts()) isa::allow_unwritten_loads();
   }
 
   template <class Producer, class Params>
-  TILEPIPE_DEVICE static void load(Producer producer, const Params& p) {
+  TILEPIPE_DEVICE static void load(Producer producer, Queue queue, const Params& p) {
     allow_padding();
-    for (const Work work : Queue(p.schedule)) {
+    for (const Work work : queue) {
       const Coord origin = work.origin();
       for (int step = 0; step < work.k_tiles(); ++step) {
-        const int k = work.k(C.promoted() ? step : work.zigzag(step));
+        const int k = work.k(step_of(work, step));
         producer.acquire().load(Operands::boxes(p, work, origin, k));
       }
     }

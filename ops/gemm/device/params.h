@@ -4,6 +4,7 @@
 #include <tilepipe/ops/gemm/device/config.h>
 #include <tilepipe/ops/gemm/device/fused.h>
 #include <tilepipe/pipeline/load/source_views.h>
+#include <tilepipe/pipeline/schedule/carry.h>
 
 namespace tilepipe::detail {
 
@@ -19,10 +20,20 @@ struct GemmParams {
   WorkSchedule schedule;
   EpilogueParams epilogue;
   bool constant_weights;
+  // The stages that a swapped block has yet to load as it lets the next kernel start. -1 is at
+  // once.
+  int lead;
+  // With `windows`: the row and the column of K where a repacked piece of an operand starts.
+  Coord a_origin;
+  Coord b_origin;
+  CarriedSums carry;
 };
 
 template <class Tile, bool ByTma, Multicast Shared = Multicast{}>
 using Source = Select<ByTma, TmaSource<Tile, Shared>, StridedSource<Tile>>;
+
+template <class Tile, bool ByTma>
+using ScaleSource = Select<ByTma, TmaSource<Tile>, AsyncSource<Tile>>;
 
 // `Stored` is the tile as the matrix is stored.
 template <class Stored, bool ByTma, Multicast Shared, bool Transposed, bool Halves>

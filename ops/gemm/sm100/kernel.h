@@ -35,17 +35,17 @@ template <GemmConfig C, class Custom = NoStep> struct Sm100Gemm {
   using Rows = WarpgroupTile<float, kWarpgroupRows, kSlices * kSliceCols, kSliceCols>;
 
   using Params = typename Operands::template Params<typename Output::Sink>;
-  struct Smem {
+  struct Smem : Loop::IndexStorage {
     typename Ring::Storage ring;
     typename Output::Storage slabs;
     typename Accumulators::Storage accumulators;
   };
   static constexpr BlockShape kShape = Team::kShape;
 
-  TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, Accumulators& accumulators,
-                                       const Params& p) {
+  TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, Queue queue,
+                                       Accumulators& accumulators, const Params& p) {
     const TensorMemoryMma<Ring> tensor_cores(accumulators.spare_columns());
-    for (const auto work : Queue(p.schedule)) {
+    for (const auto work : queue) {
       auto mma = tensor_cores.into(accumulators.producer());
       static_assert(MmaRole<decltype(mma)>);
       mma.start(Loop::acquire(consumer, work, 0));
@@ -55,10 +55,10 @@ template <GemmConfig C, class Custom = NoStep> struct Sm100Gemm {
     }
   }
 
-  TILEPIPE_DEVICE static void store(Store role, Accumulators& accumulators, const Params& p,
-                                    Smem& smem) {
+  TILEPIPE_DEVICE static void store(Store role, Queue queue, Accumulators& accumulators,
+                                    const Params& p, Smem& smem) {
     Output output(p.d, smem.slabs, role.warp, 0);
-    for (const auto work : Queue(p.schedule)) {
+    for (const auto work : queue) {
       const OutputPlace place = work.place();
       const auto accumulator = accumulators.consumer();
       TILEPIPE_NO_UNROLL
@@ -84,10 +84,11 @@ template <GemmConfig C, class Custom = NoStep> struct Sm100Gemm {
     Operands::prefetch(p);
     Ring ring(smem.ring, "operands");
     Accumulators accumulators(smem.accumulators, "accumulators");
-    Team::wire(ring, accumulators)
-        .run([&](Load) { Loop::load(ring.producer(), p); },
-             [&](Math) { multiply(ring.consumer(), accumulators, p); },
-             [&](Store role) { store(role, accumulators, p, smem); });
+    const auto team = Team::wire(ring, accumulators);
+    const Queue queue = Loop::queue(p, smem);
+    team.run([&](Load) { Loop::load(ring.producer(), queue, p); },
+             [&](Math) { multiply(ring.consumer(), queue, accumulators, p); },
+             [&](Store role) { store(role, queue, accumulators, p, smem); });
   }
 };
 

@@ -36,6 +36,7 @@ template <GemmConfig C, class Custom = NoStep> struct Sm120Gemm {
   static constexpr EmitterConfig kEmitter = sm120_emitter(C);
   using Operands = BlackwellOperands<kTiles>;
   using Loop = MainLoop<C, Operands>;
+  using Queue = typename Loop::Queue;
   using Math = Role<"math", RoleShape{kSm120MathWarps * kWarpThreads}>;
   using Load = Role<"load", RoleShape{Operands::kLoadThreads}>;
   using Team = Roles<Math, Load>;
@@ -48,7 +49,7 @@ template <GemmConfig C, class Custom = NoStep> struct Sm120Gemm {
   using Rows = WarpgroupTile<float, kWarpgroupRows, kEmitter.warp_col_tiles>;
 
   using Params = typename Operands::template Params<typename Output::Sink>;
-  struct Smem {
+  struct Smem : Loop::IndexStorage {
     typename Output::Storage slabs;
     typename Ring::Storage ring;
   };
@@ -56,11 +57,11 @@ template <GemmConfig C, class Custom = NoStep> struct Sm120Gemm {
                 "Tiles exceed SM120's 99 KB of shared memory: use fewer stages.");
   static constexpr BlockShape kShape = Team::kShape;
 
-  TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, const Params& p,
-                                       Smem& smem) {
+  TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, Queue queue,
+                                       const Params& p, Smem& smem) {
     Mma mma(consumer);
     Output output(p.d, smem.slabs, consumer.warp(), 0);
-    for (const auto work : typename Loop::Queue(p.schedule)) {
+    for (const auto work : queue) {
       mma.clear();
       TILEPIPE_NO_UNROLL
       for (int k = 0; k < work.k_tiles(); ++k) mma.add(Loop::acquire(consumer, work, k));
@@ -77,8 +78,10 @@ template <GemmConfig C, class Custom = NoStep> struct Sm120Gemm {
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
     Operands::prefetch(p);
     Ring ring(smem.ring, "operands");
-    Team::wire(ring).run([&](Load) { Loop::load(ring.producer(), p); },
-                         [&](Math) { multiply(ring.consumer(), p, smem); });
+    const auto team = Team::wire(ring);
+    const Queue queue = Loop::queue(p, smem);
+    team.run([&](Load) { Loop::load(ring.producer(), queue, p); },
+             [&](Math) { multiply(ring.consumer(), queue, p, smem); });
   }
 };
 

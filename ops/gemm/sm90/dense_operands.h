@@ -7,14 +7,28 @@
 
 namespace tilepipe::detail {
 
+template <class TileT, bool ByTma, bool Halves> struct ScalesOf {
+  using Tile = TileT;
+
+  static constexpr auto pick() {
+    if constexpr (Halves) {
+      return Identity<HalvesSource<ScaleSource<HalfOf<Tile>, ByTma>>>{};
+    } else {
+      return Identity<ScaleSource<Tile, ByTma>>{};
+    }
+  }
+  using From = typename decltype(pick())::Type;
+};
+
 // Plain or block-scaled FP8. See `KernelOperands`.
 template <GemmConfig C> struct GemmOperands {
-  static_assert(C.tma_operands || C.cluster().peers() == 1,
+  static_assert((C.tma_a() || C.cluster_n == 1) && (C.tma_b() || C.cluster_m == 1),
                 "Only TMA can multicast: use a cluster of 1.");
   // Named, since g++ 12 fails on a call as the argument of an alias template.
   static constexpr Multicast kShareA = C.cluster().along_n();
   static constexpr Multicast kShareB = C.cluster().along_m();
-  static constexpr Multicast kAlone{};
+  static constexpr bool kTmaA = C.tma_a();
+  static constexpr bool kTmaB = C.tma_b();
   static constexpr Layout kA = C.stored_layout(C.tile_m, C.a_transposed);
   static constexpr Layout kB = C.stored_layout(C.tile_n, C.b_transposed);
   static constexpr Layout kSfa = C.sfa_layout();
@@ -23,12 +37,10 @@ template <GemmConfig C> struct GemmOperands {
   static constexpr bool kScaled = C.scaled();
   static constexpr bool kSwapped = C.swapped();
 
-  using A =
-      OperandOf<SMemTile<ElementOf<C.input>, kA>, C.tma_operands, kShareA, C.a_transposed, false>;
-  using B = OperandOf<SMemTile<ElementOf<C.input_b>, kB>, C.tma_operands, kShareB, C.b_transposed,
-                      kHalves>;
-  using Sfa = OperandOf<SMemTile<float, kSfa>, C.tma_scales, kAlone, false, false>;
-  using Sfb = OperandOf<SMemTile<float, kSfb>, C.tma_scales, kAlone, false, kHalves>;
+  using A = OperandOf<SMemTile<ElementOf<C.input>, kA>, kTmaA, kShareA, C.a_transposed, false>;
+  using B = OperandOf<SMemTile<ElementOf<C.input_b>, kB>, kTmaB, kShareB, C.b_transposed, kHalves>;
+  using Sfa = ScalesOf<SMemTile<float, kSfa>, C.tma_scales, false>;
+  using Sfb = ScalesOf<SMemTile<float, kSfb>, C.tma_scales, kHalves>;
 
   // The payload has the MMA's first operand first.
   template <class X, class Y> using First = typename Select<kSwapped, Y, X>::Tile;
@@ -38,9 +50,9 @@ template <GemmConfig C> struct GemmOperands {
              OperandPayload<First<A, B>, First<B, A>>>;
   static constexpr u32 kWeightTiles = kSwapped ? tile_mask(0, 2) : tile_mask(1, 3);
 
-  static constexpr int kLoadThreads = C.tma_operands && (C.tma_scales || !kScaled) ? 1
-                                      : kSwapped                                   ? kWarpThreads
-                                                 : kWarpgroupThreads;
+  static constexpr int kLoadThreads = !C.tma_operands            ? kWarpgroupThreads
+                                      : kScaled && !C.tma_scales ? kWarpThreads
+                                                                 : 1;
   template <class Ring> using Mma = Select<C.promoted(), PromotedMma<Ring>, DenseMma<Ring>>;
 
   template <class Sink>
@@ -58,8 +70,10 @@ template <GemmConfig C> struct GemmOperands {
   // Of the stage at column `k` of the tile at `origin`.
   template <class Params, class Work>
   static constexpr auto boxes(const Params& p, const Work& work, Coord origin, int k) {
-    const auto a = p.a.at(origin.row, k, work.a_batch());
-    const auto b = p.b.at(origin.col, k, work.b_batch());
+    const Coord of_a = C.windows ? p.a_origin : Coord{};
+    const Coord of_b = C.windows ? p.b_origin : Coord{};
+    const auto a = p.a.at(origin.row - of_a.row, k - of_a.col, work.a_batch());
+    const auto b = p.b.at(origin.col - of_b.row, k - of_b.col, work.b_batch());
     if constexpr (kScaled) {
       const auto sfa = a_scales_at(p.sfa, origin.row, k, work.a_batch());
       const auto sfb = C.summing == Summing::kLineScales

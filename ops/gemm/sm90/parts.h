@@ -3,6 +3,7 @@
 
 #include <tilepipe/ops/gemm/device/main_loop.h>
 #include <tilepipe/ops/gemm/sm90/dense_operands.h>
+#include <tilepipe/pipeline/epilogue/early_input.h>
 #include <tilepipe/pipeline/epilogue/epilogue.h>
 #include <tilepipe/pipeline/epilogue/transposing_epilogue.h>
 #include <tilepipe/pipeline/roles.h>
@@ -23,8 +24,8 @@ struct GemmParts : MainLoop<C, Operands> {
   using Loop::kEpilogue;
   using typename Loop::Work;
   static constexpr ClusterShape kCluster = C.cluster();
-  static constexpr bool kOnlyTma = Operands::kLoadThreads == 1;
-  // A lone TMA thread needs few registers, and sums in f32 need all that they can get.
+  static constexpr bool kOnlyTma = Operands::kLoadThreads <= kWarpThreads;
+  // A role that only starts copies needs few registers, and sums in f32 need all that they can get.
   static constexpr bool kMovesRegisters = C.warpgroups() == 2 && C.blocks_per_sm == 1;
   static constexpr int kMathRegisters = !kMovesRegisters  ? 0
                                         : !C.tma_operands ? kBesideCopyingThreads
@@ -46,15 +47,35 @@ struct GemmParts : MainLoop<C, Operands> {
   using Out = ElementOf<C.output>;
   using Output = Select<
       C.swapped(),
-      Select<C.tma_output, TransposingEpilogue<Out, Math, C.tile_m, C.output_slots, kClips>,
+      Select<C.tma_output,
+             TransposingEpilogue<Out, Math, C.tile_m, C.output_slots, kClips, C.ragged_output>,
              DirectTransposingEpilogue<Out>>,
-      Select<C.tma_output, TmaEpilogue<Out, Math, C.output_slots, kClips>, DirectEpilogue<Out>>>;
+      Select<C.tma_output, TmaEpilogue<Out, Math, C.output_slots, kClips, C.ragged_output>,
+             DirectEpilogue<Out>>>;
   using Params = typename Operands::template Params<typename Output::Sink>;
 
+  // Into L2, for a kernel that has no registers to preload them into.
+  TILEPIPE_DEVICE static void prefetch_addends(const Params& p, const Work& work, int warp) {
+    constexpr int kThreads = Ring::kConsumer.threads;
+    [[maybe_unused]] const int thread = warp * kWarpThreads + isa::lane_index();
+    if constexpr (kEpilogue.c.present && !C.halves()) {
+      prefetch_input<FloatOf<kEpilogue.c.type>, kThreads>(p.epilogue.c, work.place(),
+                                                          {C.tile_m, C.tile_n}, thread);
+    }
+    if constexpr (kEpilogue.residual.present) {
+      constexpr int kGated = kEpilogue.gate == Gate::kNone ? 0 : 1;
+      OutputPlace place = work.place();
+      place.origin.col >>= kGated;
+      place.col_end >>= kGated;
+      prefetch_input<FloatOf<kEpilogue.residual.type>, kThreads>(
+          p.epilogue.residual, place, {C.tile_m, C.tile_n >> kGated}, thread);
+    }
+  }
+
   // The accumulator, after the epilogue's steps.
-  template <class Accumulator>
+  template <class Accumulator, class Preloaded = NoStep>
   TILEPIPE_DEVICE static auto outputs(const Params& p, Accumulator& accumulator, const Work& work,
-                                      int warp) {
+                                      int warp, const Preloaded& preloaded = {}) {
     constexpr OutputForm kForm = C.swapped()  ? OutputForm::kTransposed
                                  : C.halves() ? OutputForm::kHalves
                                               : OutputForm::kPlain;
@@ -62,7 +83,7 @@ struct GemmParts : MainLoop<C, Operands> {
     // The next MMA names these registers as inputs, so the compiler would keep their old values,
     // and give the steps' results as many registers again.
     if constexpr (kEpilogue.has_steps()) accumulator = Accumulator{};
-    return apply_epilogue<kEpilogue, Custom>(p.epilogue, out);
+    return apply_epilogue<kEpilogue, Custom>(p.epilogue, out, preloaded);
   }
   template <class Accumulator>
   using OutputTile =

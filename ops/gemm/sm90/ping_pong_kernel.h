@@ -9,18 +9,19 @@ namespace tilepipe {
 
 template <GemmConfig C, class Custom = NoStep> struct PingPongGemm {
   using Parts = detail::GemmParts<C, Custom>;
+  using Queue = typename Parts::Queue;
   using Ring = typename Parts::Ring;
   using Output = typename Parts::Output;
 
   using Params = typename Parts::Params;
-  struct Smem {
+  struct Smem : Parts::IndexStorage {
     typename Output::Storage slabs;
     typename Ring::Storage ring;
   };
   static constexpr BlockShape kShape = Parts::kShape;
 
   TILEPIPE_DEVICE static void multiply(typename Parts::Math role, typename Ring::Consumer consumer,
-                                       const Params& p, Smem& smem) {
+                                       Queue queue, const Params& p, Smem& smem) {
     DenseMma<Ring> mma(consumer);
     Output output(p.d, smem.slabs, role.warp, consumer.warp());
     // The turns also keep a warpgroup from waiting for a stage that is still a lap ahead.
@@ -28,12 +29,13 @@ template <GemmConfig C, class Custom = NoStep> struct PingPongGemm {
     const bool second = role.warp >= 4;
     bool mine = second;
 
-    for (const auto work : typename Parts::Queue(p.schedule)) {
+    for (const auto work : queue) {
       mine = !mine;
       if (!mine) {
         consumer.skip(work.k_tiles());
         continue;
       }
+      Parts::prefetch_addends(p, work, consumer.warp());
       turns.take();
       mma.start(consumer.acquire());
       TILEPIPE_NO_UNROLL
@@ -52,9 +54,10 @@ template <GemmConfig C, class Custom = NoStep> struct PingPongGemm {
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
     Parts::Operands::prefetch(p);
     Ring ring(smem.ring, "operands");
-    Parts::Team::wire(ring).run(
-        [&](typename Parts::Load) { Parts::load(ring.producer(), p); },
-        [&](typename Parts::Math role) { multiply(role, ring.consumer(), p, smem); });
+    const auto team = Parts::Team::wire(ring);
+    const Queue queue = Parts::queue(p, smem);
+    team.run([&](typename Parts::Load) { Parts::load(ring.producer(), queue, p); },
+             [&](typename Parts::Math role) { multiply(role, ring.consumer(), queue, p, smem); });
   }
 };
 

@@ -38,6 +38,7 @@ template <GemmConfig C, MetadataWay Way> struct SparseGemmOperands {
   using Meta = MetadataSource<Element, kSparse.rows, C.tile_k(), Way>;
 
   using Tiles = SparsePayload<typename Values::Tile, typename Dense::Tile, typename Meta::Tile>;
+  static constexpr bool kZigzags = true;
   static constexpr u32 kWeightTiles = tile_mask(0, 2);
   static constexpr int kLoadThreads =
       C.tma_operands && Way != MetadataWay::kThreads ? 1 : kWarpgroupThreads;

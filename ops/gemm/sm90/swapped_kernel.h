@@ -22,38 +22,49 @@ struct SwappedGemm {
 
   using Params = typename Parts::Params;
   // The partial sums are a base, so that they take no room where K is not split.
-  struct Smem : Sum::Storage {
+  struct Smem : Sum::Storage, Parts::IndexStorage {
     typename Output::Storage slabs;
     typename Ring::Storage ring;
   };
   static constexpr BlockShape kShape = Parts::kShape;
 
-  TILEPIPE_DEVICE static void load(typename Ring::Producer producer, const Params& p) {
+  TILEPIPE_DEVICE static void load(typename Ring::Producer producer, Queue queue, const Params& p) {
     Parts::allow_padding();
     EarlyLoader<Ring, Operands::kWeightTiles> loader(producer);
-    if (p.constant_weights) {
-      const auto work = Queue(p.schedule).begin();
-      for (int step = 0; step < work.k_tiles() && loader.has_room(); ++step)
-        loader.preload(Operands::boxes(p, work, work.origin(), work.k(step)));
-    }
-    wait_for_previous_kernel();
-    for (const auto work : Queue(p.schedule)) {
-      const Coord origin = work.origin();
-      for (int step = 0; step < work.k_tiles(); ++step)
-        loader.load(Operands::boxes(p, work, origin, work.k(step)));
+    if constexpr (Parts::kWork.has_counts()) wait_and_hold_next_kernel();
+    // A tile's origin takes divisions, which the wait hides for the first.
+    auto work = queue.begin();
+    Coord origin = work != queue.end() ? work.origin() : Coord{};
+    for (int step = 0; p.constant_weights && step < work.k_tiles() && loader.has_room(); ++step)
+      loader.preload(Operands::boxes(p, work, origin, work.k(step)));
+    wait_and_hold_next_kernel();
+    if (p.lead < 0) release_next_kernel();
+    while (work != queue.end()) {
+      const int k_tiles = work.k_tiles();
+      const int handover = work.is_last() ? max_of(k_tiles - 1 - p.lead, 0) : -1;
+      for (int step = 0; step < k_tiles; ++step) {
+        loader.load(Operands::boxes(p, work, origin, work.k(Parts::step_of(work, step))));
+        if (step == handover) release_next_kernel();
+      }
+      ++work;
+      if (work != queue.end()) origin = work.origin();
     }
   }
 
-  TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, Sum& sum, const Params& p,
-                                       Smem& smem) {
+  TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, Queue queue, Sum& sum,
+                                       const Params& p, Smem& smem) {
     Mma mma(consumer);
     Output output(p.d, smem.slabs, consumer.warp());
-    wait_for_previous_kernel();
-    for (const auto work : Queue(p.schedule)) {
+    wait_and_hold_next_kernel();
+    for (const auto work : queue) {
       const int k_tiles = work.k_tiles();
-      mma.start(consumer.acquire(), work.stage(0));
+      const auto place = [&](int k) { return work.stage(Parts::step_of(work, k)); };
+      // The widest tile has no register to spare.
+      if constexpr (C.tile_m * C.tile_n < 256 * 128)
+        Parts::prefetch_addends(p, work, consumer.warp());
+      mma.start(consumer.acquire(), place(0));
       TILEPIPE_NO_UNROLL
-      for (int k = 1; k < k_tiles; ++k) mma.add(consumer.acquire(), work.stage(k));
+      for (int k = 1; k < k_tiles; ++k) mma.add(consumer.acquire(), place(k));
       auto& accumulator = mma.finish();
       if (sum.add(accumulator, consumer.warp()))
         output.write(Parts::outputs(p, accumulator, work, consumer.warp()));
@@ -65,9 +76,10 @@ struct SwappedGemm {
     Operands::prefetch(p);
     Ring ring(smem.ring, "operands");
     Sum sum(smem);
-    Parts::Team::wire_early(ring, sum).run(
-        [&](typename Parts::Load) { load(ring.producer(), p); },
-        [&](typename Parts::Math) { multiply(ring.consumer(), sum, p, smem); });
+    const auto team = Parts::Team::wire_early(ring, sum);
+    const Queue queue = Parts::queue(p, smem);
+    team.run([&](typename Parts::Load) { load(ring.producer(), queue, p); },
+             [&](typename Parts::Math) { multiply(ring.consumer(), queue, sum, p, smem); });
   }
 };
 

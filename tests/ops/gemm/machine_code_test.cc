@@ -2,7 +2,9 @@
 // out. None of it needs a GPU.
 #include "tests/support/machine_code.h"
 
+#include <atomic>
 #include <regex>
+#include <thread>
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
@@ -121,6 +123,18 @@ constexpr GemmConfig kFeatures[] = {
     {.input = DType::kTf32, .output = DType::kF32, .grouping = Grouping::kBatch},
     {.tma_operands = false, .tma_output = false, .epilogue = {.bias = kBf16Input, .paired = false}},
     {.epilogue = {.bias = kBf16Input}},
+    {.ragged_output = true},
+    {.output = DType::kF32, .epilogue = {.c = {true, DType::kF32}}, .ragged_output = true},
+    {.epilogue = {.residual = kBf16Input}, .ragged_output = true},
+    {.input = kFp8,
+     .tma_scales = false,
+     .epilogue = {.bias = kBf16Input, .residual = kBf16Input},
+     .ragged_output = true},
+    {.input = kFp8, .grouping = Grouping::kRows, .tma_scales = false, .indexes_groups = true},
+    {.grouping = Grouping::kRows, .epilogue = {.residual = kBf16Input}, .indexes_groups = true},
+    {.tma_operands = false, .copied = Copied::kA},
+    {.input = DType::kI8, .tma_operands = false, .copied = Copied::kB},
+    {.input = kFp8, .tma_operands = false, .copied = Copied::kB},
     {.grouping = Grouping::kRows,
      .epilogue = {.bias = kBf16Input, .activation = Activation::kSilu, .gate = Gate::kInterleaved}},
 };
@@ -145,17 +159,72 @@ TEST_CASE("so has the large kernel of each feature") {
   check_clean(plans_for({.input = kFp8}, 128, 4096, 4096)[0].plan.config, true);
 }
 
+// They are compiled side by side, since there are hundreds.
+void check_all_clean(const std::vector<GemmConfig>& configs) {
+  std::vector<KernelSpec> kernels;
+  for (const GemmConfig& config : configs) {
+    const Source source = source_of(config);
+    kernels.push_back({Module::built_in("kernel", source.text), source.type});
+  }
+  std::atomic<size_t> next = 0;
+  const auto compile = [&] {
+    for (size_t i = next++; i < kernels.size(); i = next++)
+      kernels[i].module.find_or_compile_for_gpu(kernels[i].type, {}).IgnoreError();
+  };
+  {
+    const std::jthread other(compile);
+    compile();
+  }
+  for (const GemmConfig& config : configs) check_clean(config);
+}
+
 TEST_CASE("so has every candidate of each feature" * doctest::test_suite("exhaustive")) {
+  std::vector<GemmConfig> configs;
   for (const GemmConfig& given : kFeatures) {
     for (const i64 m : {32, 64, 4096}) {
-      for (const auto& [plan, estimate] : plans_for(given, m, 4096, 4096)) {
-        // Clusters and slices change only the loads and a few integers.
+      for (const auto& [plan, estimate, rank] : plans_for(given, m, 4096, 4096)) {
+        // Clusters, slices and repacks change only the loads and a few integers, and small tiles
+        // have registers to spare.
         const GemmConfig& c = plan.config;
-        if (plan.slices == 1 && c.cluster_k != 4 && c.cluster_n == 1 &&
-            (c.swapped() ? c.cluster_k == 2 : c.cluster_m == (c.tma_operands ? 2 : 1)))
-          check_clean(c);
+        const int least = c.carries ? 128 * 192 : c.promoted() ? 64 * 128 + 1 : 128 * 128;
+        if (plan.slices == 1 && c.cluster_k != 4 && c.cluster_n == 1 && !plan.repack &&
+            (c.swapped()
+                 ? c.cluster_k == 2
+                 : c.cluster_m == (c.tma_operands ? 2 : 1) && c.tile_m * c.tile_n >= least) &&
+            std::ranges::count(configs, c) == 0)
+          configs.push_back(c);
       }
     }
+  }
+  check_all_clean(configs);
+}
+
+TEST_CASE("so has each width that is near the limit of the registers" *
+          doctest::test_suite("exhaustive")) {
+  std::vector<GemmConfig> configs;
+  for (const EpilogueConfig& steps :
+       {EpilogueConfig{}, {.bias = kBf16Input, .residual = kBf16Input}}) {
+    for (const DType output : {DType::kBf16, DType::kF32}) {
+      configs.push_back(
+          {.output = output, .epilogue = steps, .tile_n = 240, .ragged_output = true});
+      configs.push_back({.input = kFp8,
+                         .output = output,
+                         .epilogue = steps,
+                         .tile_n = steps.has_steps() ? 144 : 176,
+                         .ragged_output = true});
+    }
+  }
+  check_all_clean(configs);
+}
+
+TEST_CASE("the kernels around a product use no local memory") {
+  for (const char* type : {"detail::RepackKernel<u8, true>", "detail::RepackKernel<u16, false>",
+                           "detail::SliceSum<DType::kBf16, EpilogueConfig{.alpha = true}>"}) {
+    const Source source{
+        "#include <tilepipe/ops/gemm/device/detail/repack_kernel.h>\n"
+        "#include <tilepipe/ops/gemm/device/detail/slice_sum_kernel.h>\nusing namespace tilepipe;",
+        type};
+    check_clean(source, with_nvrtc(source));
   }
 }
 
@@ -174,6 +243,8 @@ TEST_CASE("the examples compile as cleanly") {
                                      {"scaled_gemm", "ScaledGemm"},
                                      {"gated_mlp", "GatedMlp"},
                                      {"attention", "Attention"},
+                                     {"attention", "PairedAttention"},
+                                     {"attention", "CausalAttention"},
                                      {"rms_norm", "RmsNorm"}}) {
     const std::string path =
         absl::StrFormat("%s/examples/%s/kernel.h", TILEPIPE_SOURCE_DIR, folder);

@@ -30,37 +30,88 @@ TEST_CASE("the quantisers use no local memory") {
   }
 }
 
+detail::GemmProblem problem_of(const GemmConfig& given, detail::UnpackingConfig weights,
+                               int tokens) {
+  return {.family = &detail::kUnpackingFamily,
+          .given = given,
+          .unpacking = weights,
+          .m = tokens,
+          .expected_count = tokens};
+}
+
+// Tokens x rows / slices of K, then "shared" for multicast and "twice" for two blocks on an SM.
+std::string name_of(const GemmConfig& c) {
+  return absl::StrFormat("%dx%d/%d%s%s", c.tile_m, c.tile_n, c.cluster_k,
+                         c.cluster_n == 2 ? " shared" : "", c.blocks_per_sm == 2 ? " twice" : "");
+}
+
+KernelSpec candidate(const GemmConfig& given, detail::UnpackingConfig weights,
+                     const std::string& name) {
+  const detail::GemmProblem problem = problem_of(given, weights, std::stoi(name));
+  const std::vector<detail::GemmPlan> plans = problem.family->candidates(problem);
+  const auto found =
+      std::ranges::find(plans, name, [](const auto& plan) { return name_of(plan.config); });
+  REQUIRE_MESSAGE(found != plans.end(), name);
+  return kernel_of(problem, found->config);
+}
+
+constexpr GemmConfig kTwoLevels{.epilogue = {.b_scale = EpilogueConfig::Scales::kOne}};
+constexpr GemmConfig kExperts{.grouping = Grouping::kRows,
+                              .epilogue = {.bias = {true, DType::kBf16},
+                                           .activation = Activation::kClampedSwiglu,
+                                           .gate = Gate::kInterleaved}};
+constexpr detail::UnpackingConfig kByThreads{.weights = kMxFp4,
+                                             .tma_scales = false,
+                                             .tma_tokens = false,
+                                             .widens_tokens = true,
+                                             .tokens = kMxFp8};
+
+TEST_CASE("the tilings of the fastest raw kernels are candidates") {
+  for (const char* name :
+       {"8x128/4 twice", "16x128/4 twice", "64x128/4 shared twice", "128x64/2 shared twice",
+        "8x64/2 twice", "16x64/2 twice", "64x64/2 twice", "128x64/2"})
+    candidate({}, {kMxFp4, true}, name);
+}
+
+TEST_CASE("a product on part of the SMs has one block on each") {
+  for (const int tokens : {8, 64, 128}) {
+    detail::GemmProblem problem = problem_of({}, {kMxFp4, true}, tokens);
+    problem.limits_sms = true;
+    for (const detail::GemmPlan& plan : problem.family->candidates(problem))
+      CHECK_EQ(plan.config.blocks_per_sm, 1);
+  }
+}
+
 TEST_CASE("Hopper's products use no local memory, and keep wgmma asynchronous") {
   const std::vector<KernelSpec> listed = listed_kernels();
-  const auto check_tile = [&](const GemmConfig& given, detail::UnpackingConfig weights, int tokens,
-                              bool is_listed) {
-    // The last has the most rows or the most slices of K, and so the fewest registers to spare.
-    const detail::GemmProblem problem{
-        .family = &detail::kUnpackingFamily, .given = given, .unpacking = weights};
-    std::vector<detail::GemmPlan> plans = problem.family->candidates(problem);
-    std::erase_if(plans, [&](const auto& plan) { return plan.config.tile_m != tokens; });
-    const KernelSpec kernel = kernel_of(problem, plans.back().config);
-    CHECK_EQ(std::ranges::count(listed, kernel.type, &KernelSpec::type), is_listed ? 1 : 0);
+  const auto check_listed = [&](const KernelSpec& kernel) {
+    CHECK_EQ(std::ranges::count(listed, kernel.type, &KernelSpec::type), 1);
     check_clean("sm_90a", kernel);
   };
-  const GemmConfig two_levels{.epilogue = {.b_scale = EpilogueConfig::Scales::kOne}};
-  const GemmConfig experts{.grouping = Grouping::kRows,
-                           .epilogue = {.bias = {true, DType::kBf16},
-                                        .activation = Activation::kClampedSwiglu,
-                                        .gate = Gate::kInterleaved}};
-  check_tile({}, {kMxFp4, true}, 16, true);
-  check_tile(two_levels, {kNvFp4, true}, 128, true);
-  check_tile(two_levels, {kNvFp4}, 32, true);
-  check_tile({}, {kMxFp8}, 128, true);
-  check_tile(experts, {kMxFp4, true}, 32, true);
-  check_tile(experts, {kMxFp4, true}, 128, true);
-  check_tile({},
-             {.weights = kMxFp4,
-              .tma_scales = false,
-              .tma_tokens = false,
-              .widens_tokens = true,
-              .tokens = kMxFp8},
-             128, false);
+  // These have the most rows, slices of K or blocks, and so the fewest registers to spare.
+  check_listed(candidate({}, {kMxFp4, true}, "16x128/4 twice"));
+  check_listed(candidate(kTwoLevels, {kNvFp4, true}, "128x256/1"));
+  check_listed(candidate({}, {kMxFp8}, "128x256/1"));
+  check_listed(candidate(kExperts, {kMxFp4, true}, "128x256/1"));
+  check_clean("sm_90a", candidate(kTwoLevels, {kNvFp4}, "32x128/4 twice"));
+  check_clean("sm_90a", candidate(kExperts, {kMxFp4, true}, "32x128/1 twice"));
+  check_clean("sm_90a", candidate({}, {kMxFp4, true}, "64x128/4 shared twice"));
+  check_clean("sm_90a", candidate({}, kByThreads, "128x256/1"));
+}
+
+TEST_CASE("every candidate compiles as cleanly" * doctest::test_suite("exhaustive")) {
+  for (const auto& [given, weights] : {std::pair<GemmConfig, detail::UnpackingConfig>{{}, {kMxFp4}},
+                                       {kTwoLevels, {kNvFp4, true}},
+                                       {kTwoLevels, {.weights = kNvFp4, .scale_windows = true}},
+                                       {{}, {kMxFp8}},
+                                       {kExperts, {kMxFp4}},
+                                       {{}, kByThreads}}) {
+    for (const int tokens : {32, 64, 128}) {
+      const detail::GemmProblem problem = problem_of(given, weights, tokens);
+      for (const detail::GemmPlan& plan : problem.family->candidates(problem))
+        check_clean("sm_90a", kernel_of(problem, plan.config));
+    }
+  }
 }
 
 TEST_CASE("every listed kernel compiles as cleanly" * doctest::test_suite("exhaustive")) {

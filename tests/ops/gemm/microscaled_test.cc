@@ -1,5 +1,6 @@
 // `microscaled_gemm`. Each kernel costs a compilation, so a case varies several things at once.
 #include <random>
+#include <set>
 
 #include <tilepipe/ops/formats/microscaled/quantize.h>
 #include <tilepipe/ops/formats/microscaled/reference.h>
@@ -32,11 +33,21 @@ HostTensor product(const DeviceContext& device, const MicroActivations& a, const
   return d.read();
 }
 
+// The candidates on a whole H100.
+std::vector<GemmTiling> tilings_for(const GemmShape& shape, const GemmOptions& options = {}) {
+  const GemmChoice choice =
+      must(explain_gemm(must(placeholders_for(shape)), simulator({.sms = 132}), options));
+  std::vector<GemmTiling> tilings;
+  tilings.reserve(choice.candidates.size());
+  for (const GemmCandidate& each : choice.candidates) tilings.push_back(each.tiling);
+  return tilings;
+}
+
 // Row i of the result is column i of the weights, with no rounding.
 HostTensor times_identity(const DeviceContext& device, const MicroWeights& b, i64 n, i64 k) {
   const Placed a(device, matrix_of(DType::kBf16, k, k, [](i64 i, i64 j) { return i == j; }));
-  const HostTensor d =
-      product(device, a.view(), b, DType::kF32, k, n, {.tiling = {.tile_m = 16, .split_k = 4}});
+  const HostTensor d = product(device, a.view(), b, DType::kF32, k, n,
+                               {.tiling = {.tile_m = 16, .tile_n = 64, .split_k = 2}});
   return must(HostTensor::copy_of(d.view().transposed()));
 }
 
@@ -76,6 +87,25 @@ HOPPER_TEST("every code times every scale unpacks exactly, stored or prepared") 
   }
 }
 
+HOPPER_TEST("stored MX scales are exact up to the largest, beside small ones or not") {
+  constexpr i64 kRows = 256;
+  for (const MicroFormat format : {kMxFp4, kMxFp8}) {
+    HostMicro weights = random_micro(format, {kRows, 128}, 23);
+    // Of each sign, and at most 1, so that no product overflows or is rounded.
+    const std::array<u8, 4> codes = format == kMxFp4 ? std::array<u8, 4>{0x21, 0x9a, 0x02, 0xa1}
+                                                     : std::array<u8, 4>{0x38, 0xb0, 0x00, 0xb8};
+    size_t next = 0;
+    for (u8& byte : weights.values.bytes()) byte = codes[next++ % 7 % 4];
+    next = 0;
+    for (u8& code : weights.scales.bytes()) {
+      const size_t row = next / 4;
+      code = static_cast<u8>((next++ % 4 < 3 ? row : 255 - row) % 255);
+    }
+    CHECK((values_of(times_identity(device, must(MicroTensor::upload(device, weights)), kRows,
+                                    128)) == values_of(must(dequantize(weights)))));
+  }
+}
+
 HOPPER_TEST("large MX scales are lowered for packing, and very distant ones are not packed") {
   for (const auto& [small, large, packs] :
        {std::tuple{100, 150, true}, {2, 150, false}, {120, 252, false}}) {
@@ -92,28 +122,116 @@ HOPPER_TEST("large MX scales are lowered for packing, and very distant ones are 
 HOPPER_TEST("a few tokens agree with float64 when each slice of K goes round the ring") {
   const HostTensor x = normal(DType::kBf16, 7, 4800, 19);
   const HostMicro weights = random_micro(kMxFp4, {130, 4800}, 20);
-  check_product(
-      x, must(dequantize(weights)),
-      product(device, must(device.upload(x)), must(PreparedWeights::upload(device, weights)),
-              DType::kF32, 7, 130, {.tiling = {.tile_m = 16, .split_k = 4}}));
+  check_product(x, must(dequantize(weights)),
+                product(device, must(device.upload(x)),
+                        must(PreparedWeights::upload(device, weights)), DType::kF32, 7, 130,
+                        {.tiling = {.tile_m = 16, .tile_n = 128, .stages = 8, .split_k = 4}}));
 }
 
 TEST_CASE("every tiling agrees with float64" * doctest::test_suite("exhaustive")) {
-  const DeviceContext device = simulator();
+  const DeviceContext device = simulator({.sms = 8});
   const HostTensor x = normal(DType::kBf16, 133, 648, 21);
   const DeviceTensor a = must(device.upload(x));
-  size_t turn = 0;
-  const GemmArguments shape =
-      must(placeholders_for({.m = 133, .n = 264, .k = 648, .format = Format::microscaled(kMxFp4)}));
-  for (const GemmCandidate& each : must(explain_gemm(shape, device)).candidates) {
-    const GemmTiling tiling{
-        .tile_m = each.tiling.tile_m, .tile_n = each.tiling.tile_n, .split_k = each.tiling.split_k};
-    INFO(to_string(tiling));
-    const HostMicro weights =
-        random_micro(kMicroFormats[turn++ % kMicroFormats.size()], {264, 648}, 22);
-    check_product(x, must(dequantize(weights)),
-                  product(device, a, must(PreparedWeights::upload(device, weights)), DType::kBf16,
-                          133, 264, {.tiling = tiling}));
+  for (const int tokens : {8, 16, 32, 64, 128}) {
+    for (const MicroFormat format : kMicroFormats) {
+      auto turn = static_cast<size_t>(format);
+      const HostMicro weights = random_micro(format, {264, 648}, 22);
+      const PreparedWeights b = must(PreparedWeights::upload(device, weights));
+      for (const GemmTiling& tiling : tilings_for({.m = 133,
+                                                   .n = 264,
+                                                   .k = 648,
+                                                   .format = Format::microscaled(format),
+                                                   .prepared_for = "sm_90a"},
+                                                  {.tiling = {.tile_m = tokens}})) {
+        // Each tiling in one of the formats.
+        if (turn++ % kMicroFormats.size() != 0) continue;
+        INFO(name_of(format), ": ", to_string(tiling));
+        check_product(x, must(dequantize(weights)),
+                      product(device, a, b, DType::kBf16, 133, 264, {.tiling = tiling}));
+      }
+    }
+  }
+}
+
+HOPPER_TEST("TMA loads row-major scales where it can, and threads gather the others") {
+  constexpr i64 kM = 11, kN = 200, kK = 1024;
+  const HostTensor x = normal(DType::kBf16, kM, kK, 24);
+  const DeviceTensor a = must(device.upload(x));
+  const DeviceTensor d = must(device.allocate(DType::kF32, {kM, kN}));
+  const auto with = [&](const MicroWeights& b, int tokens) {
+    return product(device, a, b, DType::kF32, kM, kN,
+                   {.tiling = {.tile_m = tokens, .tile_n = 64, .split_k = 2}});
+  };
+  // The padding lets TMA load the rows, or threads take words, or only bytes.
+  for (const auto& [format, padding] : {std::pair{kNvFp4, 16}, {kMxFp4, 4}, {kMxFp4, 2}}) {
+    INFO(name_of(format), " with a padding of ", padding);
+    const HostMicro weights = random_micro(format, {kN, kK}, 25);
+    const MicroTensor stored = must(MicroTensor::upload(device, weights, ScaleLayout::kRowMajor));
+    const Placed scales(device, weights.scales, {kK / block_of(format) + padding});
+    MicroRef b = stored.view();
+    b.scales = scales.view();
+    const std::string explanation = must(explain_microscaled_gemm(a, b, d, device));
+    CHECK_EQ(explanation.find("load b's scales") == std::string::npos, padding == 16);
+    const HostTensor got = with(b, 8);
+    check_product(x, must(dequantize(weights)), got);
+    CHECK(same_bits(got, with(must(PreparedWeights::upload(device, weights)), 16)));
+  }
+}
+
+TEST_CASE("two blocks share the tokens, on whole SMs or halves") {
+  constexpr i64 kM = 130, kN = 136, kK = 1104;
+  const HostTensor x = normal(DType::kBf16, kM, kK, 26);
+  const HostMicro weights = random_micro(kMxFp4, {kN, kK}, 27);
+  for (const DeviceContext& device : both_simulators("sm90", {.sms = 8})) {
+    const DeviceTensor a = must(device.upload(x));
+    const PreparedWeights b = must(PreparedWeights::upload(device, weights));
+    for (const GemmTiling& tiling :
+         {GemmTiling{.tile_m = 64, .tile_n = 128, .stages = 3, .cluster_n = 2, .split_k = 4},
+          GemmTiling{.tile_m = 128, .tile_n = 64, .stages = 2, .cluster_n = 2, .split_k = 2}}) {
+      INFO(device.info().name, ": ", to_string(tiling));
+      check_product(x, must(dequantize(weights)),
+                    product(device, a, b, DType::kBf16, kM, kN, {.tiling = tiling}));
+    }
+  }
+}
+
+HOPPER_TEST("experts have tiles of 64 rows too") {
+  // Three of a matrix's four bands of 64 rows are used.
+  constexpr i64 kM = 21, kN = 136, kK = 1024;
+  const HostTensor tokens = normal(DType::kBf16, kM, kK, 28);
+  const HostMicro stored = random_micro(kMxFp4, {2, kN, kK}, 29);
+  const HostTensor exact = must(dequantize(stored));
+  const DeviceTensor x = must(device.upload(tokens));
+  const DeviceTensor counts =
+      must(device.upload(must(HostTensor::of(DType::kI32, {2}, std::array{3.0, 18.0}))));
+  const auto check_form = [&](const MicroWeights& b) {
+    const Placed y(device, filled(DType::kF32, {kM, kN}, NAN));
+    REQUIRE_OK(microscaled_grouped_gemm(x, b, y.view(), {counts}, device.stream(),
+                                        {.tiling = {.tile_m = 8, .tile_n = 64}}));
+    check_product(part_of(tokens, 0, 0, 3), matrix_at(exact, 0), part_of(y.read(), 0, 0, 3));
+    check_product(part_of(tokens, 0, 3, kM), matrix_at(exact, 1), part_of(y.read(), 0, 3, kM));
+  };
+  check_form(must(PreparedWeights::upload(device, stored)));
+  check_form(must(MicroTensor::upload(device, stored)));
+  check_form(must(MicroTensor::upload(device, stored, ScaleLayout::kRowMajor)));
+}
+
+TEST_CASE("unpacking meets no bank twice") {
+  const DeviceContext device = simulator({.trace = true, .sms = 4});
+  const DeviceTensor a = must(device.upload(normal(DType::kBf16, 8, 512, 30)));
+  for (const auto& [format, layout] : {std::pair{kMxFp4, ScaleLayout::kInterleaved},
+                                       {kMxFp8, ScaleLayout::kInterleaved},
+                                       {kNvFp4, ScaleLayout::kRowMajor}}) {
+    product(device, a,
+            must(MicroTensor::upload(device, random_micro(format, {128, 512}, 31), layout)),
+            DType::kF32, 8, 128,
+            {.tiling = {.tile_m = format == kNvFp4 ? 8 : 16, .tile_n = 64, .split_k = 2}});
+  }
+  const std::vector<Timeline> launches = device.take_timelines();
+  CHECK_EQ(launches.size(), 3);
+  for (const Timeline& launch : launches) {
+    CHECK_FALSE(launch.bank_use.empty());
+    for (const Timeline::BankUse& use : launch.bank_use) CHECK_EQ(use.conflicts, 0);
   }
 }
 
@@ -130,7 +248,7 @@ HOPPER_TEST("many tokens agree with float64, and a row's bits do not depend on t
                                kM, kN, largest)));
   CHECK(same_bits(part_of(all, 0, 140, 141),
                   product(device, a.view().slice(0, 140, 141), prepared, DType::kBf16, 1, kN,
-                          {.batch_invariant = true})));
+                          {.batch_invariant = true, .tiling = {.tile_n = 64}})));
 }
 
 HOPPER_TEST("what TMA cannot address is copied by threads, and K may be odd or 0") {
@@ -270,21 +388,32 @@ DEVICE_TEST("zeros multiply to zero, whatever the scales' padding held before qu
   CHECK((values_of(result(filled(DType::kF32, {3, 48}, 0), 0x7f)) == std::vector<double>(48, 0)));
 }
 
-TEST_CASE("a full H100 splits K for a few tokens, and takes the largest tile for many") {
-  const DeviceContext device = simulator({.sms = 132});
-  const auto chosen = [&](i64 m, const GemmOptions& options = {}) {
-    const GemmArguments product = must(placeholders_for({.m = m,
-                                                         .n = 7168,
-                                                         .k = 16384,
-                                                         .format = Format::microscaled(kMxFp4),
-                                                         .prepared_for = "sm_90a"}));
-    const GemmTiling t = must(explain_gemm(product, device, options)).candidates[0].tiling;
-    return absl::StrFormat("%dx%d/%d", t.tile_m, t.tile_n, t.split_k);
+TEST_CASE("the candidates are few, and have the tile of tokens that fits or is asked for") {
+  const auto tilings = [](i64 m, const GemmOptions& options = {}) {
+    return tilings_for({.m = m,
+                        .n = 7168,
+                        .k = 16384,
+                        .format = Format::microscaled(kMxFp4),
+                        .prepared_for = "sm_90a"},
+                       options);
   };
-  CHECK_EQ(chosen(1), "16x128/4");
-  CHECK_EQ(chosen(16), "16x128/4");
-  CHECK_EQ(chosen(16, {.batch_invariant = true}), "16x128/1");
-  CHECK_EQ(chosen(4096), "128x256/1");
+  for (const auto& [m, tokens] :
+       {std::pair{1, 8}, {16, 16}, {17, 32}, {64, 64}, {65, 128}, {4096, 128}}) {
+    std::set<std::string> names;
+    for (const GemmTiling& tiling : tilings(m)) {
+      CHECK_EQ(tiling.tile_m, tokens);
+      // A tuning table could not tell two of one name apart.
+      CHECK(names.insert(to_string(tiling)).second);
+    }
+    const GemmTiling one_setting{
+        .zigzag = false, .band_rows = 2048, .evict_weights = false, .lead = -1};
+    CHECK_LE(tilings(m, {.tiling = one_setting}).size(), 16);
+    for (const int pinned : {8, 16, 32, 64, 128})
+      CHECK_EQ(tilings(m, {.tiling = {.tile_m = pinned}}).at(0).tile_m, pinned);
+    CHECK_EQ(tilings(m, {.tiling = {.tile_n = 256}}).at(0).tile_n, 256);
+    CHECK_EQ(tilings(m, {.tiling = {.split_k = 4}}).at(0).split_k, 4);
+    CHECK_EQ(tilings(m, {.batch_invariant = true}).at(0).split_k, 1);
+  }
 }
 
 TEST_CASE("bad products are refused by name, as is what a device lacks") {

@@ -36,10 +36,12 @@ TEST_CASE("the choice on 132 SMs is the tiling that was fastest in raw kernels")
     is({size, size, size}, "cooperative 128x256x64, 4 stages, cluster 2x1");
   for (const i64 m : {1, 16, 64}) {
     for (const GemmShape& shape : {GemmShape{m, 4096, 7168}, fp8(m, 4096, 7168)}) {
-      is(shape, "swapped");
+      // They were timed with constant weights.
+      const GemmTiling tiling = chosen(shape, {.constant_weights = true});
+      CHECK(tiling.schedule == Schedule::kSwapped);
       CHECK_EQ(chosen(shape, {.batch_invariant = true}).cluster_m, 1);
-      CHECK_EQ(chosen(shape).tile_n, 64);
-      CHECK_EQ(chosen(shape).split_k, 2);
+      CHECK_EQ(tiling.tile_n, 64);
+      CHECK_EQ(tiling.split_k, 2);
     }
   }
 }
@@ -57,8 +59,7 @@ TEST_CASE("the explanation says what narrowed the choice") {
       explain_gemm(arguments, device, {.batch_invariant = true, .tiling = {.split_k = 2}}),
       "rule out a split");
   arguments.a.values.strides[0] += 1;
-  CHECK(
-      absl::StrContains(must(explain_gemm(arguments, device)).reason, "TMA cannot address a or b"));
+  CHECK(absl::StrContains(must(explain_gemm(arguments, device)).reason, "TMA cannot address a,"));
 }
 
 TEST_CASE("a limit on SMs holds for the grid, down to one") {

@@ -101,7 +101,7 @@ TEST_CASE("every tile is as clean, for each type and way" * doctest::test_suite(
                                      given(kI8, form, kI32), given(kTf32, form, kF32)}) {
       for (const MetadataWay way : {kPacked, kNatural, kThreads}) {
         const detail::GemmProblem problem = problem_of(config, way);
-        for (const auto& [plan, estimate] : must(rank_plans(problem)))
+        for (const detail::GemmPlan& plan : problem.family->candidates(problem))
           check_clean(kArch, kernel_of(problem, plan.config));
       }
     }
