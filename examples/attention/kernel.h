@@ -1,63 +1,57 @@
 // Attention forward: O = softmax(Q * K^T / sqrt(128)) * V, in bf16, for heads of size 128 and any
 // sequence length. Each tensor is [heads, length, 128].
 //
-// A block takes 128 queries, and walks the keys 128 at a time with a running softmax. The softmax
-// of one step is hidden twice: behind the same warpgroup's P * V of the step before, and behind the
-// other warpgroup's turn on the tensor cores.
+// A block takes one tile of 128 queries after another, and for each walks the keys in steps with a
+// running softmax. The softmax of one step is hidden twice: behind the same warpgroup's P * V of
+// the step before, and behind the other warpgroup's turn on the tensor cores. The next tile's Q and
+// K load while this one's output is finished and written.
 #pragma once
 
 #include <tilepipe/pipeline/pipeline.h>
 
+#include "order.h"
+#include "softmax.h"
+
 using namespace tilepipe;
 
-// The largest score of each row so far, and the sum of the weights relative to it.
-class RunningSoftmax {
- public:
-  // Turns scores into weights. Returns the factor for what was summed under the old maximum.
-  TILEPIPE_DEVICE RowValues add(RegisterTile<float, 128>& scores) {
-    // 1 / sqrt(128), and the change from base e to base 2.
-    constexpr float kScale = 0.08838834764831845F * 1.4426950408889634F;
-    const RowValues largest = row_max(scores, largest_);
-    RowValues factor;
-    RowValues shift;
-    TILEPIPE_UNROLL
-    for (int row = 0; row < 2; ++row) {
-      factor[row] = isa::ex2_approx((largest_[row] - largest[row]) * kScale);
-      shift[row] = -largest[row] * kScale;
-      sum_[row] *= factor[row];
-    }
-    map(scores, shift,
-        [](float x, float by) { return isa::ex2_approx(isa::fma_rn(x, kScale, by)); });
-    largest_ = largest;
-    sum_ = reduce_own(scores, sum_, Plus{});
-    return factor;
-  }
-
-  TILEPIPE_DEVICE RowValues inverse_sum() const {
-    const RowValues sum = reduce_shared(sum_, Plus{});
-    return {{isa::rcp_approx(sum[0]), isa::rcp_approx(sum[1])}};
-  }
-
- private:
-  RowValues largest_{{kMinusInfinity, kMinusInfinity}};
-  RowValues sum_{};
+struct AttentionConfig {
+  bool causal = false;
+  int cluster = 1;  // Blocks with adjacent tiles, which each fetch a slice of K and V for all.
 };
 
-struct Attention {
-  static constexpr int kBlock = 128;  // Queries of a block, keys of a step, and the head size.
-  using Tile = SMemTile<bf16, k_major<bf16>(kBlock, kBlock)>;
+template <AttentionConfig Config> struct AttentionKernel {
+  static_assert(
+      !Config.causal || Config.cluster == 1,
+      "Causal tiles end at different keys, so they cannot share steps: use a cluster of 1.");
+  static constexpr bool kCausal = Config.causal;
+  static constexpr int kHeadSize = 128;
+  static constexpr int kQueries = 128;
+  // A causal step is square, so that the diagonal crosses only one. Any other is as wide as shared
+  // memory allows, since each step pays once for its barriers and for rescaling the output.
+  static constexpr int kKeys = kCausal ? kQueries : 176;
+  static constexpr ClusterShape kCluster{.m = Config.cluster};
+  // Named, since g++ 12 fails on a call as the argument of an alias template.
+  static constexpr Layout kQueryLayout = k_major<bf16>(kQueries, kHeadSize);
+  static constexpr Layout kKeyLayout = k_major<bf16>(kKeys, kHeadSize);
+
+  using QueryTile = SMemTile<bf16, kQueryLayout>;
+  using KeyTile = SMemTile<bf16, kKeyLayout>;
   using Load = Role<"load", RoleShape{.threads = 1, .registers = 24}>;
   using Math = Role<"math", RoleShape{.threads = 256, .registers = 240}>;
-  using Team = Roles<Math, Load>;
-  using QueryRing = Link<Team, Load, InputTilePipeline<Payload<Tile>, 1>, Math>;
+  using Team = ClusterRoles<kCluster, Math, Load>;
+  using QueryRing = Link<Team, Load, InputTilePipeline<Payload<QueryTile>, 1>, Math>;
   // K and V are used half a step apart, so each has its own ring and is released on its own.
-  using Ring = Link<Team, Load, InputTilePipeline<Payload<Tile>, 2>, Math>;
-  using Output = TmaEpilogue<bf16, Math, 1>;
+  using Ring = Link<Team, Load, InputTilePipeline<Payload<KeyTile>, 2>, Math, kCluster>;
+  // Wide steps leave room for only one slab of each warp.
+  using Output = TmaEpilogue<bf16, Math, kCausal ? 2 : 1>;
+  using Result = WarpgroupTile<float, 64, kHeadSize>;
+  using Tiles = OwnTiles<Config.cluster>;
 
   struct Params {
-    TmaSource<Tile> q, k, v;
+    TmaSource<QueryTile> q;
+    TmaSource<KeyTile, kCluster.along_m()> k, v;
     Output::Sink o;
-    bool causal;
+    TileOrder order;
   };
   struct Smem {
     Output::Storage slabs;
@@ -65,52 +59,44 @@ struct Attention {
     Ring::Storage k, v;
   };
   static constexpr BlockShape kShape = Team::kShape;
-  static constexpr int blocks(const Params& p) { return p.q.batches * ceil_div(p.q.rows, kBlock); }
 
-  struct Work {
-    int head;
-    int first_query;
-    int last_step;  // The steps run backward, so that only the first needs a mask.
-  };
-
-  // A head's blocks run together, to share its K and V in L2, and its longest first.
-  TILEPIPE_DEVICE static Work work_of(const Params& p) {
-    const int steps = ceil_div(p.q.rows, kBlock);
-    const int own = steps - 1 - isa::block_index() % steps;
-    return {isa::block_index() / steps, own * kBlock, p.causal ? own : steps - 1};
+  // The steps run backward, so that only the first needs a mask.
+  static constexpr int last_step_of(int tile, const Params& p) {
+    return kCausal ? tile : (p.k.rows - 1) / kKeys;
   }
 
   TILEPIPE_DEVICE static void load(QueryRing::Producer queries, Ring::Producer keys,
                                    Ring::Producer values, const Params& p) {
-    const auto [head, first_query, last_step] = work_of(p);
-    queries.acquire().load(p.q.at(first_query, 0, head));
-    keys.acquire().load(p.k.at(last_step * kBlock, 0, head));
-    for (int step = last_step; step >= 0; --step) {
-      if (step > 0) keys.acquire().load(p.k.at((step - 1) * kBlock, 0, head));
-      values.acquire().load(p.v.at(step * kBlock, 0, head));
+    for (const auto [head, tile] : Tiles{p.order}) {
+      const int last_step = last_step_of(tile, p);
+      // K first: its stage is free a step before Q's.
+      keys.acquire().load(p.k.at(last_step * kKeys, 0, head));
+      queries.acquire().load(p.q.at(tile * kQueries, 0, head));
+      for (int step = last_step; step >= 0; --step) {
+        if (step > 0) keys.acquire().load(p.k.at((step - 1) * kKeys, 0, head));
+        values.acquire().load(p.v.at(step * kKeys, 0, head));
+      }
     }
   }
 
-  TILEPIPE_DEVICE static void attend(Math role, QueryRing::Consumer queries, Ring::Consumer keys,
-                                     Ring::Consumer values, const Params& p, Smem& smem) {
-    const Work work = work_of(p);
-    Turns turns(role);
+  // One tile of queries, whose result is left in `out`.
+  TILEPIPE_DEVICE static void attend(Math role, const Turns& turns, QueryRing::Consumer queries,
+                                     Ring::Consumer keys, Ring::Consumer values, int last_step,
+                                     const Params& p, Result::Chunk& out) {
     RunningSoftmax softmax;
-    RegisterTile<float, kBlock> scores;
-    RegisterTile<bf16, kBlock> weights;
-    WarpgroupTile<float, 64, kBlock> result;
-    auto& out = result.chunks[0];
-    const auto query_stage = queries.acquire();
-    const auto q = mma_operand(query_stage.tile<0>()).rows<64>(role.warp / 4);
+    RegisterTile<float, kKeys> scores;
+    RegisterTile<bf16, kKeys> weights;
+    auto query = queries.acquire();
+    const auto q = mma_operand(query.template tile<0>()).template rows<64>(role.warp / 4);
 
-    const auto start_scores = [&](const Ring::Consumer::Stage& stage) {
+    const auto start_scores = [&](const auto& key) {
       mma_fence(scores);
-      mma_async(scores, q, stage.tile<0>(), false);
+      mma_async(scores, q, key.template tile<0>(), false);
       mma_commit();
     };
-    const auto start_output = [&](const Ring::Consumer::Stage& value) {
+    const auto start_output = [&](const auto& value) {
       mma_fence(out, weights);
-      mma_async(out, weights, value.tile<0>().transposed(), true);
+      mma_async(out, weights, value.template tile<0>().transposed(), true);
       mma_commit();
     };
 
@@ -121,17 +107,17 @@ struct Attention {
     map(out, [](float /*unset*/, Coord /*at*/) { return 0.0F; });
     mma_wait<0>(scores);
     key.release();
-    const int keys_left = p.k.rows - work.last_step * kBlock;
-    const int diagonal = p.causal ? role.warp * kWarpRows : kBlock;
     map(scores, [&](float x, Coord at) {
-      return at.col < keys_left && at.col <= diagonal + at.row ? x : kMinusInfinity;
+      const bool seen = kCausal ? at.col <= role.warp * kWarpRows + at.row
+                                : at.col < p.k.rows - last_step * kKeys;
+      return seen ? x : kMinusInfinity;
     });
     softmax.add(scores);
     weights = convert<bf16>(scores);
 
-    if (work.last_step > 0) key = keys.acquire();
+    if (last_step > 0) key = keys.acquire();
     TILEPIPE_NO_UNROLL
-    for (int step = work.last_step; step > 0; --step) {
+    for (int step = last_step; step > 0; --step) {
       turns.take();
       start_scores(key);
       auto value = values.acquire();
@@ -148,16 +134,13 @@ struct Attention {
       map(out, factor, Times{});
       weights = convert<bf16>(scores);
     }
-    const auto last_value = values.acquire();
-    start_output(last_value);
-    turns.finish();
+    query.release();
+    auto value = values.acquire();
+    start_output(value);
     const RowValues inverse = softmax.inverse_sum();
     mma_wait<0>(out);
+    value.release();
     map(out, inverse, Times{});
-
-    Output output(p.o, smem.slabs, role.warp);
-    output.write(result, {{work.first_query, 0}, work.head});
-    output.finish();
   }
 
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
@@ -165,8 +148,22 @@ struct Attention {
     QueryRing q(smem.q, "queries");
     Ring k(smem.k, "keys");
     Ring v(smem.v, "values");
-    Team::wire(q, k, v).run(
-        [&](Load) { load(q.producer(), k.producer(), v.producer(), p); },
-        [&](Math role) { attend(role, q.consumer(), k.consumer(), v.consumer(), p, smem); });
+    Team::wire(q, k, v).run([&](Load) { load(q.producer(), k.producer(), v.producer(), p); },
+                            [&](Math role) {
+                              const Turns turns(role);
+                              Output output(p.o, smem.slabs, role.warp);
+                              for (const auto [head, tile] : Tiles{p.order}) {
+                                Result result;
+                                attend(role, turns, q.consumer(), k.consumer(), v.consumer(),
+                                       last_step_of(tile, p), p, result.chunks[0]);
+                                output.write(result, {{tile * kQueries, 0}, head});
+                              }
+                              turns.finish();
+                              output.finish();
+                            });
   }
 };
+
+using Attention = AttentionKernel<AttentionConfig{}>;
+using PairedAttention = AttentionKernel<AttentionConfig{.cluster = 2}>;
+using CausalAttention = AttentionKernel<AttentionConfig{.causal = true}>;

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include "../example.h"
@@ -7,18 +9,43 @@
 
 namespace {
 
-constexpr i64 kSize = Attention::kBlock;
+constexpr i64 kSize = Attention::kHeadSize;
 
-absl::Status attend(const Stream& stream, const timing::AttentionOperands& x, bool causal) {
+// What a launch counts on having.
+struct Room {
+  i64 l2_bytes = 32 << 20;  // For K and V, of an H100's 50 MiB.
+  int clusters = std::numeric_limits<int>::max();
+};
+// So little that a small problem has several groups of heads, and several tiles for each block.
+constexpr Room kCramped{.l2_bytes = 448 << 10, .clusters = 3};
+
+template <class K>
+absl::Status launch(const Stream& stream, const timing::AttentionOperands& x, Room room) {
   const DeviceContext& device = stream.device();
-  Attention::Params p{};
+  typename K::Params p{};
   TILEPIPE_RETURN_IF_ERROR(bind(device, "q", x.q, p.q));
   TILEPIPE_RETURN_IF_ERROR(bind(device, "k", x.k, p.k));
   TILEPIPE_RETURN_IF_ERROR(bind(device, "v", x.v, p.v));
   TILEPIPE_RETURN_IF_ERROR(bind(device, "o", x.o, p.o));
-  p.causal = causal;
-  TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel, load_kernel<Attention>(device));
-  return kernel.launch(stream, Attention::blocks(p), p);
+  // A tile of queries is read once, and keys and values by every tile of their head.
+  p.q.policy = isa::L2Policy::kEvictFirst;
+  p.k.policy = p.v.policy = isa::L2Policy::kEvictLast;
+  // Without a mask all tiles cost the same, and one head at a time asks the least of L2.
+  const i64 head_bytes = 2 * kSize * p.k.rows * i64{sizeof(bf16)};
+  const int group_heads = K::kCausal ? static_cast<int>(room.l2_bytes / head_bytes) : 1;
+  p.order = TileOrder::over(p.q.batches, ceil_div(p.q.rows, K::kQueries * K::kShape.cluster),
+                            group_heads);
+  TILEPIPE_ASSIGN_OR_RETURN(const Kernel kernel, load_kernel<K>(device));
+  return kernel.launch(stream, kernel.persistent_blocks(std::min(p.order.count(), room.clusters)),
+                       p);
+}
+
+absl::Status attend(const Stream& stream, const timing::AttentionOperands& x, bool causal,
+                    Room room = {}) {
+  if (causal) return launch<CausalAttention>(stream, x, room);
+  // With an odd number of tiles, one block of each head's last pair would work for nothing.
+  const bool pairs = ceil_div<i64>(x.q.shape[1], Attention::kQueries) % 2 == 0;
+  return pairs ? launch<PairedAttention>(stream, x, room) : launch<Attention>(stream, x, room);
 }
 
 absl::StatusOr<HostTensor> reference(const HostTensor& q, const HostTensor& k, const HostTensor& v,
@@ -59,7 +86,7 @@ absl::Status run(const DeviceContext& device, i64 heads, i64 length, bool timed)
       continue;
     }
     absl::PrintF("%s: ", title);
-    TILEPIPE_RETURN_IF_ERROR(attend(stream, x, causal));
+    TILEPIPE_RETURN_IF_ERROR(attend(stream, x, causal, kCramped));
     TILEPIPE_RETURN_IF_ERROR(check(o, 0x1p-8, reference(q.host, k.host, v.host, causal)));
   }
   return absl::OkStatus();
@@ -69,7 +96,8 @@ absl::Status run(const DeviceContext& device, i64 heads, i64 length, bool timed)
 
 int main(int argc, char** argv) {
   return run_example(argc, argv, [](const DeviceContext& device) -> absl::Status {
-    for (const i64 length : {1, 128, 430}) TILEPIPE_RETURN_IF_ERROR(run(device, 2, length, false));
+    for (const i64 length : {1, 176, 300, 430})
+      TILEPIPE_RETURN_IF_ERROR(run(device, 3, length, false));
     return device.info().simulated ? absl::OkStatus() : run(device, 32, 8192, true);
   });
 }
