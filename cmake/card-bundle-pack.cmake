@@ -24,9 +24,8 @@ endforeach()
 
 # Tests compile some kernels from their headers at run time.
 file(COPY "${ROOT}/tests" "${ROOT}/examples" DESTINATION "${staging}/sources" FILES_MATCHING PATTERN "*.h")
-file(COPY "${ROOT}/python/benchmarks/index_add.py" DESTINATION "${staging}")
-file(COPY "${ROOT}/python/src" "${ROOT}/python/tests" "${ROOT}/python/examples" "${ROOT}/python/pyproject.toml"
-     DESTINATION "${staging}/python" PATTERN __pycache__ EXCLUDE)
+file(COPY "${ROOT}/python/src" "${ROOT}/python/tests" "${ROOT}/python/examples" "${ROOT}/python/benchmarks"
+     "${ROOT}/python/pyproject.toml" DESTINATION "${staging}/python" PATTERN __pycache__ EXCLUDE)
 
 # Every program holds the library, so unpacked they would be too large.
 execute_process(COMMAND "${CMAKE_COMMAND}" -E tar czf "${OUTPUT}/programs.tar.gz" .

@@ -12,10 +12,12 @@ usage: run RESULTS_FOLDER [STEP...] [--peers FILE.csv]... [--seconds N] [--tool 
   tests      Every GPU test
   python     The Python package's GPU tests, if python3 has PyTorch and pytest
   examples   Every example, one at a time, since some time themselves
-  tune       Fill RESULTS_FOLDER/tuning.json, which bench then uses
+  deepgemm   DeepGEMM beside tilepipe, if python3 has it and PyTorch
+  tune       Fill RESULTS_FOLDER/tuning.json, which bench and deepgemm then use
   sanitize   Every GPU test under compute-sanitizer; --tool is its tool (default: memcheck)
 
-The default is: first bench tests python examples. All is stopped after --seconds (default: 460).
+The default is: first bench tests python examples deepgemm.
+All is stopped after --seconds (default: 460).
 --device ptx:sm90 rehearses on the simulator, at small sizes. --only keeps the tests, the examples and
 the benchmark's suites whose names match.
 The exit status is 0 if all passed, 1 if something failed or was cut short, and 77 without a GPU.
@@ -27,10 +29,10 @@ refuse() { echo "run: $*" >&2 && exit 2; }
 case ${1:-} in -h | --help) usage && exit 0 ;; "" | -*) usage >&2 && exit 2 ;; esac
 results=$(realpath -m -- "$1")
 shift
-steps=() peers=() seconds=460 tool=memcheck device=gpu only=
+steps=() peers=() seconds=460 tool=memcheck device=gpu only= timed=0
 while (($#)); do
   case $1 in
-    first | tests | python | examples | tune | bench | sanitize) steps+=("$1") ;;
+    first | tests | python | examples | deepgemm | tune | bench | sanitize) steps+=("$1") ;;
     --peers) [[ -f ${2:-} ]] || refuse "--peers needs a file"; peers+=(--peers "$2"); shift ;;
     --seconds) [[ ${2:-} =~ ^[1-9][0-9]{0,5}$ ]] || refuse "--seconds needs a number"; seconds=$2; shift ;;
     --tool) [[ ${2:-} ]] || refuse "--tool needs a name"; tool=$2; shift ;;
@@ -40,7 +42,7 @@ while (($#)); do
   esac
   shift
 done
-((${#steps[@]})) || steps=(first bench tests python examples)
+((${#steps[@]})) || steps=(first bench tests python examples deepgemm)
 
 mkdir -p -- "$results" && : >"$results/summary.txt" && : >"$results/log.txt" || refuse "cannot write to $results"
 work=$(mktemp -d) || exit 2
@@ -143,6 +145,24 @@ step_tune() {
   logged tune "$seconds" "$tilepipe" tune --device "$device" --table "$results/tuning.json"
 }
 
+# beside_peer SCRIPT SECONDS: one of python/benchmarks, which writes SCRIPT.csv.
+beside_peer() {
+  local table=()
+  [[ "bench $1" =~ $only ]] || return 0
+  if [[ $device != gpu || ! -f $work/lib/libtilepipe_c.so ]] || ((!has_gpu)) ||
+    ! within 60 python3 -c 'import ml_dtypes, torch' 2>/dev/null; then
+    say "skipped  bench $1 (it needs a GPU, the C library, PyTorch and ml_dtypes)"
+    return
+  fi
+  [[ -f $results/tuning.json ]] && table=(TILEPIPE_TUNING_TABLE="$results/tuning.json")
+  timed=1
+  logged "bench $1" "$2" env TILEPIPE_LIBRARY="$work/lib/libtilepipe_c.so" "${table[@]}" \
+    PYTHONPATH="$work/python/src${PYTHONPATH:+:$PYTHONPATH}" \
+    python3 "$work/python/benchmarks/$1.py" --csv "$results/$1.csv"
+}
+
+step_deepgemm() { beside_peer deepgemm "$seconds"; }
+
 step_bench() {
   ((has_gpu)) || { verdict bench 77; return; }
   local options=() suite
@@ -153,20 +173,22 @@ step_bench() {
     done
     [[ ${options[*]} == *--suite* ]] || return 0
   fi
-  : >"$results/bench.log"
-  if [[ $device == gpu ]] &&
-    within 30 python3 "$work/index_add.py" --csv "$results/index_add.csv" >"$results/bench.log" 2>&1; then
-    peers+=(--peers "$results/index_add.csv")
-  else
-    say "skipped  PyTorch's index_add_ (see bench.log)"
-  fi
   [[ -f $results/tuning.json ]] && options+=(--table "$results/tuning.json")
   within "$seconds" "$tilepipe" bench --device "$device" --csv "$results/bench.csv" "${peers[@]}" \
-    "${options[@]}" >>"$results/bench.log" 2>&1
+    "${options[@]}" >"$results/bench.log" 2>&1
   verdict bench $?
-  [[ $device == gpu ]] || return 0
-  # From the CSV, which has the rows so far even if the run was stopped.
-  timeout 5 "$tilepipe" bench --from "$results/bench.csv" --chart "$results/bench.svg" 2>&1 |
+  [[ $device == gpu ]] && timed=1
+  beside_peer index_add 60
+}
+
+# From the CSVs, which have the rows so far even if a run was stopped.
+conclude() {
+  local name from=()
+  for name in bench index_add deepgemm; do
+    [[ -s $results/$name.csv ]] && from+=(--from "$results/$name.csv")
+  done
+  ((timed && ${#from[@]})) || return 0
+  timeout 5 "$tilepipe" bench "${from[@]}" --chart "$results/bench.svg" 2>&1 |
     grep -E '^(goal |rows: |tilepipe: )|geometric mean' | tee -a "$results/summary.txt"
 }
 
@@ -181,6 +203,7 @@ for index in "${!steps[@]}"; do
   "step_${steps[index]}"
   say "-- ${steps[index]} ended at $SECONDS s"
 done
+conclude
 
 grep -qE '^(FAILED|TIMEOUT)' "$results/summary.txt" && exit 1
 ((has_gpu)) || exit 77

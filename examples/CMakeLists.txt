@@ -1,5 +1,5 @@
 # Each folder has a kernel.h and a main.cc that runs and checks its kernel.
-# add_example(<name> [<kernel for nvcc>])
+# add_example(<name> [<kernel for nvcc>...])
 function(add_example name)
   add_executable(${name} "${PROJECT_SOURCE_DIR}/examples/${name}/main.cc")
   tilepipe_own_target(${name})
@@ -24,7 +24,7 @@ add_example(small_gemm SmallGemm)
 add_example(scaled_gemm ScaledGemm)
 add_example(gated_mlp GatedMlp)
 tilepipe_add_kernels(gated_mlp HEADER gated_mlp/unfused_kernel.h KERNELS SeparateActivation)
-add_example(attention Attention)
+add_example(attention Attention PairedAttention CausalAttention)
 add_example(rms_norm RmsNorm)
 
 # An example whose kernels are compiled at run time has a CMakeLists.txt of its own.

@@ -21,9 +21,10 @@ using timing::Case;
 using timing::Row;
 
 // In the order of "all": the most wanted figures first, in case a run is cut short.
-constexpr std::array kGpuSuites{"dense",    "middle", "fp8",      "decode", "grouped",
-                                "quantize", "host",   "fp4",      "sparse", "compress",
-                                "scatter",  "tile",   "invariant"};
+constexpr std::array kGpuSuites{"dense",    "middle",  "fp8",  "decode",   "grouped",
+                                "quantize", "awkward", "host", "fp4",      "sparse",
+                                "compress", "scatter", "tile", "invariant"};
+constexpr std::array kHostSuites{"compile", "sim", "counts"};
 constexpr int kGpuTimeoutSeconds = 30;
 constexpr int kHostTimeoutSeconds = 600;
 constexpr int kMostHangsInASuite = 2;
@@ -49,7 +50,7 @@ class Results {
     add_peers(peers_, rows);
     for (const Row& row : rows) {
       if (rows_.empty() || rows_.back().suite != row.suite)
-        absl::PrintF("\n%s\n%s", row.suite, timing::table_heading());
+        absl::PrintF("\n%s\n%s", row.suite, timing::table_heading(row.counted()));
       absl::PrintF("%s", table_line(rows_.emplace_back(row)));
     }
     std::fflush(stdout);
@@ -95,12 +96,16 @@ class Run {
     while (next_ < cases_.size()) supervise();
     if (std::ranges::count(suites, "compile") > 0)
       keep(time_compiler(!card_.simulated, flags_.small, timeout()));
+    if (std::ranges::count(suites, "counts") > 0)
+      std::ranges::move(timing::count_cases(flags_.small), std::back_inserter(cases_));
+    while (next_ < cases_.size()) supervise();
   }
 
  private:
   int timeout() const {
     if (flags_.timeout_seconds > 0) return flags_.timeout_seconds;
-    return card_.simulated ? kHostTimeoutSeconds : kGpuTimeoutSeconds;
+    const bool counting = next_ < cases_.size() && cases_[next_].row.counted();
+    return card_.simulated || counting ? kHostTimeoutSeconds : kGpuTimeoutSeconds;
   }
 
   // In a worker: every `step`th case from `first` on, until one leaves the device unusable.
@@ -196,7 +201,7 @@ class Run {
       if (row.measured.empty()) row.measured = "GPU time";
       // A simulator's time must never pass for a kernel's.
       if (row.simulated()) row.measured = "the simulator's time on the host; nothing of a GPU";
-      if (row.suite == "compile" || !(row.simulated() || flags_.small)) continue;
+      if (row.suite == "compile" || row.counted() || !(row.simulated() || flags_.small)) continue;
       // The targets are for a GPU, at the full sizes.
       row.min_ratio = row.max_us = row.max_mib = std::nullopt;
       row.goal.clear();
@@ -233,9 +238,9 @@ absl::StatusOr<std::vector<std::string>> suites_for(const BenchFlags& flags, con
   if (asked.empty()) asked.emplace_back(card.simulated && !flags.small ? "sim" : "all");
   std::vector<std::string> suites;
   for (const std::string& suite : asked) {
-    if (card.simulated && !flags.small && suite != "sim" && suite != "compile") {
-      return bad_argument("--suite %s needs a GPU; without one there are sim, compile and --small",
-                          suite);
+    if (card.simulated && !flags.small && std::ranges::count(kHostSuites, suite) == 0) {
+      return bad_argument(
+          "--suite %s needs a GPU; without one there are sim, compile, counts and --small", suite);
     }
     if (suite == "all") suites.insert(suites.end(), kGpuSuites.begin(), kGpuSuites.end());
     // A build for the simulator alone has no compiler for a GPU to time.
@@ -258,7 +263,7 @@ absl::StatusOr<std::vector<Row>> read_rows(const char* flag, const std::string& 
 std::vector<std::string> bench_suites() {
   std::vector<std::string> names{"all"};
   names.insert(names.end(), kGpuSuites.begin(), kGpuSuites.end());
-  names.insert(names.end(), {"compile", "sim"});
+  names.insert(names.end(), kHostSuites.begin(), kHostSuites.end());
   return names;
 }
 
@@ -277,7 +282,11 @@ absl::Status run_bench(const BenchFlags& flags) {
   }
   Results results(flags, std::move(peers));
   if (!flags.from.empty()) {
-    TILEPIPE_ASSIGN_OR_RETURN(auto rows, read_rows("--from", flags.from, timing::rows_from_csv));
+    std::vector<Row> rows;
+    for (const std::string& path : flags.from) {
+      TILEPIPE_ASSIGN_OR_RETURN(const auto more, read_rows("--from", path, timing::rows_from_csv));
+      TILEPIPE_RETURN_IF_ERROR(in_context("--from " + path, add_results(more, rows)));
+    }
     results.add(std::move(rows));
     return results.finish();
   }

@@ -13,7 +13,7 @@ struct BenchFlags {
   std::vector<std::string> suites;  // None is "all" on a GPU, and "sim" on the simulator.
   bool small = false;
   std::vector<std::string> peers;
-  std::string from;
+  std::vector<std::string> from;
   std::string csv;
   std::string chart;
   int timeout_seconds = 0;  // 0 chooses by the device.

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 
 #include "../timing/problem.h"
+#include "../timing/winners.h"
 #include "bench_child.h"
 #include "workbench.h"
 
@@ -93,11 +94,10 @@ enum class Step : u8 { kCompile, kFind, kLoad };
 // What the first call of `gemm` for this shape does about its kernel. A compile starts from an
 // empty cache, and leaves there what the other steps find.
 absl::StatusOr<Cost> first_use(const GemmShape& shape, Step step, const std::string& cache) {
-  constexpr int kH100Sms = 132;
   set_cache_config(CacheConfig{.path = cache, .miss_is_error = step != Step::kCompile});
   TILEPIPE_ASSIGN_OR_RETURN(const GemmArguments arguments, placeholders_for(shape));
   TILEPIPE_ASSIGN_OR_RETURN(const std::vector<KernelSpec> kernels,
-                            gemm_kernels(arguments, kH100Sms));
+                            gemm_kernels(arguments, timing::kH100Sms));
   const KernelSpec& spec = kernels[0];
   if (step != Step::kLoad)
     return cost_of([&] { return spec.module.find_or_compile_for_gpu(spec.type).status(); });

@@ -231,13 +231,15 @@ CLI::App* add_precompile(CLI::App& parent, PrecompileFlags& flags) {
 CLI::App* add_bench(CLI::App& parent, BenchFlags& flags) {
   CLI::App& app =
       *parent.add_subcommand("bench", "Time the kernels beside their peers and targets");
-  CLI::Option* suite = app.add_option("--suite", flags.suites, "Only sim and compile need no GPU")
-                           ->delimiter(',')
-                           ->check(CLI::IsMember(bench_suites()));
+  CLI::Option* suite =
+      app.add_option("--suite", flags.suites, "Only sim, compile and counts need no GPU")
+          ->delimiter(',')
+          ->check(CLI::IsMember(bench_suites()));
   CLI::Option* small =
       app.add_flag("--small", flags.small, "At a tiny size, which needs no GPU either");
-  app.add_option("--peers", flags.peers, "A CSV of figures from another process");
-  app.add_option("--from", flags.from, "Run nothing, and take the results from this CSV")
+  app.add_option("--peers", flags.peers,
+                 "A CSV of figures from another process, which decide nothing");
+  app.add_option("--from", flags.from, "Run nothing, and take the results from these CSVs")
       ->excludes(suite, small);
   app.add_option("--csv", flags.csv, "Write the results to this file");
   app.add_option("--chart", flags.chart, "Draw the ratios in this SVG file");

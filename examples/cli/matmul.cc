@@ -149,7 +149,9 @@ absl::Status run_matmul(const MatmulFlags& flags) {
         multiply(bench, product,
                  {.output = flags.epilogue.out_dtype,
                   .batch_invariant = flags.device.batch_invariant,
-                  .explain = flags.explain});
+                  .explain = flags.explain,
+                  .a_transposed = flags.transpose_a,
+                  .b_transposed = flags.transpose_b});
     TILEPIPE_RETURN_IF_ERROR(with_advice(result.status(), formats, bench.device.info().arch));
     const HostTensor& d = *result->d.as<HostTensor>();
     TILEPIPE_RETURN_IF_ERROR(write_result(flags.out, d));
@@ -172,7 +174,8 @@ absl::Status run_demo(const DeviceFlags& flags) {
                               converted(bench, {a, b}, formats, {}, DType::kBf16));
     TILEPIPE_ASSIGN_OR_RETURN(
         const ProductResult result,
-        multiply(bench, product, {.batch_invariant = flags.batch_invariant, .warm = true}));
+        multiply(bench, product,
+                 {.batch_invariant = flags.batch_invariant, .warm = true, .padded = true}));
     absl::PrintF("time: %.3f ms%s\n", 1e3 * result.seconds,
                  info.simulated ? " on the CPU, which says nothing of a GPU's" : "");
     return check(bench, {a, b}, product, *result.d.as<HostTensor>());

@@ -10,13 +10,42 @@ namespace {
 // Beyond this many multiplications, the float64 product covers only some rows.
 constexpr double kMaxCheckedWork = 0x1p35;
 
-absl::StatusOr<DeviceTensor> upload_counts(const DeviceContext& device,
-                                           const std::vector<i64>& counts) {
-  const std::vector<double> numbers(counts.begin(), counts.end());
-  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor tensor,
-                            HostTensor::of(DType::kI32, {std::ssize(numbers)}, numbers));
-  return device.upload(tensor);
-}
+// Owns a product's tensors on the device.
+class Uploads {
+ public:
+  Uploads(DeviceContext device, bool padded) : device_(std::move(device)), padded_(padded) {}
+
+  absl::StatusOr<GemmOperand> add(const HostOperand& operand, bool transposed = false,
+                                  bool weights = false) {
+    if (const auto* plain = operand.as<HostTensor>(); plain != nullptr && !padded_) {
+      if (!transposed) return packed(*plain);
+      TILEPIPE_ASSIGN_OR_RETURN(const HostTensor stored,
+                                HostTensor::copy_of(plain->view().transposed()));
+      TILEPIPE_ASSIGN_OR_RETURN(const TensorRef view, packed(stored));
+      return view.transposed();
+    }
+    if (const auto* fp8 = operand.as<HostFp8>(); fp8 != nullptr && !padded_) {
+      TILEPIPE_ASSIGN_OR_RETURN(const TensorRef values, packed(fp8->values));
+      TILEPIPE_ASSIGN_OR_RETURN(const TensorRef scales, packed(fp8->scales));
+      return Fp8Ref{values, scales, fp8->block};
+    }
+    TILEPIPE_ASSIGN_OR_RETURN(DeviceOperand owner,
+                              weights ? DeviceOperand::upload_weights(device_, operand)
+                                      : DeviceOperand::upload(device_, operand));
+    return operands_.emplace_back(std::move(owner)).view();
+  }
+
+  absl::StatusOr<TensorRef> packed(const HostTensor& tensor) {
+    TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor owner, device_.upload(tensor));
+    return tensors_.emplace_back(std::move(owner)).view();
+  }
+
+ private:
+  DeviceContext device_;
+  bool padded_;
+  std::vector<DeviceTensor> tensors_;
+  std::vector<DeviceOperand> operands_;
+};
 
 absl::StatusOr<double> seconds_of(const GemmArguments& x, const Stream& stream,
                                   const GemmOptions& options) {
@@ -47,25 +76,27 @@ absl::StatusOr<ProductResult> multiply(const Workbench& bench, const HostProduct
                                        const RunOptions& options) {
   const DeviceContext& device = bench.device;
   // The result must fit the host too, and it is better to learn that now.
-  const auto zeros = HostOperand::of(HostTensor::zeros(options.output, product.output_shape()));
+  const auto zeros = HostTensor::zeros(options.output, product.output_shape());
   TILEPIPE_RETURN_IF_ERROR(in_context("d", zeros.status()));
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceOperand d, DeviceOperand::upload(device, *zeros));
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceOperand a, DeviceOperand::upload(device, product.a));
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceOperand b,
-                            DeviceOperand::upload_weights(device, product.b));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor d, device.upload(*zeros));
+  Uploads uploads(device, options.padded);
+  TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand a, uploads.add(product.a, options.a_transposed));
+  TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand b,
+                            uploads.add(product.b, options.b_transposed, true));
   GemmArguments arguments{a, b, d};
   GemmOptions chosen{.epilogue = {.activation = product.activation, .gate = product.gate},
                      .batch_invariant = options.batch_invariant};
 
-  std::optional<DeviceOperand> bias;
   if (product.bias) {
-    TILEPIPE_ASSIGN_OR_RETURN(bias, DeviceOperand::upload(device, *product.bias));
-    chosen.epilogue.bias = bias->view().values;
+    TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand bias, uploads.add(*product.bias));
+    chosen.epilogue.bias = bias.values;
   }
-  std::optional<DeviceTensor> counts;
   if (product.counts) {
-    TILEPIPE_ASSIGN_OR_RETURN(counts, upload_counts(device, *product.counts));
-    arguments.groups = Groups{counts->view()};
+    const std::vector<double> numbers(product.counts->begin(), product.counts->end());
+    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor on_host,
+                              HostTensor::of(DType::kI32, {std::ssize(numbers)}, numbers));
+    TILEPIPE_ASSIGN_OR_RETURN(const TensorRef counts, uploads.packed(on_host));
+    arguments.groups = Groups{counts};
   }
   std::optional<DeviceBuffer> workspace;
   TILEPIPE_ASSIGN_OR_RETURN(const size_t wanted, gemm_workspace_bytes(arguments, device, chosen));
@@ -83,7 +114,7 @@ absl::StatusOr<ProductResult> multiply(const Workbench& bench, const HostProduct
     TILEPIPE_ASSIGN_OR_RETURN(const GemmChoice choice, explain_gemm(arguments, device, chosen));
     absl::PrintF("kernel: %s", to_string(choice));
   }
-  TILEPIPE_ASSIGN_OR_RETURN(HostOperand result, d.download());
+  TILEPIPE_ASSIGN_OR_RETURN(HostOperand result, HostOperand::of(d.download()));
   return ProductResult{std::move(result), seconds};
 }
 

@@ -17,6 +17,11 @@ struct RunOptions {
   bool batch_invariant = false;
   bool explain = false;  // Prints the kernel and why it was chosen.
   bool warm = false;     // Runs it once untimed first, so that the time has no compilation in it.
+  // Plain and FP8 operands get the library's own strides, and not those that a file has.
+  bool padded = false;
+  // Without that, a plain operand lies as [K, rows].
+  bool a_transposed = false;
+  bool b_transposed = false;
 };
 
 struct ProductResult {

@@ -230,7 +230,7 @@ absl::StatusOr<std::vector<ProductShape>> read_shapes(const ShapeFlags& flags) {
 std::vector<ProductShape> benchmark_shapes() {
   std::vector<ProductShape> shapes;
   for (const timing::Shape& s : timing::product_shapes())
-    shapes.push_back({s.format(), s.m, s.n, s.k, s.experts});
+    shapes.push_back({s.format(), s.m, s.n, s.k, s.experts, std::nullopt, false});
   return shapes;
 }
 

@@ -20,6 +20,7 @@ struct ProductShape {
   i64 k = 0;
   i64 experts = 0;
   std::optional<Format> a_format = {};
+  bool also_packed = true;  // Whether to serve tensors that have no padding, too.
 };
 
 // "fp8-block:8x4096x4096x7168"

@@ -46,34 +46,59 @@ absl::StatusOr<HostTensor> pattern_for(const TensorRef& tensor, i64 length, u64 
   return pattern;
 }
 
-// What `matmul` converts a bf16 A to, or where the device has no kernel for that, B's format.
-Format format_of_a(const ProductShape& shape, const std::string& arch) {
+absl::StatusOr<GemmArguments> placeholders_on(const std::string& arch, const ProductShape& shape,
+                                              const EpilogueFlags& epilogue, bool prepared) {
   const Format b = shape.format;
-  const Format usual =
-      usual_format_of_a(Format::plain(b.two_of_four ? b.element : DType::kBf16), b);
-  return shape.a_format.value_or(!can_multiply(usual, b, arch) && can_multiply(b, b, arch) ? b
-                                                                                           : usual);
+  GemmShape product{.m = shape.m,
+                    .n = shape.n,
+                    .k = shape.k,
+                    .experts = shape.experts,
+                    .output = epilogue.out_dtype,
+                    .format = b,
+                    .a_format = shape.a_format,
+                    .prepared_for = prepared ? arch : ""};
+  TILEPIPE_ASSIGN_OR_RETURN(GemmArguments arguments, placeholders_for(product));
+  // Blackwell has no kernel for the usual A beside microscaled weights.
+  if (!shape.a_format && !can_multiply(arguments.a.format(), b, arch) && can_multiply(b, b, arch)) {
+    product.a_format = b;
+    TILEPIPE_ASSIGN_OR_RETURN(arguments, placeholders_for(product));
+  }
+  if (epilogue.gate != Gate::kNone) arguments.d.values.shape.back() /= 2;
+  return arguments;
+}
+
+// Makes the plain and FP8 tensors row-major, with no padding. Returns whether a kernel could tell.
+bool pack(GemmArguments& arguments) {
+  bool changed = false;
+  const auto pack_one = [&](TensorRef& tensor) {
+    const Extents given = std::exchange(tensor.strides, row_major_strides(tensor.shape));
+    changed |= (given.back() != 1 || tensor.cols() * size_of(tensor.dtype) % 16 != 0) &&
+               given != tensor.strides;
+  };
+  for (GemmOperand* operand : {&arguments.a, &arguments.b, &arguments.d}) {
+    const Format format = operand->format();
+    if (format.is_plain() || format.is_block_fp8()) pack_one(operand->values);
+    if (format.is_block_fp8()) pack_one(*operand->scales);
+  }
+  return changed;
 }
 
 }  // namespace
 
 absl::StatusOr<std::vector<StandIn>> StandIn::of(const ProductShape& shape, const ShapeFlags& flags,
                                                  bool batch_invariant, const std::string& arch) {
+  TILEPIPE_ASSIGN_OR_RETURN(const GemmArguments stored,
+                            placeholders_on(arch, shape, flags.epilogue, false));
+  TILEPIPE_ASSIGN_OR_RETURN(const GemmArguments prepared,
+                            placeholders_on(arch, shape, flags.epilogue, true));
   std::vector<StandIn> forms;
-  for (const std::string& prepared_for : {std::string(), arch}) {
-    TILEPIPE_ASSIGN_OR_RETURN(GemmArguments arguments,
-                              placeholders_for({.m = shape.m,
-                                                .n = shape.n,
-                                                .k = shape.k,
-                                                .experts = shape.experts,
-                                                .output = flags.epilogue.out_dtype,
-                                                .format = shape.format,
-                                                .a_format = format_of_a(shape, arch),
-                                                .prepared_for = prepared_for}));
-    if (!forms.empty() && !arguments.b.packed && !arguments.b.constant) break;
-    forms.push_back({std::move(arguments), shape.m});
+  const auto add = [&](const GemmArguments& arguments) {
+    forms.push_back({arguments, shape.m});
     forms.back().add_options(shape, flags, batch_invariant);
-  }
+  };
+  if (GemmArguments packed = prepared; shape.also_packed && pack(packed)) add(packed);
+  add(stored);
+  if (prepared.b.packed || prepared.b.constant) add(prepared);
   return forms;
 }
 
@@ -81,7 +106,6 @@ void StandIn::add_options(const ProductShape& shape, const ShapeFlags& flags,
                           bool batch_invariant) {
   options_ = {.epilogue = {.activation = flags.epilogue.activation, .gate = flags.epilogue.gate},
               .batch_invariant = batch_invariant};
-  if (flags.epilogue.gate != Gate::kNone) arguments_.d.values.shape.back() /= 2;
 
   u64 address = u64{1} << 60;  // Past those of the operands.
   const auto place = [&](DType type, const Extents& extents) {

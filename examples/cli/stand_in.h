@@ -12,8 +12,9 @@ namespace tilepipe::cli {
 
 class StandIn {
  public:
-  // One for each form that B can have on `arch`: prepared as `matmul` has it, and stored as Python
-  // has it. Their tensors have no memory behind them.
+  // One for each form that the tensors can have on `arch`, where those differ: packed as `matmul`
+  // has them, and then with the library's strides, for a B that is stored and one that is prepared.
+  // They have no memory behind them.
   static absl::StatusOr<std::vector<StandIn>> of(const ProductShape& shape, const ShapeFlags& flags,
                                                  bool batch_invariant, const std::string& arch);
   // Gives every tensor memory, with random values in it, as a kernel's speed depends on them.

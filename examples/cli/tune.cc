@@ -50,7 +50,7 @@ absl::Status check_shape(const ProductShape& shape, const TuneFlags& flags,
   return gemm_kernels(forms[0].arguments(), device.info().arch, 1, forms[0].options()[0]).status();
 }
 
-// The choice for a caller with a workspace and prepared weights.
+// The choice for a caller with a workspace, the library's strides and prepared weights.
 absl::StatusOr<GemmChoice> tune(const Workbench& bench, const ProductShape& shape,
                                 const TuneFlags& flags) {
   const DeviceContext& device = bench.device;

@@ -124,7 +124,7 @@ absl::StatusOr<std::string> chart(std::span<const Row> rows) {
     bool apart = false;
     for (const Row& row : all[i].rows) {
       devices.insert(row.device);
-      apart |= row.measured.ends_with("another process");
+      apart |= row.informs();
       const char* style = !row.min_ratio ? "none" : *row.ratio() >= *row.min_ratio ? "yes" : "no";
       marks += dot(axis.x(*row.ratio()), y, style,
                    absl::StrFormat("%s %s: %.3fx", row.op, row.shape, *row.ratio()));

@@ -1,6 +1,7 @@
 // cuBLASLt as a contender. It is column-major, so it computes D^T = B * A^T, and the operands and
 // their scales trade places.
 #include <array>
+#include <bit>
 #include <memory>
 
 #include <cublasLt.h>
@@ -44,6 +45,16 @@ absl::StatusOr<Library> load_library() {
   return library;
 }
 
+cudaDataType cuda_type_of(DType type) {
+  switch (type) {
+    case DType::kBf16: return CUDA_R_16BF;
+    case DType::kE4m3: return CUDA_R_8F_E4M3;
+    case DType::kI8: return CUDA_R_8I;
+    case DType::kI32: return CUDA_R_32I;
+    default: return CUDA_R_32F;
+  }
+}
+
 class Plan {
  public:
   Plan(const Library& library, const Problem& problem, DeviceBuffer workspace)
@@ -62,19 +73,31 @@ class Plan {
   }
 
   absl::StatusOr<std::vector<cublasLtMatmulAlgo_t>> algorithms() {
-    const cudaDataType input = shape_.fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
-    TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmulDescCreate, &op_, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
+    const cublasComputeType_t compute = integers() ? CUBLAS_COMPUTE_32I
+                                        : size_of(shape_.input()) == 4
+                                            ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                            : CUBLAS_COMPUTE_32F;
+    const Storage& storage = shape_.storage;
+    const Operands& x = problem_.copies()[0];
+    TILEPIPE_RETURN_IF_ERROR(
+        LT(cublasLtMatmulDescCreate, &op_, compute, integers() ? CUDA_R_32I : CUDA_R_32F));
+    TILEPIPE_RETURN_IF_ERROR(
+        set(CUBLASLT_MATMUL_DESC_TRANSA, storage.b_transposed ? CUBLAS_OP_N : CUBLAS_OP_T));
+    TILEPIPE_RETURN_IF_ERROR(
+        set(CUBLASLT_MATMUL_DESC_TRANSB, storage.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
+    if (shape_.addend == Addend::kBias)
+      TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
     if (shape_.block_scaled()) {
       TILEPIPE_RETURN_IF_ERROR(
           set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F));
       TILEPIPE_RETURN_IF_ERROR(
           set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F));
     }
-    TILEPIPE_RETURN_IF_ERROR(point_at_scales(problem_.copies()[0], 0));
-    TILEPIPE_RETURN_IF_ERROR(describe(a_, input, shape_.k, shape_.padded_m()));
-    TILEPIPE_RETURN_IF_ERROR(describe(b_, input, shape_.k, shape_.n));
-    TILEPIPE_RETURN_IF_ERROR(describe(d_, CUDA_R_16BF, shape_.n, shape_.padded_m()));
+    TILEPIPE_RETURN_IF_ERROR(point_at_vectors(x, 0));
+    const auto of_one_expert = [&](const TensorRef& t) { return t.slice(0, 0, shape_.padded_m()); };
+    TILEPIPE_RETURN_IF_ERROR(describe(a_, of_one_expert(x.a.values), storage.a_transposed));
+    TILEPIPE_RETURN_IF_ERROR(describe(b_, x.b.values, storage.b_transposed));
+    TILEPIPE_RETURN_IF_ERROR(describe(d_, of_one_expert(x.d), false));
     TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmulPreferenceCreate, &preference_));
     TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmulPreferenceSetAttribute, preference_,
                                 CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes,
@@ -91,18 +114,21 @@ class Plan {
   }
 
   absl::Status run(const cublasLtMatmulAlgo_t& algorithm, size_t copy) {
-    const float alpha = 1;
-    const float beta = 0;
-    const Operands& x = problem_.copies()[copy];
+    const bool has_c = shape_.addend != Addend::kNone && shape_.addend != Addend::kBias;
+    // Alpha and beta have the type of the sums.
+    const u32 alpha = integers() ? 1 : std::bit_cast<u32>(shape_.alpha());
+    const u32 beta = has_c ? std::bit_cast<u32>(shape_.beta()) : 0;
+    // Our kernel's problem may be another, with more copies.
+    const Operands& x = problem_.copies()[copy % problem_.copies().size()];
     const i64 m = shape_.padded_m();
     for (i64 g = 0; g < shape_.groups() / batch(); ++g) {
-      TILEPIPE_RETURN_IF_ERROR(point_at_scales(x, g));
+      TILEPIPE_RETURN_IF_ERROR(point_at_vectors(x, g));
       void* d = element(x.d, g * m * shape_.n);
-      TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmul, lt_.handle, op_, &alpha,
-                                  element(x.b.values, g * shape_.n * shape_.k), b_,
-                                  element(x.a.values, g * m * shape_.k), a_, &beta, d, d_, d, d_,
-                                  &algorithm, workspace_.data(), workspace_.size(),
-                                  static_cast<cudaStream_t>(problem_.stream().native())));
+      TILEPIPE_RETURN_IF_ERROR(
+          LT(cublasLtMatmul, lt_.handle, op_, &alpha, element(x.b.values, g * shape_.n * shape_.k),
+             b_, element(x.a.values, g * m * shape_.k), a_, &beta, has_c ? x.addend.data : d, d_, d,
+             d_, &algorithm, workspace_.data(), workspace_.size(),
+             static_cast<cudaStream_t>(problem_.stream().native())));
     }
     return absl::OkStatus();
   }
@@ -111,13 +137,17 @@ class Plan {
   static void* element(const TensorRef& tensor, i64 index) {
     return static_cast<u8*>(tensor.data) + index * size_of(tensor.dtype);
   }
+  bool integers() const { return !is_float(shape_.input()); }
   // The experts that one call covers.
   i32 batch() const { return shape_.block_scaled() ? 1 : static_cast<i32>(shape_.groups()); }
 
-  absl::Status describe(cublasLtMatrixLayout_t& layout, cudaDataType type, i64 rows, i64 cols) {
-    TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatrixLayoutCreate, &layout, type, rows, cols, rows));
+  absl::Status describe(cublasLtMatrixLayout_t& layout, const TensorRef& matrix, bool transposed) {
+    const TensorRef stored = transposed ? matrix.transposed() : matrix;
+    const i64 pitch = stored.strides.end()[-2];
+    TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatrixLayoutCreate, &layout, cuda_type_of(stored.dtype),
+                                stored.cols(), stored.rows(), pitch));
     const i32 count = batch();
-    const i64 stride = rows * cols;
+    const i64 stride = stored.rows() * pitch;
     if (count == 1) return absl::OkStatus();
     TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatrixLayoutSetAttribute, layout,
                                 CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
@@ -128,7 +158,9 @@ class Plan {
     return LT(cublasLtMatmulDescSetAttribute, op_, attribute, static_cast<const void*>(&value),
               sizeof(T));
   }
-  absl::Status point_at_scales(const Operands& x, i64 expert) {
+  absl::Status point_at_vectors(const Operands& x, i64 expert) {
+    if (shape_.addend == Addend::kBias)
+      TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, x.addend.data));
     if (!shape_.block_scaled()) return absl::OkStatus();
     const TensorRef& a = shape_.experts > 0 ? problem_.scales_by_expert() : x.a.scales;
     TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,

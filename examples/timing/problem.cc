@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <random>
 
@@ -21,12 +22,89 @@ constexpr i64 kPatternBlocks = 7817;
 // Block-scaled values fill e4m3's range, as quantised ones do.
 constexpr double kSpread = 64;
 
+// More experts than this would not fit in memory, so their weights overlap.
+constexpr i64 kMaxDistinctExperts = 256;
+
 absl::StatusOr<HostTensor> normal_pattern(const Shape& shape, i64 rows, u64 seed) {
-  const Extents extents{std::min(rows * shape.k / kBlock, kPatternBlocks), kBlock};
+  const Extents extents{std::min(ceil_div(rows * shape.k, kBlock), kPatternBlocks), kBlock};
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor wide, HostTensor::normal(DType::kF32, extents, seed));
   for (i64 i = 0; shape.block_scaled() && i < wide.size(); ++i)
     wide.set(i, std::clamp(wide.get(i) * kSpread, -448.0, 448.0));
-  return wide.converted(shape.fp8 ? DType::kE4m3 : DType::kBf16);
+  // Integers are even, so that no sum looks like an element that was never written.
+  for (i64 i = 0; !is_float(shape.input()) && i < wide.size(); ++i)
+    wide.set(i, 2 * std::clamp(std::round(16 * wide.get(i)), -63.0, 63.0));
+  return wide.converted(shape.input());
+}
+
+// As large as the sums, so that the check misses neither.
+absl::StatusOr<HostTensor> addend_pattern(const Shape& shape) {
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor values,
+                            HostTensor::normal(shape.output, {kPatternBlocks}, 6));
+  for (i64 i = 0; i < values.size(); ++i)
+    values.set(i, values.get(i) * std::sqrt(static_cast<double>(shape.k)));
+  return values;
+}
+
+// The pattern repeats in the order of memory.
+absl::StatusOr<TensorRef> repeat_stored(Arena& arena, const HostTensor& pattern, Extents shape,
+                                        bool transposed) {
+  if (transposed) std::swap(shape.back(), shape.end()[-2]);
+  TILEPIPE_ASSIGN_OR_RETURN(const TensorRef stored, arena.repeat(pattern, shape));
+  return transposed ? stored.transposed() : stored;
+}
+
+absl::StatusOr<TensorRef> upload_scales(Arena& arena, const TensorRef& scales, bool column_major,
+                                        bool padded) {
+  const TensorRef lines = column_major ? scales.transposed() : scales;
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor host, HostTensor::copy_of(lines));
+  if (padded) {
+    TILEPIPE_ASSIGN_OR_RETURN(host, host.with_padded_rows());
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(TensorRef stored, arena.upload(host));
+  stored.shape = lines.shape;
+  return column_major ? stored.transposed() : stored;
+}
+
+// Each copy has other busy experts, so that all copies can share the weights.
+i64 busy_expert(const Shape& shape, i64 group, size_t copy) {
+  return (group + 1) * shape.spacing - 1 - static_cast<i64>(copy) % shape.spacing;
+}
+
+// Reads along one row of a tensor that repeats `pattern`.
+class PatternRow {
+ public:
+  PatternRow(std::span<const double> pattern, i64 first, i64 stride)
+      : pattern_(pattern), at_(first % pattern.size()), stride_(stride % pattern.size()) {}
+
+  double next() {
+    const double value = pattern_[at_];
+    at_ += stride_;
+    if (at_ >= pattern_.size()) at_ -= pattern_.size();
+    return value;
+  }
+
+ private:
+  std::span<const double> pattern_;
+  size_t at_;
+  size_t stride_;
+};
+
+template <class T> T element_at(const std::vector<u8>& bytes, i64 index) {
+  T value;
+  std::memcpy(&value, &bytes[index * sizeof(T)], sizeof(T));
+  return value;
+}
+
+// Those with all of `bits` set.
+template <class Word>
+i64 count_marked(const std::vector<u8>& bytes, const TensorRef& d, Word bits) {
+  i64 count = 0;
+  for (i64 row = 0; row < d.shape[0]; ++row) {
+    const i64 first = row * d.strides[0];
+    for (i64 i = first, end = first + d.shape[1]; i < end; ++i)
+      count += (element_at<Word>(bytes, i) & bits) == bits ? 1 : 0;
+  }
+  return count;
 }
 
 absl::StatusOr<HostTensor> random_scales(const Extents& shape, u64 seed) {
@@ -72,7 +150,7 @@ std::vector<double> values_of(const HostTensor& tensor) {
 
 Format Shape::format() const {
   if (weights == Weights::kDense)
-    return fp8 ? Format::fp8(Fp8Block::k128x128) : Format::plain(DType::kBf16);
+    return fp8 ? Format::fp8(Fp8Block::k128x128) : Format::plain(plain);
   if (weights == Weights::kSparse) return Format::sparse(fp8 ? DType::kE4m3 : DType::kBf16);
   return Format::microscaled(weights == Weights::kMxFp4 ? MicroFormat::kMxFp4
                                                         : MicroFormat::kNvFp4);
@@ -81,7 +159,8 @@ Format Shape::format() const {
 std::string Shape::op() const {
   if (format().is_microscaled()) return name_of(format()) + " weights";
   if (weights == Weights::kSparse) return fp8 ? "2:4 fp8" : "2:4 bf16";
-  return absl::StrFormat("%s%s", experts > 0 ? "grouped " : "", fp8 ? "fp8 block-scaled" : "bf16");
+  return absl::StrFormat("%s%s", experts > 0 ? "grouped " : "",
+                         fp8 ? "fp8 block-scaled" : name_of(plain));
 }
 
 std::string Shape::text() const {
@@ -102,7 +181,7 @@ struct Problem::Patterns {
   HostTensor a_scales;  // [K / 128, rows]
   HostTensor b_scales;
   std::optional<HostOperand> weights;  // Whole, where they are not dense.
-  std::optional<Groups> groups;
+  HostTensor addend;
 };
 
 absl::StatusOr<std::unique_ptr<Problem>> Problem::create(const Stream& stream, const Shape& shape,
@@ -115,7 +194,7 @@ absl::StatusOr<std::unique_ptr<Problem>> Problem::create(const Stream& stream, c
 absl::Status Problem::fill(i64 rotation_bytes) {
   const i64 m = shape_.padded_m();
   const i64 rows = shape_.groups() * m;
-  const i64 blocks = shape_.k / kBlock;
+  const i64 blocks = ceil_div(shape_.k, kBlock);
   Patterns p;
   TILEPIPE_ASSIGN_OR_RETURN(p.a, normal_pattern(shape_, rows, 1));
   TILEPIPE_ASSIGN_OR_RETURN(p.b, normal_pattern(shape_, shape_.groups() * shape_.n, 2));
@@ -126,7 +205,7 @@ absl::Status Problem::fill(i64 rotation_bytes) {
     TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(microscale(shape_, p.b)));
   } else if (shape_.fp8) {
     Extents extents{ceil_div(shape_.n, kBlock), blocks};
-    if (shape_.experts > 0) extents.insert(extents.begin(), shape_.experts);
+    if (shape_.experts > 0) extents.insert(extents.begin(), shape_.experts * shape_.spacing);
     TILEPIPE_ASSIGN_OR_RETURN(p.a_scales, random_scales({blocks, rows}, 3));
     TILEPIPE_ASSIGN_OR_RETURN(p.b_scales, random_scales(extents, 4));
     TILEPIPE_ASSIGN_OR_RETURN(
@@ -135,12 +214,8 @@ absl::Status Problem::fill(i64 rotation_bytes) {
             {p.a_scales.view().data, DType::kF32, {shape_.groups(), blocks, m}, {m, rows, 1}}));
     TILEPIPE_ASSIGN_OR_RETURN(scales_by_expert_, arena_.upload(by_expert));
   }
-  if (shape_.experts > 0) {
-    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor count,
-                              HostTensor::of(DType::kI32, {1}, std::array{static_cast<double>(m)}));
-    TILEPIPE_ASSIGN_OR_RETURN(const TensorRef counts, arena_.repeat(count, {shape_.experts}));
-    // Each expert starts on a whole tile if its rows allow, as the peers' layouts demand.
-    p.groups = Groups{.counts = counts, .alignment = static_cast<int>(std::gcd(m, kBlock))};
+  if (shape_.addend != Addend::kNone) {
+    TILEPIPE_ASSIGN_OR_RETURN(p.addend, addend_pattern(shape_));
   }
   TILEPIPE_ASSIGN_OR_RETURN(const TensorRef workspace,
                             arena_.allocate(DType::kU8, {static_cast<i64>(kMaxWorkspaceBytes)}));
@@ -152,22 +227,58 @@ absl::Status Problem::fill(i64 rotation_bytes) {
   return stream().synchronize();
 }
 
+absl::StatusOr<TensorRef> Problem::add_weights(const HostTensor& pattern) {
+  if (shape_.spacing > 1 && !copies_.empty()) return copies_[0].b.values;
+  const i64 experts = shape_.experts * shape_.spacing;
+  Extents extents{shape_.n, shape_.k};
+  if (experts > 0) extents.insert(extents.begin(), experts);
+  if (experts <= kMaxDistinctExperts)
+    return repeat_stored(arena_, pattern, extents, shape_.storage.b_transposed);
+  TILEPIPE_ASSIGN_OR_RETURN(const TensorRef rows,
+                            arena_.repeat(pattern, {experts + shape_.n, shape_.k}));
+  return TensorRef{rows.data, rows.dtype, extents, {shape_.k, shape_.k, 1}};
+}
+
+absl::StatusOr<Groups> Problem::add_groups() {
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor rows,
+                            HostTensor::zeros(DType::kI32, {shape_.experts * shape_.spacing}));
+  for (i64 group = 0; group < shape_.experts; ++group)
+    rows.set(busy_expert(shape_, group, copies_.size()), static_cast<double>(shape_.padded_m()));
+  TILEPIPE_ASSIGN_OR_RETURN(const TensorRef counts, arena_.upload(rows));
+  // Each expert starts on a whole tile if its rows allow, as the peers' layouts demand.
+  return Groups{.counts = counts,
+                .alignment = static_cast<int>(std::gcd(shape_.padded_m(), kBlock))};
+}
+
 absl::Status Problem::add_copy(const Patterns& p) {
+  const Storage& storage = shape_.storage;
   const i64 rows = shape_.groups() * shape_.padded_m();
-  Extents weights{shape_.n, shape_.k};
-  if (shape_.experts > 0) weights.insert(weights.begin(), shape_.experts);
-  Operands& x = copies_.emplace_back();
-  TILEPIPE_ASSIGN_OR_RETURN(x.a.values, arena_.repeat(p.a, {rows, shape_.k}));
-  TILEPIPE_ASSIGN_OR_RETURN(x.b.values, arena_.repeat(p.b, weights));
-  TILEPIPE_ASSIGN_OR_RETURN(x.d, arena_.allocate(DType::kBf16, {rows, shape_.n}));
+  const i64 pitch = round_up<i64>(shape_.n, storage.padded_d ? 16 / size_of(shape_.output) : 1);
+  Operands x;
+  TILEPIPE_ASSIGN_OR_RETURN(x.a.values,
+                            repeat_stored(arena_, p.a, {rows, shape_.k}, storage.a_transposed));
+  TILEPIPE_ASSIGN_OR_RETURN(x.b.values, add_weights(p.b));
+  TILEPIPE_ASSIGN_OR_RETURN(x.d, arena_.allocate(shape_.output, {rows, pitch}));
+  x.d.shape[1] = shape_.n;
+  if (shape_.addend != Addend::kNone) {
+    TILEPIPE_ASSIGN_OR_RETURN(
+        x.addend,
+        arena_.repeat(p.addend, shape_.addend == Addend::kBias ? Extents{shape_.n} : x.d.shape));
+  }
   const auto unpadded = [&](const TensorRef& t) {
     return t.slice(0, 0, shape_.groups() * shape_.m);
   };
-  GemmArguments ours{unpadded(x.a.values), x.b.values, unpadded(x.d), p.groups};
+  GemmArguments ours{unpadded(x.a.values), x.b.values, unpadded(x.d)};
+  if (shape_.experts > 0) {
+    TILEPIPE_ASSIGN_OR_RETURN(ours.groups, add_groups());
+  }
   if (shape_.block_scaled()) {
-    TILEPIPE_ASSIGN_OR_RETURN(const TensorRef stored, arena_.upload(p.a_scales));
-    TILEPIPE_ASSIGN_OR_RETURN(x.b.scales, arena_.upload(p.b_scales));
-    x.a.scales = stored.transposed();
+    using enum ScaleOrder;
+    TILEPIPE_ASSIGN_OR_RETURN(x.a.scales, upload_scales(arena_, p.a_scales.view().transposed(),
+                                                        storage.a_scales != kRowMajor, false));
+    TILEPIPE_ASSIGN_OR_RETURN(
+        x.b.scales, upload_scales(arena_, p.b_scales.view(), storage.b_scales == kColumnMajor,
+                                  storage.b_scales == kPadded));
     x.b.block = Fp8Block::k128x128;
     ours.a.scales = unpadded(x.a.scales);
     ours.b = x.b;
@@ -176,6 +287,7 @@ absl::Status Problem::add_copy(const Patterns& p) {
                               DeviceOperand::upload_weights(stream().device(), *p.weights));
     ours.b = weights_.emplace_back(std::move(prepared));
   }
+  copies_.push_back(std::move(x));
   arguments_.push_back(std::move(ours));
   return absl::OkStatus();
 }
@@ -183,20 +295,26 @@ absl::Status Problem::add_copy(const Patterns& p) {
 void Problem::sample(const Patterns& p) {
   const std::vector<double> a = values_of(p.a);
   const std::vector<double> b = values_of(p.b);
-  const i64 blocks = shape_.k / kBlock;
+  const Extents& a_strides = copies_[0].a.values.strides;
+  const Extents& b_strides = copies_[0].b.values.strides;
+  const i64 blocks = ceil_div(shape_.k, kBlock);
   const auto value_at = [&](i64 group, i64 row, i64 col) {
-    const i64 scale_row = group * ceil_div(shape_.n, kBlock) + col / kBlock;
+    const i64 expert = busy_expert(shape_, group, 0);
+    const i64 scale_row = expert * ceil_div(shape_.n, kBlock) + col / kBlock;
+    PatternRow x(a, row * a_strides[0], a_strides[1]);
+    PatternRow w(b, expert * b_strides[0] + col * b_strides.end()[-2], b_strides.back());
     double sum = 0;
     for (i64 block = 0; block < blocks; ++block) {
-      const double* x = &a[(row * blocks + block) * kBlock % p.a.size()];
-      const double* w = &b[((group * shape_.n + col) * blocks + block) * kBlock % p.b.size()];
-      const double scale = !shape_.block_scaled()
-                               ? 1
-                               : p.a_scales.get(block * p.a_scales.shape()[1] + row) *
-                                     p.b_scales.get(scale_row * blocks + block);
-      sum += scale * std::transform_reduce(x, x + kBlock, w, 0.0);
+      double part = 0;
+      for (i64 i = std::min(kBlock, shape_.k - block * kBlock); i > 0; --i)
+        part += x.next() * w.next();
+      sum += !shape_.block_scaled() ? part
+                                    : part * p.a_scales.get(block * p.a_scales.shape()[1] + row) *
+                                          p.b_scales.get(scale_row * blocks + block);
     }
-    return sum;
+    if (shape_.addend == Addend::kNone) return sum;
+    const i64 at = shape_.addend == Addend::kBias ? col : row * shape_.n + col;
+    return shape_.alpha() * sum + shape_.beta() * p.addend.get(at % p.addend.size());
   };
   std::mt19937_64 random(5);
   const auto within = [&](i64 first, i64 end) {
@@ -214,17 +332,23 @@ void Problem::sample(const Patterns& p) {
 }
 
 absl::Status Problem::verify(bool transposed) const {
-  constexpr u16 kExponent = 0x7f80;
-  result_.resize(shape_.groups() * shape_.m * shape_.n);
-  TILEPIPE_RETURN_IF_ERROR(stream().device().read(
-      {reinterpret_cast<u8*>(result_.data()), result_.size() * sizeof(u16)}, copies_[0].d.data));
-  i64 wrong = std::ranges::count_if(result_, [](u16 x) { return (x & kExponent) == kExponent; });
+  const TensorRef& d = arguments_[0].d.values;
+  const bool narrow = d.dtype == DType::kBf16;
+  const bool exact = d.dtype == DType::kI32;
+  result_.resize(span_bytes(d));
+  TILEPIPE_RETURN_IF_ERROR(stream().device().read(result_, d.data));
+  // These are not finite, or are odd.
+  i64 wrong = narrow ? count_marked<u16>(result_, d, 0x7f80)
+                     : count_marked<u32>(result_, d, exact ? 1 : 0x7f800000);
   // Without block scales, FP8 may be summed in the tensor cores alone, which keep 14 bits.
-  const double slack = (shape_.fp8 && !shape_.block_scaled() ? 0.05 : 0.005) *
+  const double slack = (shape_.input() == DType::kE4m3 && !shape_.block_scaled() ? 0.05 : 0.005) *
                        std::sqrt(static_cast<double>(shape_.k));
   for (const auto& [row, col, expected] : samples_) {
-    const bf16 got{result_[transposed ? col * shape_.m + row : row * shape_.n + col]};
-    wrong += std::abs(got.to_float() - expected) > std::abs(expected) / 128 + slack ? 1 : 0;
+    const i64 at = transposed ? col * shape_.m + row : row * d.strides[0] + col;
+    const double got = exact    ? static_cast<double>(element_at<i32>(result_, at))
+                       : narrow ? bf16{element_at<u16>(result_, at)}.to_float()
+                                : element_at<float>(result_, at);
+    wrong += std::abs(got - expected) > (exact ? 0 : std::abs(expected) / 128 + slack) ? 1 : 0;
   }
   return wrong_unless_zero(wrong, "checked elements");
 }
@@ -233,19 +357,35 @@ Contender Problem::contender(decltype(Contender::launch) launch, bool writes_tra
   return {std::move(launch), {copies_[0].d}, [=, this] { return verify(writes_transposed); }};
 }
 
-Contender Problem::ours(GemmOptions options) const {
-  options.workspace = workspace_;
-  return contender([this, options](size_t copy) {
+GemmOptions Problem::options_for(size_t copy, GemmOptions options, bool with_workspace) const {
+  if (with_workspace) options.workspace = workspace_;
+  const TensorRef& addend = copies_[copy].addend;
+  if (shape_.addend == Addend::kBias) {
+    options.epilogue.bias = addend;
+  } else if (shape_.addend == Addend::kResidual) {
+    options.epilogue.residual = addend;
+  } else if (shape_.addend != Addend::kNone) {
+    options.epilogue = {.alpha = shape_.alpha(), .beta = shape_.beta(), .c = addend};
+  }
+  return options;
+}
+
+Contender Problem::ours(const GemmOptions& options, bool with_workspace) const {
+  // They are made here, so that the host's time in a call is the library's alone.
+  std::vector<GemmOptions> each(copies_.size());
+  for (size_t i = 0; i < each.size(); ++i) each[i] = options_for(i, options, with_workspace);
+  return contender([this, each](size_t copy) {
     const auto& [a, b, d, groups] = arguments_[copy];
-    return groups ? grouped_gemm(a, b, d, *groups, stream(), options)
-                  : gemm(a, b, d, stream(), options);
+    return groups ? grouped_gemm(a, b, d, *groups, stream(), each[copy])
+                  : gemm(a, b, d, stream(), each[copy]);
   });
 }
 
-absl::StatusOr<GemmCandidate> Problem::our_choice(GemmOptions options) const {
-  options.workspace = workspace_;
-  TILEPIPE_ASSIGN_OR_RETURN(const GemmChoice choice,
-                            explain_gemm(arguments_[0], stream().device(), options));
+absl::StatusOr<GemmCandidate> Problem::our_choice(const GemmOptions& options,
+                                                  bool with_workspace) const {
+  TILEPIPE_ASSIGN_OR_RETURN(
+      const GemmChoice choice,
+      explain_gemm(arguments_[0], stream().device(), options_for(0, options, with_workspace)));
   return choice.candidates[choice.chosen];
 }
 

@@ -18,25 +18,56 @@ inline constexpr i64 kRotationBytes = i64{1} << 30;
 
 enum class Weights : u8 { kDense, kSparse, kMxFp4, kNvFp4 };
 
-// K is a multiple of 512, so that nothing has padding but the rows that `padded_m` adds.
+// The first is what `Fp8Tensor` has. The others have no padding.
+enum class ScaleOrder : u8 { kPadded, kRowMajor, kColumnMajor };
+
+// How a product's tensors lie in memory. By default each is packed, with K adjacent.
+struct Storage {
+  bool a_transposed = false;  // Stored as [K, M].
+  bool b_transposed = false;
+  bool padded_d = false;  // Its rows are a multiple of 16 bytes apart.
+  ScaleOrder a_scales = ScaleOrder::kPadded;
+  ScaleOrder b_scales = ScaleOrder::kPadded;
+
+  friend bool operator==(const Storage&, const Storage&) = default;
+};
+
+// What is added to the sums. Only `kAlphaAndBeta` has factors other than 1.
+enum class Addend : u8 { kNone, kBias, kResidual, kC, kAlphaAndBeta };
+
+// With weights that are not dense, K is a multiple of 512, and the members after them are unused.
 struct Shape {
   bool fp8 = false;
   i64 m = 0;  // For each expert, if there are any.
   i64 n = 0;
   i64 k = 0;
-  i64 experts = 0;
+  i64 experts = 0;  // Those that have rows.
   Weights weights = Weights::kDense;
+  DType plain = DType::kBf16;  // Of both operands, without `fp8`.
+  DType output = DType::kBf16;
+  Storage storage = {};
+  Addend addend = Addend::kNone;
+  i64 spacing = 1;  // One expert in so many has rows.
 
   Format format() const;  // Of the weights.
+  DType input() const { return fp8 ? DType::kE4m3 : plain; }
   std::string op() const;
   std::string text() const;
   bool block_scaled() const { return fp8 && weights == Weights::kDense; }
   i64 groups() const { return std::max<i64>(experts, 1); }
   // cuBLASLt's block-scaled mode needs this many rows.
-  i64 padded_m() const { return block_scaled() ? round_up<i64>(m, 4) : m; }
+  i64 padded_m() const {
+    return block_scaled() && storage.a_scales == ScaleOrder::kPadded ? round_up<i64>(m, 4) : m;
+  }
+  float alpha() const { return addend == Addend::kAlphaAndBeta ? 0.5F : 1; }
+  float beta() const { return addend == Addend::kAlphaAndBeta ? 0.75F : 1; }  // Of any addend.
   i64 weight_bytes() const;
-  // What our kernel must read and write.
-  i64 bytes() const { return weight_bytes() + groups() * m * (k * (fp8 ? 1 : 2) + 2 * n); }
+  // What our kernel must read and write, but for an addend.
+  i64 bytes() const {
+    return weight_bytes() + groups() * m * (k * size_of(input()) + n * size_of(output));
+  }
+
+  friend bool operator==(const Shape&, const Shape&) = default;
 };
 
 // Those of the dense, middle, fp8, decode, grouped and sparse suites.
@@ -48,6 +79,7 @@ struct Operands {
   Fp8Ref a;
   Fp8Ref b;
   TensorRef d;
+  TensorRef addend;  // Of D's type: [N] for a bias, and otherwise packed [M, N].
 };
 
 // Contenders refer to it, so it stays in its place.
@@ -65,15 +97,19 @@ class Problem {
 
   // Every element of D must be finite, and one in each 64 x 64 near its float64 value.
   Contender contender(decltype(Contender::launch) launch, bool writes_transposed = false) const;
-  // The library's op for the shape. It is given a full workspace.
-  Contender ours(GemmOptions options = {}) const;
-  absl::StatusOr<GemmCandidate> our_choice(GemmOptions options) const;
+  // The library's op for the shape, with its addend.
+  Contender ours(const GemmOptions& options = {}, bool with_workspace = true) const;
+  absl::StatusOr<GemmCandidate> our_choice(const GemmOptions& options,
+                                           bool with_workspace = true) const;
 
  private:
   struct Patterns;
 
   absl::Status fill(i64 rotation_bytes);
   absl::Status add_copy(const Patterns& patterns);
+  absl::StatusOr<TensorRef> add_weights(const HostTensor& pattern);
+  absl::StatusOr<Groups> add_groups();
+  GemmOptions options_for(size_t copy, GemmOptions options, bool with_workspace) const;
   void sample(const Patterns& patterns);
   absl::Status verify(bool transposed) const;
 
@@ -92,7 +128,7 @@ class Problem {
     double value;
   };
   std::vector<Sample> samples_;
-  mutable std::vector<u16> result_;  // Kept, since fresh pages cost more than the copy.
+  mutable std::vector<u8> result_;  // Kept, since fresh pages cost more than the copy.
 };
 
 }  // namespace tilepipe::timing

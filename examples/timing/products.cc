@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 
+#include "awkward.h"
 #include "peers.h"
 #include "session.h"
 
@@ -99,9 +100,8 @@ std::vector<Rival> rivals_of(const Shape& s) {
 
   const bool decode = s.experts == 0 && s.m <= kMostDecodeRows;
   const char* goal = (decode ? kDecodeGoal : s.fp8 ? kBlockScaledGoal : kDenseGoal).name;
-  const bool large_fp8 = s.fp8 && s.experts == 0 && s.m >= 4096;
-  std::vector<Rival> rivals{{s.experts > 0 ? "cuBLASLt, per expert" : "cuBLASLt",
-                             large_fp8 ? 1.25 : kLeastRatio, goal, cublaslt_product}};
+  std::vector<Rival> rivals{
+      {s.experts > 0 ? "cuBLASLt, per expert" : "cuBLASLt", kLeastRatio, goal, cublaslt_product}};
   if (s.fp8) rivals.push_back({"DeepGEMM", kLeastRatio, goal});
   if (decode && s.m <= 64 && s.weight_bytes() > 100'000'000) rivals.push_back({kCopy, 0.9});
   return rivals;
@@ -158,6 +158,39 @@ absl::Status beside_peers(const Shape& shape, Session& session, const Row& base)
   return absl::OkStatus();
 }
 
+absl::Status beside_nearest(const Shape& shape, Session& session, const Row& base) {
+  TILEPIPE_ASSIGN_OR_RETURN(const auto problem, problem_in(session, shape));
+  const Nearest nearest = nearest_for_cublaslt(shape);
+  std::unique_ptr<Problem> theirs;
+  const auto candidates = [&]() -> Candidates {
+    if (nearest.shape == shape) return cublaslt_product(*problem);
+    TILEPIPE_ASSIGN_OR_RETURN(theirs, problem_in(session, nearest.shape));
+    return cublaslt_product(*theirs);
+  };
+  const GemmOptions options{.batch_invariant = session.options.batch_invariant};
+  Row row = base;
+  row.peer = "cuBLASLt";
+  row.min_ratio = 0.95;
+  const std::vector<Time> times =
+      session.time({our_entry(problem->ours(options)), {row.peer, candidates}},
+                   problem->copies().size(), timing_for(shape));
+  describe_choice(*problem, options, row);
+  if (!nearest.change.empty()) row.add_note("cuBLASLt gets " + nearest.change);
+  session.report(row, times[0], times[1]);
+  return absl::OkStatus();
+}
+
+std::vector<Case> awkward_cases(bool small) {
+  std::vector<Case> cases;
+  for (const Awkward& input : awkward_inputs()) {
+    if (small && !input.small) continue;
+    const Shape shape = small ? input.resized(*input.small) : input.shape;
+    cases.push_back({{.op = input.name, .shape = shape.text(), .suite = "awkward"},
+                     std::bind_front(beside_nearest, shape)});
+  }
+  return cases;
+}
+
 absl::Status beside_our_fastest(const Shape& shape, Session& session, const Row& base) {
   TILEPIPE_ASSIGN_OR_RETURN(const auto problem, problem_in(session, shape));
   const GemmOptions invariant{.batch_invariant = true};
@@ -211,6 +244,7 @@ absl::Status host_time(const Shape& shape, Session& session, const Row& base) {
 std::vector<Shape> product_shapes() { return shapes_of("invariant"); }
 
 std::vector<Case> product_cases(const std::string& suite, bool small) {
+  if (suite == "awkward") return awkward_cases(small);
   const auto run = suite == "invariant" ? beside_our_fastest
                    : suite == "host"    ? host_time
                                         : beside_peers;

@@ -26,28 +26,35 @@ struct Column {
   const char* name;
   std::string Row::* text = nullptr;
   Number Row::* number = nullptr;
+  int decimals = 3;
 };
 
-constexpr auto kColumns = std::to_array<Column>({{"op", &Row::op},
-                                                 {"shape", &Row::shape},
-                                                 {"us", nullptr, &Row::us},
-                                                 {"peer", &Row::peer},
-                                                 {"peer_us", nullptr, &Row::peer_us},
-                                                 {"ratio"},
-                                                 {"suite", &Row::suite},
-                                                 {"variant", &Row::variant},
-                                                 {"mib", nullptr, &Row::mib},
-                                                 {"min_ratio", nullptr, &Row::min_ratio},
-                                                 {"max_us", nullptr, &Row::max_us},
-                                                 {"max_mib", nullptr, &Row::max_mib},
-                                                 {"met"},
-                                                 {"goal", &Row::goal},
-                                                 {"device", &Row::device},
-                                                 {"measured", &Row::measured},
-                                                 {"note", &Row::note}});
-constexpr std::array kGoals{kDenseGoal, kBlockScaledGoal, kDecodeGoal, kSparseGoal, kInvariantGoal};
-// A hand-written kernel, which ours must come within 2% of.
-constexpr const char* kRawPeer = "raw";
+constexpr auto kColumns =
+    std::to_array<Column>({{"op", &Row::op},
+                           {"shape", &Row::shape},
+                           {"us", nullptr, &Row::us},
+                           {"peer", &Row::peer},
+                           {"peer_us", nullptr, &Row::peer_us},
+                           {"ratio"},
+                           {"suite", &Row::suite},
+                           {"variant", &Row::variant},
+                           {"mib", nullptr, &Row::mib},
+                           {"min_ratio", nullptr, &Row::min_ratio},
+                           {"max_us", nullptr, &Row::max_us},
+                           {"max_mib", nullptr, &Row::max_mib},
+                           {"met"},
+                           {"goal", &Row::goal},
+                           {"device", &Row::device},
+                           {"measured", &Row::measured},
+                           {"note", &Row::note},
+                           {"count", nullptr, &Row::count, 0},
+                           {"peer_count", nullptr, &Row::peer_count, 0},
+                           {"count_ratio"},
+                           {"max_count_ratio", nullptr, &Row::max_count_ratio},
+                           {"min_count", nullptr, &Row::min_count, 0},
+                           {"max_count", nullptr, &Row::max_count, 0}});
+constexpr std::array kGoals{kDenseGoal,  kBlockScaledGoal, kLargeFp8Goal,
+                            kDecodeGoal, kSparseGoal,      kInvariantGoal};
 
 std::string text_of(Number number, int decimals = 3) {
   return number ? absl::StrFormat("%.*f", decimals, *number) : "";
@@ -91,8 +98,9 @@ absl::StatusOr<Row> parse_row(const Cells& names, const std::string& line) {
     if (column.text != nullptr) row.*column.text = cells[at];
     if (column.number == nullptr) continue;
     double value = 0;
-    const bool memory = column.number == &Row::mib;
-    if (!absl::SimpleAtod(cells[at], &value) || !(value >= (memory ? 0 : 1e-3) && value < 1e15))
+    const bool may_be_zero = column.number == &Row::mib || column.number == &Row::count;
+    if (!absl::SimpleAtod(cells[at], &value) ||
+        !(value >= (may_be_zero ? 0 : 1e-3) && value < 1e15))
       return bad_argument("%s is '%s'; it must be a positive number", column.name, cells[at]);
     row.*column.number = value;
   }
@@ -125,6 +133,9 @@ std::string target_of(const Row& row) {
   Cells parts;
   if (row.min_ratio) parts.push_back(absl::StrFormat(">=%.3g", *row.min_ratio));
   if (row.max_us) parts.push_back(absl::StrFormat("<%.0fus", *row.max_us));
+  if (row.max_count_ratio) parts.push_back(absl::StrFormat("<=%.3gx", *row.max_count_ratio));
+  if (row.min_count) parts.push_back(absl::StrFormat(">=%.0f", *row.min_count));
+  if (row.max_count) parts.push_back(absl::StrFormat("<=%.0f", *row.max_count));
   if (row.max_mib) parts.push_back(absl::StrFormat("<=%.0fMiB", *row.max_mib));
   return absl::StrJoin(parts, " ");
 }
@@ -140,7 +151,7 @@ std::string goal_line(const Goal& goal, const std::string& variant, std::span<co
   std::map<std::pair<std::string, std::string>, double> least;
   int missing = 0;
   for (const Row& row : rows) {
-    if (row.goal != goal.name || row.variant != variant) continue;
+    if (!goal.covers(row) || row.variant != variant) continue;
     missing += row.ratio() ? 0 : 1;
     if (!row.ratio()) continue;
     double& ratio = least.try_emplace({row.op, row.shape}, *row.ratio()).first->second;
@@ -159,11 +170,39 @@ std::string goal_line(const Goal& goal, const std::string& variant, std::span<co
                          least.size(), goal.mean, verdict);
 }
 
+Row without_targets(Row row) {
+  row.min_ratio = row.max_us = row.max_mib = std::nullopt;
+  row.goal.clear();
+  return row;
+}
+
+std::string verdict_of_count(const Row& row) {
+  const bool has_target = row.max_count_ratio || row.min_count || row.max_count;
+  if (!row.count) return has_target ? "unmeasured" : "failed";
+  if (!has_target) return "";
+  const auto exceeds = [](Number value, Number most) { return value && most && *value > *most; };
+  if (exceeds(row.count_ratio(), row.max_count_ratio) || exceeds(row.min_count, row.count) ||
+      exceeds(row.count, row.max_count) || exceeds(row.mib, row.max_mib)) {
+    return "no";
+  }
+  return row.max_count_ratio && !row.peer_count ? "unmeasured" : "yes";
+}
+
 }  // namespace
+
+bool Goal::covers(const Row& row) const {
+  if (suite == nullptr) return row.goal == name;
+  return !row.goal.empty() && row.suite == suite && row.peer == peer;
+}
 
 Number Row::ratio() const { return us && peer_us ? Number(*peer_us / *us) : std::nullopt; }
 
+Number Row::count_ratio() const {
+  return count && peer_count ? Number(*count / *peer_count) : std::nullopt;
+}
+
 std::string Row::met() const {
+  if (counted()) return verdict_of_count(*this);
   if (!us) return "failed";
   if (!min_ratio && !max_us && !max_mib) return "";
   if ((min_ratio && ratio() && *ratio() < *min_ratio) || (max_us && *us >= *max_us) ||
@@ -180,11 +219,11 @@ void Row::add_note(const std::string& text) {
 std::string to_csv(const Row& row) {
   Cells cells;
   for (const Column& column : kColumns) {
-    const bool is_ratio = column.name == std::string("ratio");
+    const std::string_view name = column.name;
     cells.push_back(column.text != nullptr     ? quoted_cell(row.*column.text)
-                    : column.number != nullptr ? text_of(row.*column.number)
-                    : is_ratio                 ? text_of(row.ratio())
-                                               : row.met());
+                    : column.number != nullptr ? text_of(row.*column.number, column.decimals)
+                    : name == "met"            ? row.met()
+                                    : text_of(name == "ratio" ? row.ratio() : row.count_ratio()));
   }
   return absl::StrJoin(cells, ",") + "\n";
 }
@@ -200,12 +239,57 @@ absl::StatusOr<Row> row_from_csv(const std::string& line) {
 }
 
 absl::StatusOr<std::vector<Row>> rows_from_csv(const std::string& text) {
-  return parse_rows(text, {"op", "shape", "us", "peer", "peer_us", "suite"});
+  TILEPIPE_ASSIGN_OR_RETURN(std::vector<Row> given,
+                            parse_rows(text, {"op", "shape", "us", "peer", "peer_us", "suite"}));
+  std::vector<Row> rows;
+  for (Row& row : given) {
+    // Whatever a file says, a target stays open beside a figure from another process.
+    if (row.informs() && (!target_of(row).empty() || !row.goal.empty())) {
+      Row& open = rows.emplace_back(row);
+      open.peer_us.reset();
+      open.measured = "GPU time";
+      row = without_targets(row);
+    }
+    rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+absl::Status add_results(std::span<const Row> more, std::vector<Row>& rows) {
+  const auto key = [](const Row& row) {
+    return std::tuple(row.op, row.shape, row.variant, row.peer, row.informs());
+  };
+  const auto of_a_card = [](const Row& row) { return row.measured.starts_with("GPU time"); };
+  const auto earlier = std::ssize(rows);
+  for (const Row& row : more) {
+    const auto end = rows.begin() + earlier;
+    const auto card = std::find_if(rows.begin(), end, of_a_card);
+    if (card != end && of_a_card(row) && card->device != row.device) {
+      return bad_argument("its times are of '%s', and the earlier ones of '%s'; give one card's",
+                          row.device, card->device);
+    }
+    const auto same = std::ranges::find(rows.begin(), end, key(row), key);
+    if (same == end) {
+      rows.push_back(row);
+      continue;
+    }
+    // A failure of ours is never hidden.
+    const bool takes_later =
+        same->us && (!row.us || (!same->peer_us && (row.peer_us || same->min_ratio)));
+    const Row& figures = takes_later ? row : *same;
+    Row both = same->min_ratio ? *same : row;
+    both.us = figures.us;
+    both.peer_us = figures.peer_us;
+    both.measured = figures.measured;
+    both.note = figures.note;
+    *same = both;
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<Row>> peers_from_csv(const std::string& text) {
   if (rows_from_csv(text).ok())
-    return bad_argument("it holds tilepipe's own results, not a peer's");
+    return bad_argument("it holds tilepipe's own results, not a peer's; give it to --from");
   TILEPIPE_ASSIGN_OR_RETURN(std::vector<Row> peers,
                             parse_rows(text, {"op", "peer", "shape", "us"}));
   for (const Row& row : peers) {
@@ -217,30 +301,23 @@ absl::StatusOr<std::vector<Row>> peers_from_csv(const std::string& text) {
 
 void add_peers(std::span<const Row> peers, std::vector<Row>& rows) {
   for (const Row& peer : peers) {
-    const auto take = [&](Row& row) {
+    // Each variant's last row, and whether one of its rows has this peer's time.
+    std::map<std::string, std::pair<size_t, bool>> variants;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Row& row = rows[i];
+      if (row.op != peer.op || row.shape != peer.shape || !row.us || row.simulated()) continue;
+      auto& [last, known] = variants[row.variant];
+      last = i;
+      known |= row.peer == peer.peer && row.peer_us;
+    }
+    std::map<size_t, Row, std::greater<>> added;
+    for (const auto& [last, known] : std::views::values(variants)) {
+      if (known) continue;
+      Row& row = added[last] = without_targets(rows[last]);
+      row.peer = peer.peer;
       row.peer_us = peer.us;
       row.note.clear();
       row.measured = "GPU time; the peer's is from another process";
-    };
-    // Each variant's last row, and whether one of its rows names this peer.
-    std::map<std::string, std::pair<size_t, bool>> variants;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      Row& row = rows[i];
-      if (row.op != peer.op || row.shape != peer.shape || !row.us || row.simulated()) continue;
-      auto& [last, named] = variants[row.variant];
-      last = i;
-      named |= row.peer == peer.peer;
-      if (row.peer == peer.peer && !row.peer_us) take(row);
-    }
-    std::map<size_t, Row, std::greater<>> added;
-    for (const auto& [last, named] : std::views::values(variants)) {
-      if (named) continue;
-      Row& row = added[last] = rows[last];
-      row.peer = peer.peer;
-      row.min_ratio = peer.peer == kRawPeer ? Number(1 / 1.02) : std::nullopt;
-      row.max_us = row.max_mib = std::nullopt;
-      row.goal.clear();
-      take(row);
     }
     for (const auto& [last, row] : added) rows.insert(rows.begin() + last + 1, row);
   }
@@ -257,19 +334,27 @@ std::vector<Series> series_of(std::span<const Row> rows) {
   for (const Row& row : rows) {
     if (!row.ratio() || row.simulated()) continue;
     const std::string name = with_variant(row.suite, row.variant);
-    auto series = std::ranges::find_if(
-        all, [&](const Series& each) { return each.name == name && each.peer == row.peer; });
+    auto series = std::ranges::find_if(all, [&](const Series& each) {
+      return each.name == name && each.peer == row.peer && each.rows[0].informs() == row.informs();
+    });
     if (series == all.end()) series = all.insert(series, {name, row.peer, {}});
     series->rows.push_back(row);
   }
   return all;
 }
 
-std::string table_heading() {
-  return table_cells({"op", "shape", "us", "peer", "peer_us", "ratio", "MiB", "target", "met", ""});
+std::string table_heading(bool counts) {
+  return table_cells({"op", "shape", counts ? "count" : "us", "peer",
+                      counts ? "peer_count" : "peer_us", counts ? "factor" : "ratio", "MiB",
+                      "target", "met", ""});
 }
 
 std::string table_line(const Row& row) {
+  if (row.counted()) {
+    return table_cells({with_variant(row.op, row.variant), row.shape, text_of(row.count, 0),
+                        row.peer, text_of(row.peer_count, 0), text_of(row.count_ratio(), 2),
+                        text_of(row.mib, 0), target_of(row), row.met(), row.note});
+  }
   return table_cells({with_variant(row.op, row.variant), row.shape, text_of(row.us, 2), row.peer,
                       text_of(row.peer_us, 2), text_of(row.ratio()), text_of(row.mib, 0),
                       target_of(row), row.met(), row.note});
@@ -279,14 +364,14 @@ std::string summary(std::span<const Row> rows) {
   std::string text;
   for (const Series& series : series_of(rows)) {
     const Row& worst = *std::ranges::min_element(series.rows, {}, &Row::ratio);
-    absl::StrAppendFormat(&text, "%s against %s: geometric mean %.3f; worst %.3f, at %s %s\n",
-                          series.name, series.peer, series.geometric_mean(), *worst.ratio(),
-                          worst.op, worst.shape);
+    absl::StrAppendFormat(&text, "%s against %s%s: geometric mean %.3f; worst %.3f, at %s %s\n",
+                          series.name, series.peer, worst.informs() ? " in another process" : "",
+                          series.geometric_mean(), *worst.ratio(), worst.op, worst.shape);
   }
   for (const Goal& goal : kGoals) {
     std::set<std::string> variants;
     for (const Row& row : rows) {
-      if (row.goal == goal.name) variants.insert(row.variant);
+      if (goal.covers(row)) variants.insert(row.variant);
     }
     for (const std::string& variant : variants) text += goal_line(goal, variant, rows);
   }

@@ -14,20 +14,29 @@ namespace tilepipe::timing {
 // "No shape under 0.98x"
 inline constexpr double kLeastRatio = 0.98;
 
+struct Row;
+
 // A target for the geometric mean over many shapes, each against its fastest peer.
 struct Goal {
   const char* name;
   double mean;
   size_t shapes;  // It is open until all have a figure.
+  // A row names one goal. Where these are set, this one takes such rows from the others.
+  const char* suite = nullptr;
+  const char* peer = nullptr;
+
+  bool covers(const Row& row) const;
 };
 
 inline constexpr Goal kDenseGoal{"dense bf16", 1.03, 7};
 inline constexpr Goal kBlockScaledGoal{"block-scaled fp8", 1.05, 11};
+inline constexpr Goal kLargeFp8Goal{"fp8 at M = 4096, against cuBLASLt", 1.25, 5, "fp8",
+                                    "cuBLASLt"};
 inline constexpr Goal kDecodeGoal{"M up to 128", 1.15, 24};
 inline constexpr Goal kSparseGoal{"2:4", 1.05, 10};
 inline constexpr Goal kInvariantGoal{"batch-invariant", 1 / 1.05, 56};
 
-// One of our figures beside one peer's.
+// One of our figures beside one peer's: a time, or in the suite "counts" a count.
 struct Row {
   std::string op = {};
   std::string shape = {};
@@ -44,12 +53,23 @@ struct Row {
   std::string device = {};
   std::string measured = {};
   std::string note = {};
+  // None if counting failed, or with a target, if its tool is missing.
+  std::optional<double> count = {};
+  std::optional<double> peer_count = {};
+  std::optional<double> max_count_ratio = {};
+  std::optional<double> min_count = {};
+  std::optional<double> max_count = {};
 
   // The peer's time over ours.
   std::optional<double> ratio() const;
+  // Our count over the peer's.
+  std::optional<double> count_ratio() const;
   // "yes", "no", "unmeasured" or "failed"; empty without a target.
   std::string met() const;
   bool simulated() const { return op.starts_with("sim "); }
+  bool counted() const { return suite == "counts"; }
+  // Its two times were not taken under the same load, so it decides nothing.
+  bool informs() const { return measured.ends_with("another process"); }
   void add_note(const std::string& text);
 };
 
@@ -59,9 +79,13 @@ std::string to_csv(std::span<const Row> rows);
 absl::StatusOr<Row> row_from_csv(const std::string& line);
 absl::StatusOr<std::vector<Row>> rows_from_csv(const std::string& text);
 
+// Adds the rows of another file. Where both have one, that with the peer's time gives the figures
+// and that with a target gives the targets. It refuses another card's.
+absl::Status add_results(std::span<const Row> more, std::vector<Row>& rows);
+
 // Figures that another process took: a CSV with the columns op, peer, shape and us.
 absl::StatusOr<std::vector<Row>> peers_from_csv(const std::string& text);
-// Gives each to the rows of its op and shape that lack it, or else adds rows for it.
+// Adds a row with no target for each, to every variant of its op and shape that lacks that figure.
 void add_peers(std::span<const Row> peers, std::vector<Row>& rows);
 
 // The rows of one suite and variant that have a ratio to one peer.
@@ -74,7 +98,7 @@ struct Series {
 };
 std::vector<Series> series_of(std::span<const Row> rows);
 
-std::string table_heading();
+std::string table_heading(bool counts = false);
 std::string table_line(const Row& row);
 // Each series' geometric mean and worst shape, each goal, and a count of the verdicts.
 std::string summary(std::span<const Row> rows);

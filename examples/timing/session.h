@@ -24,6 +24,8 @@ struct Case {
 std::vector<Case> product_cases(const std::string& suite, bool small);
 std::vector<Case> conversion_cases(const std::string& suite, bool small);
 std::vector<Case> small_op_cases(const std::string& suite, bool small);
+// The suite "counts". Its cases open devices of their own, and `small` keeps a few quick ones.
+std::vector<Case> count_cases(bool small);
 
 struct SessionOptions {
   std::function<void(const Row&)> report;
@@ -64,6 +66,8 @@ class Session {
 };
 
 // For a peer that runs only in Python.
-inline Time time_from_file() { return {absl::NotFoundError("it comes from --peers")}; }
+inline Time time_from_file() {
+  return {absl::NotFoundError("python/benchmarks times it; give that CSV to --from too")};
+}
 
 }  // namespace tilepipe::timing

@@ -1,65 +1,60 @@
-"""Times PyTorch's deterministic index_add_ on a GPU, for `tilepipe bench --peers FILE.csv`.
+"""Times PyTorch's deterministic index_add_ beside tilepipe's scatter_add, on a GPU.
 
-As in the scatter suite, a call zeroes the f32 output and then adds at random i64 indices.
+As in the scatter suite, a call zeroes the f32 output and then adds at random i64 indices. Give the
+CSV to `tilepipe bench --from`, after a run's.
 """
 
-import argparse
-import csv
-import statistics
-import sys
-import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Literal
 
+import race
 import torch
+from torch import Tensor
 
-ROWS = 1 << 16
-RECORD_COUNTS = (1 << 24, 1 << 22)
-COPIES = 6
-WARM_UP_ROUNDS = 2
-ROUNDS = 11
+import tilepipe
 
-
-def microseconds(records: int, rows: int) -> float:
-    """The median time of one call, whose result is checked first."""
-    inputs = [
-        (torch.randint(rows, (records,), device="cuda"), torch.randn(records, device="cuda"))
-        for _ in range(COPIES)
-    ]
-    out = torch.zeros(rows, device="cuda")
-
-    index, source = inputs[0]
-    expected = torch.zeros(rows, dtype=torch.float64)
-    expected.index_add_(0, index.cpu(), source.cpu().double())
-    out.index_add_(0, index, source)
-    torch.testing.assert_close(out.cpu().double(), expected, rtol=0, atol=1e-3)
-
-    # The calls are not captured in a graph, since PyTorch may read the indices' range on the host.
-    # A round lasts milliseconds, so the host's clock is exact enough.
-    times = []
-    for _ in range(WARM_UP_ROUNDS + ROUNDS):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for index, source in inputs:
-            out.zero_().index_add_(0, index, source)
-        torch.cuda.synchronize()
-        times.append(1e6 * (time.perf_counter() - start) / COPIES)
-    return statistics.median(times[WARM_UP_ROUNDS:])
+PLACES = 1 << 16
+COPIES = 8
+LEVELS: dict[str, Literal["run-to-run", "gpu-to-gpu"]] = {
+    "run to run": "run-to-run",
+    "GPU to GPU": "gpu-to-gpu",
+}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--csv", required=True, help="write the rows to this file")
-    path = parser.parse_args().csv
-    if not torch.cuda.is_available():
-        sys.exit("index_add.py: PyTorch finds no GPU")
-    torch.manual_seed(0)
+def rows_of(records: int, places: int, device: torch.device) -> Iterator[race.Row]:
+    indices = [torch.randint(places, (records,), device=device) for _ in range(COPIES)]
+    sources = [torch.randn(records, device=device) for _ in range(COPIES)]
+    expected = torch.zeros(places, dtype=torch.float64, device="cpu")
+    expected.index_add_(0, indices[0].cpu(), sources[0].cpu().double())
+
+    def check(out: Tensor) -> None:
+        torch.testing.assert_close(out.cpu().double(), expected, rtol=0, atol=1e-3)
+
+    def ours(level: Literal["run-to-run", "gpu-to-gpu"], copy: int) -> Tensor:
+        out = torch.zeros(places, device=device)
+        tilepipe.scatter_add(out, indices[copy], sources[copy], deterministic=level)
+        return out
+
+    def theirs(copy: int) -> Tensor:
+        return torch.zeros(places, device=device).index_add_(0, indices[copy], sources[copy])
+
+    contenders = [race.Contender(partial(ours, level)) for level in LEVELS.values()]
+    # PyTorch may read the indices' range on the host, which no graph can hold.
+    contenders.append(race.Contender(theirs, captured=False))
+    *times, peer = race.race(contenders, COPIES, check, device, seconds=0.01, rounds=11)
+    peer.note = peer.note or "launched from the host"
+    for variant, time in zip(LEVELS, times, strict=True):
+        yield race.Row(
+            "scatter", "scatter-add", f"{records}x{places}", variant, time, "PyTorch", peer
+        )
+
+
+def rows(device: torch.device) -> Iterator[race.Row]:
     torch.use_deterministic_algorithms(True)
-    rows = [
-        ("scatter-add", "PyTorch", f"{records}x{ROWS}", f"{microseconds(records, ROWS):.2f}")
-        for records in RECORD_COUNTS
-    ]
-    with open(path, "w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows([("op", "peer", "shape", "us"), *rows])
+    for records in (256 * PLACES, 64 * PLACES):
+        yield from rows_of(records, PLACES, device)
 
 
 if __name__ == "__main__":
-    main()
+    race.main(__doc__, rows)

@@ -5,7 +5,8 @@
 #include <tilepipe/runtime/module/module.h>
 
 #include "examples/cli/bench_child.h"
-#include "examples/timing/problem.h"
+#include "examples/timing/awkward.h"
+#include "examples/timing/listing.h"
 #include "examples/timing/session.h"
 #include "tests/support/paths.h"
 #include "tests/support/program.h"
@@ -47,7 +48,8 @@ Row made_up(const std::string& shape, const std::string& peer, std::optional<dou
           .suite = "fp8",
           .min_ratio = timing::kLeastRatio,
           .goal = timing::kBlockScaledGoal.name,
-          .device = "A <card>, \"new\""};
+          .device = "A <card>, \"new\"",
+          .measured = "GPU time"};
 }
 
 std::vector<Row> two_shapes() {
@@ -66,7 +68,7 @@ TEST_CASE("every suite runs on the simulator, whose time never passes for a GPU'
     CHECK_EQ(row.met(), "");
     suites.insert(row.suite);
   }
-  CHECK_EQ(suites.size(), 14);
+  CHECK_EQ(suites.size(), 15);
   const Outcome drawn = bench({"--from", path("out.csv"), "--chart", path("sim.svg")});
   CHECK_EQ(drawn.status, 2);
   CHECK_FALSE(std::filesystem::exists(path("sim.svg")));
@@ -98,6 +100,105 @@ TEST_CASE("a compile and a cache hit are timed with no GPU") {
   CHECK_EQ(rows[0].op, "cold compile bf16");
   CHECK_EQ(rows[0].mib.has_value(), has_nvrtc);
   CHECK_EQ(rows[1].max_us, 5000);
+}
+
+TEST_CASE("counts need no GPU, and never pass for times") {
+  const bool has_ptx = DeviceContext::open("ptx:sm90").ok() && Toolchain::find().nvrtc.ok();
+  const std::vector<Row> rows =
+      rows_of({"--small", "--suite", "counts", "--device", "sim:sm90"}, has_ptx ? 0 : 1);
+  REQUIRE_EQ(rows.size(), 5);
+  CHECK(timing::series_of(rows).empty());
+  for (const Row& row : rows) {
+    INFO(to_csv(row));
+    CHECK_FALSE((row.us || row.peer_us));
+    CHECK(row.measured.starts_with("no time"));
+    if (has_ptx) CHECK((row.count || StrContains(row.note, "no nvdisasm")));
+  }
+  if (has_ptx) CHECK_GT(rows[0].peer_count.value_or(0), 1000);
+  CHECK_EQ(rows[3].min_count, 48);
+  CHECK_GE(rows[4].count.value_or(0), 24);
+  CHECK_EQ(bench({"--from", path("out.csv"), "--chart", path("counts.svg")}).status, 2);
+}
+
+TEST_CASE("a count has a verdict of its own") {
+  const auto met = [](Row row) {
+    row.suite = "counts";
+    return must(timing::row_from_csv(to_csv(row))).met();
+  };
+  CHECK_EQ(met({.count = 47, .peer_count = 45, .max_count_ratio = 1.05}), "yes");
+  CHECK_EQ(met({.count = 48, .peer_count = 45, .max_count_ratio = 1.05}), "no");
+  CHECK_EQ(met({.mib = 33, .max_mib = 32, .count = 1, .peer_count = 1, .max_count_ratio = 2}),
+           "no");
+  CHECK_EQ(met({.count = 720, .max_count = 720}), "yes");
+  CHECK_EQ(met({.count = 721, .max_count = 720}), "no");
+  CHECK_EQ(met({.count = 0, .min_count = 48}), "no");
+  CHECK_EQ(met({.count = 29}), "");
+  CHECK_EQ(met({.max_count = 720}), "unmeasured");
+  CHECK_EQ(met({}), "failed");
+}
+
+TEST_CASE("a listing's main loop and its path of wide accesses are found") {
+  const std::string listing = R"(
+        /*0000*/   @P0 BRA `(.L_x_2) ;
+.L_x_0:
+        /*0010*/       LDG.E.U16 R0, desc[UR4][R2.64] ;
+.L_x_1:
+        /*0020*/       HGMMA.64x256x16.F32.BF16 R24, gdesc[UR4], R24 ;
+        /*0030*/   @P1 SYNCS.ARRIVE.TRANS64.A1T0 RZ, [UR7], RZ ;
+        /*0040*/   @P2 BRA `(.L_x_1) ;
+        /*0050*/   @P3 BRA `(.L_x_0) ;
+        /*0060*/       EXIT ;
+.L_x_2:
+        /*0070*/       LDG.E.128 R8, desc[UR4][R8.64] ;
+        /*0078*/       PREEXIT ;
+        /*0080*/  @!P0 BRA `(.L_x_3) ;
+        /*0090*/       CALL.REL.NOINC `(slow) ;
+.L_x_3:
+        /*00a0*/   @P0 EXIT ;
+        /*00b0*/       STG.E.64 desc[UR4][R2.64], R4 ;
+        /*00c0*/       EXIT ;
+)";
+  CHECK_EQ(must(timing::main_loop_length(listing)), 3);
+  CHECK_EQ(must(timing::path_length(listing, 16, 8)), 7);
+  CHECK_REFUSED(timing::path_length(listing, 32, 8), "no path");
+  CHECK_REFUSED(timing::main_loop_length(""), "no main loop");
+}
+
+TEST_CASE("an awkward input has no padding, and its neighbour needs none") {
+  const auto tma_addresses = [](const TensorRef& t, bool either_way) {
+    const i64 along = t.strides.back();
+    return (along == 1 || either_way) &&
+           std::max(along, t.strides.end()[-2]) * size_of(t.dtype) % 16 == 0;
+  };
+  const auto fits_tma = [&](const Shape& shape) {
+    const auto problem = must(timing::Problem::create(simulator().stream(), shape, 0));
+    const timing::Operands& x = problem->copies()[0];
+    const bool narrow = size_of(shape.input()) == 2;
+    return tma_addresses(x.a.values, narrow) && tma_addresses(x.b.values, narrow) &&
+           tma_addresses(x.d, false) && x.d.cols() % 8 == 0 &&
+           (!shape.fp8 ||
+            (tma_addresses(x.a.scales.transposed(), false) && tma_addresses(x.b.scales, false)));
+  };
+  using enum timing::Awkward::Kind;
+  for (const timing::Awkward& input : timing::awkward_inputs()) {
+    INFO(input.name);
+    const auto [m, n, k] = input.counted;
+    const Shape shape = input.resized({m % 16 + 16, n % 256 + 256, k % 512 + 512});
+    CHECK_EQ(fits_tma(shape), input.kind == kStep || input.kind == kExperts);
+    CHECK(fits_tma(round_neighbour(shape)));
+    const timing::Nearest nearest = nearest_for_cublaslt(shape);
+    CHECK((nearest.shape == shape || !nearest.change.empty()));
+  }
+}
+
+TEST_CASE("the check misses no addend") {
+  const Shape shape{.m = 16, .n = 128, .k = 512, .addend = timing::Addend::kBias};
+  const Stream stream = simulator().stream();
+  const auto problem = must(timing::Problem::create(stream, shape, 0));
+  const timing::Operands& x = problem->copies()[0];
+  const timing::Contender bare =
+      problem->contender([&](size_t) { return gemm(x.a.values, x.b.values, x.d, stream); });
+  CHECK_REFUSED(best_of(our_entry(bare), 1, stream), "the result is wrong");
 }
 
 TEST_CASE("a worker's crash or hang is a status, after the lines that it sent") {
@@ -200,17 +301,67 @@ TEST_CASE("a goal takes each shape's faster peer, and is open while one is missi
                                       "bf16,DeepGEMM,2x2x2,1,0,0\r\n");
   rows = rows_of({"--from", file_with("in.csv", to_csv(rows)), "--peers", peers, "--chart",
                   path("chart.svg")});
-  REQUIRE_EQ(rows.size(), 5);
+  REQUIRE_EQ(rows.size(), 7);
   CHECK_EQ(rows[0].device, two_shapes()[0].device);
-  CHECK(StrContains(rows[1].measured, "another process"));
-  CHECK_EQ(rows[2].peer_us, 90);
-  CHECK_EQ(rows[4].peer, "raw");
-  CHECK_EQ(rows[4].met(), "no");
-  CHECK(StrContains(summary(rows), "0.995 of 2 shapes; target 1.05: open, for want of 9"));
+  CHECK_EQ(rows[1].met(), "unmeasured");
+  CHECK_EQ(rows[3].peer_us, 90);
+  CHECK_EQ(rows[6].peer, "raw");
+  for (const Row& row : {rows[2], rows[5], rows[6]}) {
+    CHECK(row.informs());
+    CHECK(row.ratio().has_value());
+    CHECK_EQ(row.met() + row.goal, "");
+  }
+  CHECK(StrContains(summary(rows), "1.342 of 2 shapes; target 1.05: open, for want of 2"));
+  CHECK(StrContains(summary(rows), "against DeepGEMM in another process: geometric mean 2.098"));
   const std::string svg = must(read_file(path("chart.svg")));
   CHECK(StrContains(svg, "tilepipe on A &lt;card&gt;"));
   CHECK(StrContains(svg, "class='no'><title>fp8 block-scaled 2x2x2: 0.900x"));
   CHECK(StrContains(svg, "DeepGEMM *"));
+}
+
+TEST_CASE("a peer that was timed in turn with ours decides, in whichever file it comes") {
+  const std::string run = file_with("run.csv", to_csv(two_shapes()));
+  // As python/benchmarks writes them.
+  const auto script = [](const std::string& card) {
+    return file_with(
+        "script.csv",
+        absl::StrReplaceAll("op,shape,us,peer,peer_us,suite,variant,device,measured,note\n"
+                            "fp8 block-scaled,1x1x1,50,DeepGEMM,55,fp8,,CARD,GPU time,\n"
+                            "fp8 block-scaled,2x2x2,50,DeepGEMM,40,fp8,,CARD,GPU time,\n",
+                            {{"CARD", card}}));
+  };
+  const std::string same = script(R"("A <card>, ""new""")");
+  const std::vector<Row> rows = rows_of({"--from", run, same});
+  REQUIRE_EQ(rows.size(), 4);
+  CHECK_EQ(rows[1].us, 50);
+  CHECK_EQ(rows[1].met(), "yes");
+  CHECK_EQ(rows[3].met(), "no");
+  for (const auto& either : {rows, rows_of({"--from", same, "--from", run})})
+    CHECK(StrContains(summary(either), "0.938 of 2 shapes; target 1.05: open, for want of 9"));
+  const Outcome mixed = bench({"--from", run, script("Another card")});
+  CHECK_EQ(mixed.status, 2);
+  CHECK(StrContains(mixed.err, "give one card's"));
+}
+
+TEST_CASE("a CSV with no counts is read, and its figures from another process decide nothing") {
+  const std::vector<Row> rows = must(timing::rows_from_csv(
+      "op,shape,us,peer,peer_us,ratio,suite,variant,mib,min_ratio,max_us,max_mib,met,goal,device,"
+      "measured,note\n"
+      "fp8 block-scaled,1x1x1,100,DeepGEMM,110,1.1,fp8,,,0.98,,,yes,block-scaled fp8,H100,"
+      "GPU time; the peer's is from another process,\n"));
+  REQUIRE_EQ(rows.size(), 2);
+  CHECK_EQ(rows[0].met(), "unmeasured");
+  CHECK_EQ(rows[1].met(), "");
+  CHECK(StrContains(summary(rows), "goal block-scaled fp8: unmeasured"));
+}
+
+TEST_CASE("the large FP8 shapes' lead over cuBLASLt is judged in the mean") {
+  std::vector<Row> rows;
+  for (const double us : {113, 118, 124, 132, 143})
+    rows.push_back(made_up(std::to_string(us), "cuBLASLt", us));
+  rows.push_back(made_up("1x1x1", "DeepGEMM", 100));
+  CHECK(StrContains(summary(rows), "cuBLASLt: geometric mean 1.256 of 5 shapes; target 1.25: met"));
+  CHECK_EQ(timing::product_cases("fp8", false).size(), timing::kLargeFp8Goal.shapes);
 }
 
 TEST_CASE("a goal is decided once all its shapes have a figure") {

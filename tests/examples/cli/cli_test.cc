@@ -113,9 +113,9 @@ TEST_CASE("bad input gives status 2 and a sentence, and leaves the output as it 
 }
 
 TEST_CASE("a trace has a track for each role, and a summary") {
-  const Inputs in;
   const std::string out =
-      succeeds(matmul(saved("tall.safetensors", normal(DType::kBf16, 256, 150, 3)), in.model + ":w",
+      succeeds(matmul(saved("tall.safetensors", normal(DType::kBf16, 256, 152, 3)),
+                      saved("wide.safetensors", normal(DType::kBf16, 136, 152, 2)),
                       {"--device", "sim:sm90", "--sms", "2", "--trace", path("trace.json")}));
   CHECK(std::regex_search(out, std::regex("'math' waits \\d+% of the time for 'load'")));
   CHECK(absl::StrContains(out, "no bank conflicts"));

@@ -158,6 +158,21 @@ TEST_CASE("a precompiled folder serves matmul with no compiler") {
     CHECK_MESSAGE(absl::StrContains(info, part), part);
 }
 
+TEST_CASE("matmul hands its tensors over as they are stored, and precompile knows of that") {
+  const HostTensor b = normal(DType::kBf16, 67, 200, 2);
+  const std::string a_file = saved("a.safetensors", normal(DType::kBf16, 5, 200, 1));
+  const Words flags{"--device", "sim:sm90", "--explain", "--check"};
+  const std::string kernel = lines_of(succeeds(matmul(a_file, saved("b.safetensors", b),
+                                                      flags + Words{"--format", "fp8-block"})))
+                                 .at(6);
+  CHECK(absl::StrContains(kernel, "Gemm<"));
+  const Words list{"precompile", "--out", path("unused"), "--list", "--arch", "sm_90a"};
+  says(list + Words{"fp8-block:5x67x200"}, kernel);
+  says(matmul(a_file, saved("b.safetensors", normal(DType::kBf16, 200, 64, 2)),
+              flags + Words{"--transpose-b"}),
+       ".b_transposed = true");
+}
+
 TEST_CASE("precompile prints what each cubin needs" *
           doctest::skip(!Toolchain::find().nvrtc.ok())) {
   const std::string out =
@@ -178,10 +193,13 @@ TEST_CASE("the default kernels are few, and are each architecture's own") {
        {"DenseGemm", "SwappedGemm", "BlockScaledGemm", "Grouping::kRows", "QuantizeFp8",
         "QuantizeMicro", "UnpackingGemm", "SparseGemm", "CompressSparse", "ScatterAdd"})
     CHECK_MESSAGE(absl::StrContains(hopper, kernel), kernel);
-  for (const std::string& kernel :
-       lines_of(listed("sm_90a", {"1x4096x7168", "fp8-block:32x16x4096x7168"})))
-    CHECK_MESSAGE((absl::StrContains(hopper, kernel) || absl::StrContains(kernel, "QuantizeFp8")),
-                  kernel);
+  for (const std::string& kernel : lines_of(listed("sm_90a", {"1x4096x7168"})))
+    CHECK_MESSAGE(absl::StrContains(hopper, kernel), kernel);
+  // The others are for scales that are not in the library's own layout.
+  CHECK(std::ranges::any_of(
+      lines_of(listed("sm_90a", {"fp8-block:32x16x4096x7168"})), [&](const std::string& kernel) {
+        return absl::StrContains(kernel, "Gemm<") && absl::StrContains(hopper, kernel);
+      }));
   CHECK_GT(lines_of(listed("sm_90a", {"1x4096x7168", "--candidates"})).size(), 4);
   CHECK(absl::StrContains(listed("sm_90a", {"--only", "microscaled,sparse"}), "kNvFp4, .packed"));
   CHECK(absl::StrContains(listed("sm_100a"), "Sm100Gemm"));
