@@ -38,6 +38,10 @@ function(tilepipe_add_test name)
     add_test(NAME ${name}.${suite} COMMAND ${name} --test-suite=${suite} ${only})
     set_tests_properties(${name}.${suite} PROPERTIES
       LABELS ${suite} SKIP_RETURN_CODE 77 ENVIRONMENT "${TILEPIPE_TEST_ENVIRONMENT}")
+    if(suite STREQUAL "exhaustive")
+      # Some compile hundreds of kernels.
+      set_tests_properties(${name}.${suite} PROPERTIES TIMEOUT 3600)
+    endif()
   endforeach()
   if("gpu" IN_LIST arg_SUITES)
     add_test(NAME ${name}.ptx COMMAND ${name} --test-suite=gpu)
