@@ -58,8 +58,12 @@ bool fits_registers(const GemmConfig& c) {
   if (!c.looks_ahead()) return c.tile_n <= 128;
   // A width that cuts through blocks of B's scales has more of them in registers.
   if (c.tile_n % 64 != 0) return c.tile_n <= 160 || (c.tile_n == 176 && !c.epilogue.has_steps());
-  // Totals, a partial sum and scales leave the widest tile no register for direct stores.
-  return c.tile_n <= 192 || c.warpgroups() == 1 || c.tma_output;
+  // Totals, a partial sum and scales leave the widest tile no register for direct stores, and few
+  // for steps beside a gather of scales.
+  const EpilogueConfig& steps = c.epilogue;
+  const bool crowded = !c.tma_scales && (steps.c.present || steps.residual.present ||
+                                         (c.indexes_groups && steps.has_steps()));
+  return c.tile_n <= 192 || c.warpgroups() == 1 || (c.tma_output && !crowded);
 }
 
 std::optional<GemmPlan> tiled_plan(const GemmProblem& problem, Tile tile, ClusterShape cluster,

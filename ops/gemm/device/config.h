@@ -92,6 +92,7 @@ struct GemmConfig {
   // Whether its kernel has the code for `carries`.
   constexpr bool can_carry() const {
     return schedule == Schedule::kCooperative && grouping == Grouping::kNone &&
+           (tile_m <= 128 || !epilogue.has_steps()) &&
            (!promoted() || (looks_ahead() && tma_output));
   }
   constexpr int warpgroups() const {

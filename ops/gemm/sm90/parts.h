@@ -24,12 +24,13 @@ struct GemmParts : MainLoop<C, Operands> {
   using Loop::kEpilogue;
   using typename Loop::Work;
   static constexpr ClusterShape kCluster = C.cluster();
-  static constexpr bool kOnlyTma = Operands::kLoadThreads <= kWarpThreads;
+  static constexpr bool kLightLoad =
+      Operands::kLoadThreads == 1 || (Operands::kLoadThreads == kWarpThreads && !C.indexes_groups);
   // A role that only starts copies needs few registers, and sums in f32 need all that they can get.
   static constexpr bool kMovesRegisters = C.warpgroups() == 2 && C.blocks_per_sm == 1;
   static constexpr int kMathRegisters = !kMovesRegisters  ? 0
                                         : !C.tma_operands ? kBesideCopyingThreads
-                                        : kOnlyTma && C.looks_ahead() && C.tile_n == 256
+                                        : kLightLoad && C.looks_ahead() && C.tile_n == 256
                                             ? kMostMathRegisters
                                             : kUsualMathRegisters;
   using Math = Role<"math", RoleShape{C.warpgroups() * kWarpgroupThreads, kMathRegisters,
