@@ -33,8 +33,7 @@ class InputFile {
 
 absl::StatusOr<std::string> read_file(const std::string& path);
 
-// Writes beside `path` and then renames, so that readers see the old file or the whole new one. A
-// link is followed, and a pipe or a device is written directly.
+// Writes a `Draft` and publishes it, so that readers see the old file or the whole new one.
 absl::Status write_file(const std::string& path, std::span<const std::string_view> pieces);
 absl::Status write_file(const std::string& path, std::string_view contents);
 

@@ -120,7 +120,9 @@ absl::StatusOr<CacheEntry> compile_for_simulator(const TranslationUnit& unit,
   command.insert(command.begin(), compiler);
   command.insert(command.end(), {"-I", include, "-ffile-prefix-map=" + include + "=", "-o", library,
                                  scratch.path() / "module.cc"});
-  TILEPIPE_ASSIGN_OR_RETURN(const int status, run_process(command, log, log));
+  // A compiler that is killed leaves its own temporary files.
+  TILEPIPE_ASSIGN_OR_RETURN(const int status,
+                            run_process(command, log, log, {"TMPDIR=" + scratch.path().string()}));
   std::string message = absl::StrReplaceAll(read_file(log).value_or(""),
                                             {{include, ""}, {(scratch.path() / "").string(), ""}});
   if (absl::StatusOr<std::string> bytes = read_file(library); status == 0 && bytes.ok())

@@ -20,6 +20,7 @@ endif()
 # Only the parsers are compiled. The linker drops their functions that would need a device.
 set(parsers
   layout/notation.cc pipeline/load/bind.cc runtime/device/tensor.cc
+  runtime/io/cleanup.cc runtime/io/detail/paths.cc runtime/io/draft.cc
   runtime/io/file.cc runtime/io/npy.cc runtime/io/safetensors.cc runtime/io/tensor_file.cc
   runtime/module/detail/cache.cc runtime/device/detail/digest.cc runtime/module/options.cc
   runtime/tuning/detail/table_file.cc
