@@ -12,6 +12,8 @@
 #include <thread>
 #include <unistd.h>
 
+#include <absl/cleanup/cleanup.h>
+
 #include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/io/cleanup.h>
 
@@ -22,11 +24,13 @@ struct Leftovers {
   std::mutex mutex;
   std::set<std::string> paths;
   std::set<pid_t> children;
+  std::set<const std::function<void()>*> savers;
 };
 
 std::atomic<bool> watching_signals = false;
 std::atomic<int> caught_signal = 0;
 sem_t signal_came;
+thread_local bool holds_leftovers = false;
 
 void start_cleaner();
 
@@ -53,11 +57,13 @@ int stop_process(pid_t id) {
   using namespace std::chrono_literals;
   const bool leader = getpgid(id) == id;
   const pid_t target = leader ? -id : id;
-  const auto deadline = std::chrono::steady_clock::now() + 2s;
+  const auto start = std::chrono::steady_clock::now();
   kill(target, leader ? SIGKILL : SIGTERM);
   int status = 0;
   while (waitpid(target, &status, WNOHANG) >= 0) {
-    if (std::chrono::steady_clock::now() > deadline) kill(target, SIGKILL);
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > 2s) kill(target, SIGKILL);
+    if (waited > 30s) break;  // It is stuck in a driver.
     std::this_thread::sleep_for(1ms);
   }
   return status;
@@ -73,6 +79,8 @@ void start_cleaner() {
     while (sem_wait(&signal_came) != 0) {
     }
     const std::lock_guard lock(leftovers()->mutex);
+    holds_leftovers = true;
+    for (const auto* save : leftovers()->savers) (*save)();
     // A compiler's own children become ours to wait for, so none still writes to a folder below.
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     for (const pid_t child : leftovers()->children) stop_process(child);
@@ -89,8 +97,26 @@ void start_cleaner() {
 bool detail::cleans_up_on_signals() { return watching_signals; }
 
 std::unique_lock<std::mutex> detail::postpone_cleanup() {
+  if (holds_leftovers) return {};
   while (caught_signal != 0) pause();
   return std::unique_lock(leftovers()->mutex);
+}
+
+absl::Status detail::uninterrupted(absl::FunctionRef<absl::Status()> work) {
+  const auto lock = postpone_cleanup();
+  const bool held = std::exchange(holds_leftovers, true);
+  const absl::Cleanup restore = [held] { holds_leftovers = held; };
+  return work();
+}
+
+detail::SaveOnSignal::SaveOnSignal(std::function<void()> save) : save_(std::move(save)) {
+  const auto lock = postpone_cleanup();
+  leftovers()->savers.insert(&save_);
+}
+
+detail::SaveOnSignal::~SaveOnSignal() {
+  const auto lock = postpone_cleanup();
+  leftovers()->savers.erase(&save_);
 }
 
 void clean_up_on_signals() {
@@ -99,7 +125,7 @@ void clean_up_on_signals() {
     sem_init(&signal_came, 0, 0);
     start_cleaner();
     // An interrupted program ends by its signal, even if `main` returns first.
-    std::atexit([] { detail::postpone_cleanup().unlock(); });
+    std::atexit([] { const auto last = detail::postpone_cleanup(); });
   }
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction action{};

@@ -6,6 +6,7 @@
 //     TILEPIPE_ASSIGN_OR_RETURN(const TemporaryPath folder, TemporaryPath::scratch_folder());
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <string>
 #include <sys/types.h>
@@ -74,6 +75,21 @@ bool cleans_up_on_signals();
 
 // Cleaning up waits for this lock. Once a signal has come, the call never returns.
 [[nodiscard]] std::unique_lock<std::mutex> postpone_cleanup();
+// Holds that lock throughout `work`, which may itself ask for it.
+absl::Status uninterrupted(absl::FunctionRef<absl::Status()> work);
+
+// While it lives, cleaning up begins with `save`, on another thread. So any lock that `save` takes
+// may be held around a `Draft` only inside `uninterrupted`.
+class SaveOnSignal {
+ public:
+  explicit SaveOnSignal(std::function<void()> save);
+  SaveOnSignal(const SaveOnSignal&) = delete;
+  SaveOnSignal& operator=(const SaveOnSignal&) = delete;
+  ~SaveOnSignal();
+
+ private:
+  std::function<void()> save_;
+};
 
 }  // namespace detail
 }  // namespace tilepipe

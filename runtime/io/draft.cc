@@ -57,8 +57,8 @@ absl::StatusOr<Draft> Draft::beside(const std::string& path, bool is_folder) {
 
 absl::StatusOr<Draft> Draft::file(const std::string& path) {
   TILEPIPE_RETURN_IF_ERROR(check_writable(path));
+  if (!is_written_directly(path)) return beside(path, false);
   const std::optional<int> descriptor = detail::destination_of(path).descriptor;
-  if (!descriptor && !detail::is_stream(path)) return beside(path, false);
   auto state = std::make_unique<State>(path);
   // Opened anew, a file that the shell appends to would be written from its start.
   state->descriptor = descriptor ? fcntl(*descriptor, F_DUPFD_CLOEXEC, 0)

@@ -58,6 +58,19 @@ absl::StatusOr<std::string> read_file(const std::string& path) {
   return file.read(0, file.size());
 }
 
+bool is_written_directly(const std::string& path) {
+  return detail::is_stream(path) || detail::destination_of(path).descriptor;
+}
+
+bool same_file(const std::string& path, const std::string& other) {
+  // `std::filesystem::equivalent` refuses pipes and devices.
+  struct stat first{};
+  struct stat second{};
+  if (stat(path.c_str(), &first) == 0 && stat(other.c_str(), &second) == 0)
+    return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+  return detail::destination_of(path).path == detail::destination_of(other).path;
+}
+
 absl::Status check_writable(const std::string& path) {
   if (path.empty()) return bad_argument("the output's path is empty");
   std::error_code ignored;

@@ -37,6 +37,12 @@ absl::StatusOr<std::string> read_file(const std::string& path);
 absl::Status write_file(const std::string& path, std::span<const std::string_view> pieces);
 absl::Status write_file(const std::string& path, std::string_view contents);
 
+// Whether it is a pipe, a device or a descriptor, to which a second `write_file` would add.
+bool is_written_directly(const std::string& path);
+
+// Whether both lead to one file, by any links. The file need not exist yet.
+bool same_file(const std::string& path, const std::string& other);
+
 // Whether `write_file` is likely to work, to ask before long work.
 absl::Status check_writable(const std::string& path);
 
