@@ -1,3 +1,4 @@
+#include <tilepipe/ops/gemm/detail/footprint.h>
 #include <tilepipe/ops/gemm/detail/launch_cache.h>
 #include <tilepipe/ops/gemm/detail/plan_cache.h>
 #include <tilepipe/ops/gemm/detail/problem.h>
@@ -19,6 +20,7 @@ absl::Status multiply(const detail::GemmCall& call, const Stream& stream) {
   TILEPIPE_ASSIGN_OR_RETURN(
       const auto plan, detail::plan_for(checked.problem, call.options.epilogue.custom, device));
   TILEPIPE_ASSIGN_OR_RETURN(const detail::BoundCall bound, plan->bind_call(call, checked, device));
+  TILEPIPE_RETURN_IF_ERROR(detail::check_footprint(call, checked, bound, stream));
   key.keep({plan, bound});
   return bound.launch(stream);
 }

@@ -4,6 +4,7 @@
 
 #include <tilepipe/runtime/device/context.h>
 #include <tilepipe/runtime/device/detail/architecture.h>
+#include <tilepipe/runtime/diagnostics/detail/check_limits.h>
 
 namespace tilepipe {
 namespace detail {
@@ -16,6 +17,7 @@ struct DeviceState {
   };
 
   std::shared_ptr<Backend> backend;
+  bool checks = false;  // Whether it is a simulator that has them on.
   std::mutex mutex;
   absl::flat_hash_map<std::string, std::unique_ptr<Slot>> kernels;
 };
@@ -130,7 +132,16 @@ absl::Status other_device(const char* what) {
 absl::StatusOr<DeviceContext> DeviceContext::open(const std::string& name,
                                                   const DeviceOptions& options) {
   TILEPIPE_ASSIGN_OR_RETURN(std::shared_ptr<detail::Backend> backend, open_backend(name, options));
-  return detail::DeviceAccess::on(std::move(backend));
+  DeviceContext device = detail::DeviceAccess::on(std::move(backend));
+  device.state_->checks = options.checks && device.info().simulated;
+  return device;
+}
+
+absl::Status DeviceContext::check_launch_size(u64 bytes) const {
+  if (!state_->checks || bytes <= detail::kMaxCheckedBytes) return absl::OkStatus();
+  Report report = detail::too_large_to_check();
+  absl::StrAppendFormat(&report.headline, ", and it would touch at least %d bytes", bytes);
+  return report.to_status();
 }
 
 absl::StatusOr<DeviceContext> DeviceContext::gpu_or_simulator(const DeviceOptions& options) {

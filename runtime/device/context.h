@@ -71,6 +71,10 @@ class DeviceContext {
 
   absl::StatusOr<TensorMap> encode(const TensorMapSpec& spec) const;
 
+  // A simulator with checks reports a launch that touches too much global memory, but only when it
+  // gets that far. This gives that report at once, for a launch that is sure to touch `bytes`.
+  absl::Status check_launch_size(u64 bytes) const;
+
   // Of the launches since the last call, if the device was opened with `trace`.
   std::vector<Timeline> take_timelines() const;
   // The same with `profile`.

@@ -36,12 +36,17 @@ absl::Status bad_argument(const absl::FormatSpec<Args...>& format, const Args&..
   return absl::InvalidArgumentError(absl::StrFormat(format, args...));
 }
 
+// `status` in other words. It keeps its code and its payloads, such as a `Report`.
+inline absl::Status with_message(const absl::Status& status, const std::string& message) {
+  absl::Status result(status.code(), message);
+  status.ForEachPayload([&](auto type, const auto& payload) { result.SetPayload(type, payload); });
+  return result;
+}
+
 // `status` with `context` and a colon before its message.
 inline absl::Status in_context(const std::string& context, const absl::Status& status) {
   if (status.ok()) return status;
-  absl::Status result(status.code(), absl::StrFormat("%s: %s", context, status.message()));
-  status.ForEachPayload([&](auto type, const auto& payload) { result.SetPayload(type, payload); });
-  return result;
+  return with_message(status, absl::StrFormat("%s: %s", context, status.message()));
 }
 
 }  // namespace tilepipe

@@ -91,6 +91,7 @@ std::string Report::to_text() const {
                           line.text);
   }
   if (!advice.empty()) text += "\n  " + advice;
+  if (kernel.empty()) return text;  // It was refused before its launch.
   text += "\n  (kernel " + kernel + (seed ? absl::StrFormat(", seed %d)", *seed) : ")");
   return text;
 }

@@ -2,16 +2,14 @@
 
 #include <absl/strings/str_format.h>
 
+#include <tilepipe/runtime/diagnostics/detail/check_limits.h>
 #include <tilepipe/runtime/sim/checks/race_checker.h>
 #include <tilepipe/runtime/sim/core/tensor_memory_state.h>
 
 namespace tilepipe::sim {
 namespace {
 
-// Together about 0.9 GiB at the worst moment, which is during a compaction.
 constexpr size_t kLeastNodesToCompact = size_t{1} << 20;
-constexpr size_t kMaxLiveNodes = size_t{3} << 20;
-constexpr size_t kMaxPages = size_t{1} << 18;  // They cover 1 GiB.
 
 constexpr const char* kShared = "shared memory";
 constexpr const char* kGlobal = "global memory";
@@ -214,12 +212,11 @@ bool RaceChecker::tidy(std::span<const std::unique_ptr<Cluster>> resident) {
         [&](u32 cluster) { return !open.contains(cluster); });
     compacted_size_ = history_.size();
   }
-  if (compacted_size_ <= kMaxLiveNodes && pages_.size() <= kMaxPages) return true;
-  findings_.add({.kind = ReportKind::kUnsupported,
-                 .headline = "the launch is too large to check: the limits are 1 GiB of global "
-                             "memory touched and 3 million accesses remembered at once",
-                 .lines = {},
-                 .advice = "Check a smaller problem, and run this one with checks off."});
+  if (compacted_size_ <= tilepipe::detail::kMaxCheckedAccesses &&
+      pages_.size() * kPageCells * kCellBytes <= tilepipe::detail::kMaxCheckedBytes) {
+    return true;
+  }
+  findings_.add(tilepipe::detail::too_large_to_check());
   return false;
 }
 

@@ -78,6 +78,9 @@ class Trials {
     std::string text = absl::StrFormat("none of the %d configurations works", trials_.size());
     for (size_t i = 0; i < std::min(trials_.size(), kFailuresNamed); ++i)
       text += "\n  " + account_of(trials_[i]);
+    for (const TuningTrial& trial : trials_) {
+      if (Report::from(trial.status)) return with_message(trial.status, text);
+    }
     return absl::FailedPreconditionError(text);
   }
 
