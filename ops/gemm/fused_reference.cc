@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include <tilepipe/ops/gemm/detail/error_bound.h>
 #include <tilepipe/ops/gemm/fused_reference.h>
 
 namespace tilepipe {
@@ -84,67 +85,54 @@ class Reference {
       TILEPIPE_ASSIGN_OR_RETURN(const HostTensor left, rows_of(a, rows));
       TILEPIPE_ASSIGN_OR_RETURN(const HostOperand weights, product.b.matrix(rows.expert));
       TILEPIPE_ASSIGN_OR_RETURN(const HostTensor right, weights.dequantized());
-      // For a result in float64, the bound is that of the sums alone.
-      TILEPIPE_ASSIGN_OR_RETURN(const HostTensor wide, HostTensor::zeros(DType::kF64, {0, 0}));
       const auto show = [&](double share) {
         if (progress)
           progress(std::lerp(rows.begin, rows.end, share) / static_cast<double>(ranges.back().end));
       };
-      TILEPIPE_ASSIGN_OR_RETURN(const GemmCheck sums,
-                                check_gemm(left, right, wide, summed_as(product), show));
-      add(product, rows.expert, sums);
+      TILEPIPE_ASSIGN_OR_RETURN(const HostTensor sums, reference_gemm(left, right, show));
+      add(product, rows.expert, sums,
+          detail::summing_allowance(left, right, sums, summed_as(product)));
     }
     return absl::OkStatus();
   }
 
   const std::vector<double>& values() const { return values_; }
-
-  double bound(DType output) const {
-    const auto [rounding, least] = output == DType::kBf16  ? std::pair{0x1p-8, 0x1p-133}
-                                   : output == DType::kF16 ? std::pair{0x1p-11, 0x1p-24}
-                                                           : std::pair{0x1p-24, 0x1p-149};
-    const double underflow = least * std::sqrt(static_cast<double>(values_.size()));
-    return rounding + (norm_.get() == 0 ? 0 : (allowance_.get() + underflow) / norm_.get());
-  }
+  double allowance() const { return allowance_.get(); }
 
  private:
-  void add(const HostProduct& product, i64 expert, const GemmCheck& sums) {
+  void add(const HostProduct& product, i64 expert, const HostTensor& sums, double of_summing) {
     const i64 n = product.b.rows();
     const i64 width = product.output_shape()[1];
     const bool gated = product.gate != Gate::kNone;
     const bool activates = gated || product.activation != Activation::kNone;
     const HostTensor* bias = product.bias ? product.bias->as<HostTensor>() : nullptr;
-    Norm of_sums;
     Norm of_inputs;
     const auto input = [&](i64 row, i64 col) {
-      double x = sums.expected.get(row * n + col);
-      of_sums.add(x);
+      double x = sums.get(row * n + col);
       if (bias != nullptr) x += bias->get((expert * n + col) % bias->size());
       of_inputs.add(x);
       return x;
     };
     double slope = activates ? kSteepest : 1;
-    for (i64 row = 0; row < sums.expected.shape()[0]; ++row) {
+    for (i64 row = 0; row < sums.shape()[0]; ++row) {
       for (i64 col = 0; col < width; ++col) {
         const bool interleaved = product.gate == Gate::kInterleaved;
         const double x = input(row, interleaved ? 2 * col : col);
         const double value = gated ? input(row, interleaved ? 2 * col + 1 : width + col) : 1;
-        norm_.add(
-            values_.emplace_back(activated(product.activation, product.gate_limit, x, value)));
+        values_.push_back(activated(product.activation, product.gate_limit, x, value));
         if (gated && std::isfinite(x) && std::isfinite(value))
           slope = std::max(slope, std::hypot(kSteepest * (std::abs(value) + 1), x));
       }
     }
     const double steps = activates ? kActivationError : bias != nullptr ? kBiasError : 0;
-    allowance_.add(slope * (sums.bound * of_sums.get() + steps * of_inputs.get()));
+    allowance_.add(slope * (of_summing + steps * of_inputs.get()));
   }
 
   std::vector<double> values_;
-  Norm norm_;
   Norm allowance_;
 };
 
-absl::Status check_shapes(const HostProduct& product, const HostTensor& d) {
+absl::Status check_operands(const HostProduct& product) {
   const Extents a = product.a.shape();
   const Extents b = product.b.shape();
   const i64 experts = product.counts ? std::ssize(*product.counts) : 1;
@@ -167,6 +155,33 @@ absl::Status check_shapes(const HostProduct& product, const HostTensor& d) {
     return bad_argument("bias is %s; it must be plain, and [%d] or [%d, %d]", to_string(*bias), n,
                         experts, n);
   }
+  return absl::OkStatus();
+}
+
+// A row that was given with an infinity or a NaN has no finite result to lose.
+absl::Status check_still_finite(const std::string& name, const HostOperand& given,
+                                const HostOperand& converted, i64 rows) {
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor before, given.dequantized());
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor after, converted.dequantized());
+  const i64 cols = given.cols();
+  const auto finite_cols = [cols](const HostTensor& matrix, i64 row) {
+    i64 col = 0;
+    while (col < cols && std::isfinite(matrix.get(row * cols + col))) ++col;
+    return col;
+  };
+  for (i64 row = 0; row < rows; ++row) {
+    const i64 col = finite_cols(after, row);
+    if (col == cols || finite_cols(before, row) < cols) continue;
+    return absl::AbortedError(absl::StrFormat(
+        "%s has %g at row %d, column %d, which as %s became %g; it needs a format with more range",
+        name, before.get(row * cols + col), row, col, name_of(converted.format()),
+        after.get(row * cols + col)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status check_shapes(const HostProduct& product, const HostTensor& d) {
+  TILEPIPE_RETURN_IF_ERROR(check_operands(product));
   if (d.shape() != product.output_shape() || !is_float(d.dtype()) || size_of(d.dtype()) < 2) {
     return bad_argument("d is %s %s; it must be %s, of floats with at least 16 bits",
                         to_string(d.shape()), name_of(d.dtype()),
@@ -193,11 +208,31 @@ absl::StatusOr<GemmCheck> check_gemm(const HostProduct& product, const HostTenso
     for (i64 i = 0; i < part.size(); ++i) values.push_back(part.get(i));
   }
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor got, HostTensor::of(DType::kF64, shape, values));
-  GemmCheck check;
-  TILEPIPE_ASSIGN_OR_RETURN(check.expected, HostTensor::of(DType::kF64, shape, reference.values()));
-  check.error = relative_error(got, check.expected);
-  check.bound = reference.bound(d.dtype());
-  return check;
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor expected,
+                            HostTensor::of(DType::kF64, shape, reference.values()));
+  return detail::judge(got, std::move(expected), reference.allowance(), d.dtype());
+}
+
+absl::Status check_conversion(const HostProduct& given, const HostProduct& multiplied) {
+  TILEPIPE_RETURN_IF_ERROR(check_operands(given));
+  if (given.a.shape() != multiplied.a.shape() || given.b.shape() != multiplied.b.shape()) {
+    return bad_argument(
+        "a and b are given as %s and %s, and multiplied as %s and %s; a conversion keeps the "
+        "shapes",
+        to_string(given.a), to_string(given.b), to_string(multiplied.a), to_string(multiplied.b));
+  }
+  const std::vector<Rows> ranges = rows_to_check(given, 1);
+  if (ranges.empty()) return absl::OkStatus();
+  if (!given.a.is_copy_of(multiplied.a))
+    TILEPIPE_RETURN_IF_ERROR(check_still_finite("a", given.a, multiplied.a, ranges.back().end));
+  if (given.b.is_copy_of(multiplied.b)) return absl::OkStatus();
+  for (const Rows& rows : ranges) {
+    TILEPIPE_ASSIGN_OR_RETURN(const HostOperand before, given.b.matrix(rows.expert));
+    TILEPIPE_ASSIGN_OR_RETURN(const HostOperand after, multiplied.b.matrix(rows.expert));
+    const std::string name = given.counts ? absl::StrFormat("b[%d]", rows.expert) : "b";
+    TILEPIPE_RETURN_IF_ERROR(check_still_finite(name, before, after, before.rows()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tilepipe

@@ -33,4 +33,8 @@ struct HostProduct {
 absl::StatusOr<GemmCheck> check_gemm(const HostProduct& product, const HostTensor& d,
                                      i64 row_step = 1, const ProgressFunction& progress = nullptr);
 
+// `check_gemm` takes the operands as they were multiplied, and so agrees with a result that their
+// conversion made infinite. This gives kAborted if a finite row that is in use did not stay finite.
+absl::Status check_conversion(const HostProduct& given, const HostProduct& multiplied);
+
 }  // namespace tilepipe

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include <tilepipe/ops/gemm/detail/error_bound.h>
 #include <tilepipe/ops/gemm/reference.h>
 #include <tilepipe/runtime/device/status.h>
 
@@ -38,7 +39,45 @@ double finite_norm(const HostTensor& tensor) {
   return static_cast<double>(std::sqrt(squares));
 }
 
+double distance_between(const HostTensor& got, const HostTensor& expected) {
+  constexpr double kInfinite = std::numeric_limits<double>::infinity();
+  if (got.shape() != expected.shape()) return kInfinite;
+  long double squares = 0;
+  for (i64 i = 0; i < got.size(); ++i) {
+    const long double x = got.get(i);
+    const long double y = expected.get(i);
+    if (std::isfinite(x) != std::isfinite(y)) return kInfinite;
+    if (std::isfinite(x)) squares += (x - y) * (x - y);
+  }
+  return static_cast<double>(std::sqrt(squares));
+}
+
 }  // namespace
+
+double detail::summing_allowance(const HostTensor& a, const HostTensor& b,
+                                 const HostTensor& product, DType input) {
+  const auto depth = static_cast<double>(a.shape()[1]);
+  // About the product's norm, for unrelated operands. Where their products cancel, the error stays.
+  const double operands = finite_norm(a) * finite_norm(b);
+  if (operands == 0) return 0;
+  const double summing = size_of(input) == 1 ? 0x1p-7 : (depth + 64) * 0x1p-24;
+  // Each instruction, of at least 8 products, cuts a subnormal sum to f32's least step.
+  const double underflow =
+      std::ceil(depth / 8) * 0x1p-149 * std::sqrt(static_cast<double>(product.size()));
+  return summing * std::max(finite_norm(product), operands / std::sqrt(depth)) + underflow;
+}
+
+GemmCheck detail::judge(const HostTensor& got, HostTensor expected, double allowance,
+                        DType output) {
+  const FloatFormat format = format_of(output);
+  const double rounding = std::ldexp(1.0, -1 - format.mantissa_bits);
+  const double underflow = std::ldexp(std::sqrt(static_cast<double>(expected.size())),
+                                      format.least_exponent() - format.mantissa_bits);
+  const double norm = finite_norm(expected);
+  const double unit = norm == 0 ? 1 : norm;
+  const double error = distance_between(got, expected) / unit;
+  return {std::move(expected), error, (rounding * norm + allowance + underflow) / unit};
+}
 
 absl::StatusOr<HostTensor> reference_gemm(const HostTensor& a, const HostTensor& b,
                                           const ProgressFunction& progress) {
@@ -72,40 +111,17 @@ absl::StatusOr<HostTensor> reference_gemm(const HostTensor& a, const HostTensor&
 }
 
 double relative_error(const HostTensor& got, const HostTensor& expected) {
-  constexpr double kInfinite = std::numeric_limits<double>::infinity();
-  if (got.shape() != expected.shape()) return kInfinite;
-  long double squares = 0;
-  for (i64 i = 0; i < got.size(); ++i) {
-    const long double x = got.get(i);
-    const long double y = expected.get(i);
-    if (std::isfinite(x) != std::isfinite(y)) return kInfinite;
-    if (std::isfinite(x)) squares += (x - y) * (x - y);
-  }
-  return squares == 0 ? 0 : static_cast<double>(std::sqrt(squares) / finite_norm(expected));
+  const double distance = distance_between(got, expected);
+  return distance == 0 ? 0 : distance / finite_norm(expected);
 }
 
 absl::StatusOr<GemmCheck> check_gemm(const HostTensor& a, const HostTensor& b, const HostTensor& d,
                                      DType input, const ProgressFunction& progress) {
   if (!is_float(d.dtype()) || d.dtype() == DType::kUe8m0)
     return bad_argument("d is %s; it must be a float with a sign", name_of(d.dtype()));
-  GemmCheck check;
-  TILEPIPE_ASSIGN_OR_RETURN(check.expected, reference_gemm(a, b, progress));
-  check.error = relative_error(d, check.expected);
-
-  const FloatFormat output = format_of(d.dtype());
-  const auto depth = static_cast<double>(a.shape()[1]);
-  check.bound = std::ldexp(1.0, -1 - output.mantissa_bits);
-  const double norm = finite_norm(check.expected);
-  if (norm == 0) return check;
-  const double summing = size_of(input) == 1 ? 0x1p-7 : (depth + 64) * 0x1p-24;
-  // Near 1 for unrelated operands. Where their products cancel, the same error weighs more.
-  const double cancellation = finite_norm(a) * finite_norm(b) / (std::sqrt(depth) * norm);
-  // Each instruction, of at least 8 products, cuts a subnormal sum to f32's least step.
-  const double least = std::ldexp(1.0, output.least_exponent() - output.mantissa_bits) +
-                       std::ceil(depth / 8) * 0x1p-149;
-  const double underflow = least * std::sqrt(static_cast<double>(check.expected.size())) / norm;
-  check.bound += summing * std::max(1.0, cancellation) + underflow;
-  return check;
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor expected, reference_gemm(a, b, progress));
+  const double allowance = detail::summing_allowance(a, b, expected, input);
+  return detail::judge(d, std::move(expected), allowance, d.dtype());
 }
 
 }  // namespace tilepipe

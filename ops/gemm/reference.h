@@ -21,6 +21,7 @@ absl::StatusOr<HostTensor> reference_gemm(const HostTensor& a, const HostTensor&
 // left out; one that is finite in only one makes the error infinite, as does a different shape.
 double relative_error(const HostTensor& got, const HostTensor& expected);
 
+// The error and its bound are relative to the norm of `expected`, or absolute where that is 0.
 struct GemmCheck {
   HostTensor expected;
   double error = 0;

@@ -1,4 +1,4 @@
-tilepipe_add_test(ops_test SOURCES dense_test.cc random_test.cc SUITES gpu exhaustive)
+tilepipe_add_test(ops_test SOURCES dense_test.cc random_test.cc reference_test.cc SUITES gpu exhaustive)
 tilepipe_add_test(awkward_test SOURCES awkward_test.cc SUITES gpu)
 tilepipe_add_test(cost_test SOURCES cost_test.cc SUITES exhaustive)
 tilepipe_add_test(layers_test SOURCES epilogue_test.cc grouped_test.cc serving_test.cc SUITES gpu exhaustive)
