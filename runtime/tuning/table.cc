@@ -1,10 +1,14 @@
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
 #include <string_view>
 
+#include <absl/cleanup/cleanup.h>
+
 #include <tilepipe/runtime/device/status.h>
+#include <tilepipe/runtime/io/cleanup.h>
 #include <tilepipe/runtime/module/detail/cache.h>
 #include <tilepipe/runtime/tuning/detail/table_file.h>
 #include <tilepipe/runtime/tuning/table.h>
@@ -17,15 +21,17 @@ using detail::LockedTuningTable;
 
 std::atomic<u64> generation = 1;
 
+// The most work that a batch loses when its process is killed outright.
+constexpr std::chrono::seconds kLongestUnsaved(30);
+
 TuningTable table_from_environment() {
   const char* named = std::getenv("TILEPIPE_TUNING_TABLE");
   const char* pin = std::getenv("TILEPIPE_TUNING_PINNED");
   const TuningTableOptions options{.pinned = pin != nullptr && std::string_view(pin) == "1"};
   if (named != nullptr && *named != '\0') return TuningTable(named, options);
-  // With the version in the name, two releases can share a cache.
   const std::filesystem::path folder = detail::cache_folder();
-  const std::string name = absl::StrFormat("tuning-v%d.json", detail::kTuningTableVersion);
-  return TuningTable(folder.empty() ? folder : folder / name, options);
+  return TuningTable(folder.empty() ? folder : folder / detail::cached_tuning_table_name(),
+                     options);
 }
 
 struct DefaultTable {
@@ -41,15 +47,24 @@ DefaultTable& default_table() {
 }  // namespace
 
 struct TuningTable::State {
+  struct Change {
+    TuningEntry entry;
+    bool replace = false;
+  };
+  using Changes = std::map<TuningKey, Change>;
+
   std::string path;
   bool pinned = false;
 
   // Held across work on the file, so that `mutex` never is, and lookups do not wait for a writer.
   std::mutex file_mutex;
   std::atomic<bool> loaded = false;
+  int batches = 0;  // That are running.
+  Changes unsaved;
+  std::chrono::steady_clock::time_point saved_at = std::chrono::steady_clock::now();
 
   std::mutex mutex;
-  TuningEntries stored;  // As in the file.
+  TuningEntries stored;  // As in the file, with what is unsaved. It changes under both locks.
   TuningEntries remembered;
 
   absl::StatusOr<TuningEntries> read() const {
@@ -77,10 +92,35 @@ struct TuningTable::State {
   absl::Status load(bool again) {
     if (path.empty() || (loaded && !again)) return absl::OkStatus();
     const std::lock_guard lock(file_mutex);
-    if (loaded && !again) return absl::OkStatus();
+    if (loaded && (!again || batches > 0)) return absl::OkStatus();
     TILEPIPE_ASSIGN_OR_RETURN(TuningEntries entries, read());
     adopt(std::move(entries));
     return absl::OkStatus();
+  }
+
+  // Under `file_mutex`.
+  absl::Status write(const Changes& changes) {
+    TILEPIPE_ASSIGN_OR_RETURN(const LockedTuningTable file, LockedTuningTable::lock(path));
+    TILEPIPE_ASSIGN_OR_RETURN(TuningEntries entries, file.read());
+    bool changed = false;
+    for (const auto& [key, change] : changes) {
+      if (!change.replace && entries.contains(key)) continue;
+      entries.insert_or_assign(key, change.entry);
+      changed = true;
+    }
+    if (changed) TILEPIPE_RETURN_IF_ERROR(file.write(entries));
+    adopt(std::move(entries));
+    return absl::OkStatus();
+  }
+
+  absl::Status save() {
+    return detail::uninterrupted([&] {
+      const std::lock_guard lock(file_mutex);
+      if (!unsaved.empty()) TILEPIPE_RETURN_IF_ERROR(write(unsaved));
+      unsaved.clear();
+      saved_at = std::chrono::steady_clock::now();
+      return absl::OkStatus();
+    });
   }
 };
 
@@ -121,23 +161,49 @@ absl::StatusOr<TuningEntry> TuningTable::publish(const TuningKey& key, const Tun
     return absl::FailedPreconditionError("the tuning table '" + path() +
                                          "' is pinned, so it takes no new entry");
   }
-  const auto add_to = [&](TuningEntries& entries) {
-    return (replace ? entries.insert_or_assign(key, entry) : entries.emplace(key, entry))
-        .first->second;
-  };
-  if (path().empty()) {
-    const std::lock_guard lock(state_->mutex);
-    ++generation;
-    return add_to(state_->stored);
+  const bool has_file = !path().empty();
+  if (has_file) TILEPIPE_RETURN_IF_ERROR(detail::check_storable(key, entry));
+  State& state = *state_;
+  // First, so that a file that is no table gets no lock beside it.
+  TILEPIPE_RETURN_IF_ERROR(state.load(false));
+  std::unique_lock file_lock(state.file_mutex);
+  if (has_file && state.batches == 0) {
+    TILEPIPE_RETURN_IF_ERROR(state.write({{key, {entry, replace}}}));
+    return state.stored.at(key);
   }
-  const std::lock_guard lock(state_->file_mutex);
-  TILEPIPE_ASSIGN_OR_RETURN(const LockedTuningTable file, LockedTuningTable::lock(path()));
-  TILEPIPE_ASSIGN_OR_RETURN(TuningEntries entries, file.read());
-  const bool changes = replace || !entries.contains(key);
-  TuningEntry winner = add_to(entries);
-  if (changes) TILEPIPE_RETURN_IF_ERROR(file.write(entries));
-  state_->adopt(std::move(entries));
-  return winner;
+  if (!replace && state.stored.contains(key)) return state.stored.at(key);
+  {
+    const std::lock_guard lock(state.mutex);
+    state.stored.insert_or_assign(key, entry);
+    ++generation;
+  }
+  if (!has_file) return entry;
+  state.unsaved.insert_or_assign(key, State::Change{entry, replace});
+  // The file doubles with each write, so all of them together are linear in its size.
+  const bool due = 2 * state.unsaved.size() >= state.stored.size() ||
+                   std::chrono::steady_clock::now() - state.saved_at > kLongestUnsaved;
+  file_lock.unlock();
+  if (due) TILEPIPE_RETURN_IF_ERROR(state.save());
+  return entry;
+}
+
+absl::Status TuningTable::batch(absl::FunctionRef<absl::Status()> work) const {
+  State& state = *state_;
+  const auto count = [&](int change) {
+    const std::lock_guard lock(state.file_mutex);
+    state.batches += change;
+  };
+  const auto save_or_warn = [&] {
+    if (const absl::Status saved = state.save(); !saved.ok())
+      detail::tuning_warning(absl::StrFormat("%s; the last choices are lost", saved.message()));
+  };
+  count(1);
+  const absl::Cleanup end = [&] { count(-1); };
+  const detail::SaveOnSignal on_signal(save_or_warn);
+  absl::Cleanup on_failure = save_or_warn;
+  TILEPIPE_RETURN_IF_ERROR(work());
+  std::move(on_failure).Cancel();
+  return state.save();
 }
 
 void TuningTable::remember(const TuningKey& key, const TuningEntry& entry) const {

@@ -3,9 +3,10 @@
 //   set_default_tuning_table(TuningTable("h100.json", {.pinned = true}));
 //   TILEPIPE_ASSIGN_OR_RETURN(auto entries, default_tuning_table().entries());
 //
-// The file is read at first use, and again only by `reload` and `publish`. A damaged one is
-// reported as a warning and renamed to PATH.damaged. One of a newer version is an error, and is
-// left alone. Copies of a table are the same table, and any thread may use one.
+// The file is read at first use, and again only by `reload` and `publish`. A damaged table is
+// reported as a warning and renamed to PATH.damaged. One of a newer version, or a file that is no
+// table, is an error and is left alone. Copies of a table are the same table, and any thread may
+// use one.
 #pragma once
 
 #include <compare>
@@ -14,6 +15,7 @@
 #include <optional>
 #include <string>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include <tilepipe/layout/base.h>
@@ -63,6 +65,11 @@ class TuningTable {
   // unless this one is to `replace` it.
   absl::StatusOr<TuningEntry> publish(const TuningKey& key, const TuningEntry& entry,
                                       bool replace = false) const;
+  // Runs `work`, which may publish many entries, and writes them in a few batches: when their
+  // number matches the file's, after half a minute, when `work` returns or fails, and at a signal
+  // after `clean_up_on_signals`. Only then is the file read again, so another process's entry may
+  // still take the place of one that `publish` has returned.
+  absl::Status batch(absl::FunctionRef<absl::Status()> work) const;
   // Keeps an entry for this process alone. One in the file goes before it.
   void remember(const TuningKey& key, const TuningEntry& entry) const;
 

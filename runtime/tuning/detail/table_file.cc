@@ -7,6 +7,8 @@
 #include <thread>
 #include <unistd.h>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <nlohmann/json.hpp>
 
 #include <tilepipe/runtime/device/status.h>
@@ -46,8 +48,19 @@ absl::Status read_text(const Json& object, const char* name, std::string& text) 
   return absl::OkStatus();
 }
 
-absl::StatusOr<TuningEntries> parse(const std::string& text) {
+// What is no longer JSON is known by how it begins, and by the format's name.
+bool states_format(const Json& file, const std::string& text) {
+  if (!file.is_discarded()) return member(file, "format") == kFormat;
+  return absl::StartsWith(absl::StripLeadingAsciiWhitespace(text), "{") &&
+         absl::StrContains(text, Json(kFormat).dump());
+}
+
+absl::StatusOr<TuningEntries> parse(const std::string& text, bool named_as_table) {
   const Json file = Json::parse(text, nullptr, false);
+  if (!named_as_table && !states_format(file, text)) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "it is no table, since it lacks \"format\": \"%s\"; name another file", kFormat));
+  }
   if (file.is_discarded()) return absl::DataLossError("it is not JSON");
   const Json& version = member(file, "version");
   if (member(file, "format") != kFormat || !version.is_number_unsigned() || version == 0)
@@ -99,15 +112,29 @@ absl::Status lock_error(const std::string& path) {
 
 }  // namespace
 
+std::string cached_tuning_table_name() {
+  return absl::StrFormat("tuning-v%d.json", kTuningTableVersion);
+}
+
+absl::Status check_storable(const TuningKey& key, const TuningEntry& entry) {
+  try {
+    spelled({{key, entry}});
+    return absl::OkStatus();
+  } catch (const Json::type_error&) {
+    return bad_argument("a name for the tuning table is not UTF-8");
+  }
+}
+
 absl::StatusOr<TuningEntries> read_tuning_table(const std::string& path) {
   const auto read = [&]() -> absl::StatusOr<TuningEntries> {
     if (std::error_code ignored; !fs::exists(path, ignored))
       return absl::NotFoundError("there is no such file");
     TILEPIPE_ASSIGN_OR_RETURN(const InputFile file, InputFile::open(path));
+    if (file.size() == 0) return absl::NotFoundError("the file is empty");
     if (file.size() > kMaxBytes)
       return bad_argument("it has %d bytes; the limit is %d", file.size(), kMaxBytes);
     TILEPIPE_ASSIGN_OR_RETURN(const std::string text, file.read(0, file.size()));
-    return parse(text);
+    return parse(text, fs::path(path).filename() == cached_tuning_table_name());
   };
   absl::StatusOr<TuningEntries> entries = read();
   TILEPIPE_RETURN_IF_ERROR(in_context("the tuning table '" + path + "'", entries.status()));
@@ -160,12 +187,7 @@ absl::StatusOr<TuningEntries> LockedTuningTable::read() const {
 }
 
 absl::Status LockedTuningTable::write(const TuningEntries& entries) const {
-  std::string text;
-  try {
-    text = spelled(entries);
-  } catch (const Json::type_error&) {
-    return bad_argument("a name for the tuning table '%s' is not UTF-8", path_);
-  }
+  const std::string text = spelled(entries);
   if (text.size() > kMaxBytes) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "the tuning table '%s' would pass its limit of %d bytes", path_, kMaxBytes));

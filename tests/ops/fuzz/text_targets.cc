@@ -109,8 +109,9 @@ bool run_tuning_table(const std::string& input) {
   const std::string path = file_with("table", input);
   const absl::StatusOr<TuningEntries> entries = detail::read_tuning_table(path);
   if (!accepted(entries)) {
-    require(absl::IsDataLoss(entries.status()) || absl::IsFailedPrecondition(entries.status()),
-            "a table that is refused is damaged or newer");
+    require(absl::IsDataLoss(entries.status()) || absl::IsFailedPrecondition(entries.status()) ||
+                input.empty(),
+            "a table that is refused is damaged, newer, or no table");
     return false;
   }
   for (const auto& [key, entry] : *entries)

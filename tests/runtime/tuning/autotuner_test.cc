@@ -152,12 +152,8 @@ TEST_CASE_FIXTURE(Tuning, "a damaged table is set aside, and a newer or pinned o
   CHECK_REFUSED(pinned.publish(key_of("q"), {"c"}), "is pinned");
 
   const std::vector<std::string> damaged{sound.substr(0, sound.size() / 2),
-                                         "",
-                                         "[1]",
-                                         std::string(100000, '['),
-                                         with("\"card\"", "7"),
-                                         with("null", "\"fast\""),
-                                         with(": 1,", ": -1,")};
+                                         sound + std::string(100000, '['), with("\"card\"", "7"),
+                                         with("null", "\"fast\""), with(": 1,", ": -1,")};
   for (size_t i = 0; i < damaged.size(); ++i) {
     std::ofstream(path) << damaged[i];
     CHECK_REFUSED(pinned.reload(), "table.json");
@@ -173,6 +169,66 @@ TEST_CASE_FIXTURE(Tuning, "a damaged table is set aside, and a newer or pinned o
   CHECK_REFUSED(TuningTable(path).find(key_of("p")), "has version 2");
   CHECK_REFUSED(TuningTable(path).publish(key_of("q"), {"c"}), "has version 2");
   CHECK_EQ(must(read_file(path)), newer);
+}
+
+TEST_CASE_FIXTURE(Tuning, "a file that is no table is refused, and nothing happens to it") {
+  for (const std::string& text :
+       {std::string(R"({"hidden_size": 4096})"), std::string("[1]"),
+        std::string(R"({"note": "tilepipe tuning table"})"), std::string(R"({"format": "oth)"),
+        std::string("It says \"tilepipe tuning table\"."), std::string(100000, '[')}) {
+    REQUIRE_OK(write_file(path, text));
+    CHECK_REFUSED(TuningTable(path).entries(), "it is no table");
+    CHECK_REFUSED(TuningTable(path).publish(key_of("p"), {"c"}), "it is no table");
+    CHECK_EQ(must(read_file(path)), text);
+    CHECK_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+  }
+  // As mktemp leaves it.
+  REQUIRE_OK(write_file(path, ""));
+  CHECK_REFUSED(TuningTable(path, {.pinned = true}).entries(), "is empty");
+  REQUIRE_OK(TuningTable(path).publish(key_of("p"), {"c"}).status());
+  CHECK(warnings.empty());
+  // The cache's own table mends itself, whatever became of it.
+  REQUIRE_OK(write_file(folder / "tuning-v1.json", std::string(100, '\0')));
+  CHECK(must(TuningTable(folder / "tuning-v1.json").entries()).empty());
+  expect_warning("set aside");
+}
+
+TEST_CASE_FIXTURE(Tuning, "a batch is merged with other writers' entries, even if its work fails") {
+  const TuningTable other(path);
+  for (const char* name : {"1", "2", "3", "4", "5", "6"})
+    must(other.publish(key_of(name), {"old"}));
+  const TuningTable table(path);
+  const absl::Status status = table.batch([&] {
+    CHECK_EQ(must(table.publish(key_of("1"), {"ours"})).config, "old");
+    must(table.publish(key_of("2"), {"ours"}, true));
+    must(table.publish(key_of("both"), {"ours"}));
+    must(table.publish(key_of("new"), {"ours"}));
+    CHECK_REFUSED(table.publish(key_of("\xff"), {}), "not UTF-8");
+    CHECK_EQ(must(other.publish(key_of("both"), {"theirs"})).config, "theirs");
+    REQUIRE_OK(table.reload());
+    CHECK(must(table.find(key_of("new"))).has_value());
+    return absl::CancelledError("stop");
+  });
+  CHECK_REFUSED(status, "stop");
+  const TuningEntries entries = must(TuningTable(path).entries());
+  CHECK(entries == must(table.entries()));
+  CHECK_EQ(entries.size(), 8);
+  for (const auto& [name, config] :
+       {std::pair{"1", "old"}, {"2", "ours"}, {"both", "theirs"}, {"new", "ours"}})
+    CHECK_EQ(entries.at(key_of(name)).config, config);
+}
+
+TEST_CASE_FIXTURE(Tuning, "a tuning in which every candidate has a report keeps one") {
+  const Autotuner tuner({"racy", "hash", kFour, false, TuningTable()});
+  const Report race{.kind = ReportKind::kSharedRace, .headline = "a race", .lines = {}};
+  const TuningWork work{
+      .launch = [&](const TuningConfig&, const Stream&) { return race.to_status(); },
+      .outputs = {}};
+  const absl::Status status =
+      tuner.tune("p", work, simulator().stream(), {.progress = nullptr}).status();
+  CHECK_REFUSED(status, "none of the 4 configurations works");
+  REQUIRE(Report::from(status).has_value());
+  CHECK_EQ(Report::from(status)->headline, "a race");
 }
 
 // D += A * B. A config's parameters say how it behaves: BLOCK_K is its slice, TICKS its time, and
