@@ -8,10 +8,13 @@
 #include <map>
 #include <thread>
 
+#include <absl/strings/str_split.h>
+
 #include <tilepipe/runtime/io/file.h>
 
 #include "bench_child.h"
 #include "bench_host.h"
+#include "outputs.h"
 #include "workbench.h"
 
 namespace tilepipe::cli {
@@ -53,13 +56,13 @@ class Results {
         absl::PrintF("\n%s\n%s", row.suite, timing::table_heading(row.counted()));
       absl::PrintF("%s", table_line(rows_.emplace_back(row)));
     }
-    std::fflush(stdout);
-    if (!flags_.csv.empty()) written_ = write_file(flags_.csv, to_csv(rows_));
+    flush_text().IgnoreError();  // It comes again at the end.
+    if (!flags_.csv.empty() && !is_written_directly(flags_.csv)) write_csv().IgnoreError();
   }
 
   absl::Status finish() const {
     absl::PrintF("\n%s", summary(rows_));
-    TILEPIPE_RETURN_IF_ERROR(in_context("--csv", written_));
+    if (!flags_.csv.empty()) TILEPIPE_RETURN_IF_ERROR(write_csv());
     if (!flags_.chart.empty()) {
       const absl::StatusOr<std::string> svg = chart(rows_);
       TILEPIPE_RETURN_IF_ERROR(
@@ -72,10 +75,13 @@ class Results {
   }
 
  private:
+  absl::Status write_csv() const {
+    return in_context("--csv", write_file(flags_.csv, to_csv(rows_)));
+  }
+
   const BenchFlags& flags_;
   std::vector<Row> peers_;
   std::vector<Row> rows_;
-  absl::Status written_;
 };
 
 class Run {
@@ -120,7 +126,11 @@ class Run {
           {.report = [&](const Row& row) { rows.push_back(row); },
            .announce = [&](const timing::Entry& e) { send(kPeerLine + (e.ours ? "" : e.name)); },
            .batch_invariant = flags_.device.batch_invariant,
-           .warming = warming});
+           .warming = warming,
+           .failed =
+               [&](const absl::Status& status) {
+                 return warming ? status : deliver_report(flags_.device, status);
+               }});
       for (size_t i = first; i < cases_.size(); i += step) {
         session.options.without_peers = i == first ? without_peers_ : "";
         const absl::Status status = cases_[i].run(session, cases_[i].row);
@@ -258,6 +268,28 @@ absl::StatusOr<std::vector<Row>> read_rows(const char* flag, const std::string& 
   return rows;
 }
 
+// Whether a CSV of `rows` has every column and every time of this file.
+bool has_all_of(const std::vector<Row>& rows, const std::string& path) {
+  const std::string text = read_file(path).value_or("");
+  const auto columns_of = [](const std::string& csv) -> std::vector<std::string> {
+    return absl::StrSplit(csv.substr(0, csv.find('\n')), absl::ByAnyChar(",\"\r"),
+                          absl::SkipEmpty());
+  };
+  const std::vector<std::string> written = columns_of(to_csv(std::span<const Row>()));
+  const auto has_column = [&](const std::string& name) {
+    return std::ranges::count(written, name) > 0;
+  };
+  const auto has_times = [&](const Row& old) {
+    return std::ranges::any_of(rows, [&](const Row& row) {
+      return row.op == old.op && row.shape == old.shape && (!old.us || row.us == old.us) &&
+             (!old.peer_us || row.peer_us == old.peer_us);
+    });
+  };
+  const absl::StatusOr<std::vector<Row>> given = timing::rows_from_csv(text);
+  return given.ok() && std::ranges::all_of(columns_of(text), has_column) &&
+         std::ranges::all_of(*given, has_times);
+}
+
 }  // namespace
 
 std::vector<std::string> bench_suites() {
@@ -268,9 +300,6 @@ std::vector<std::string> bench_suites() {
 }
 
 absl::Status run_bench(const BenchFlags& flags) {
-  for (const auto& [flag, path] : {std::pair{"--csv", flags.csv}, {"--chart", flags.chart}}) {
-    if (!path.empty()) TILEPIPE_RETURN_IF_ERROR(in_context(flag, check_writable(path)));
-  }
   if (flags.device.debug || !flags.device.trace.empty() || !flags.device.profile.empty()) {
     return bad_argument(
         "--profile, --trace and --debug change what is timed; use them with matmul or demo");
@@ -280,13 +309,19 @@ absl::Status run_bench(const BenchFlags& flags) {
     TILEPIPE_ASSIGN_OR_RETURN(const auto more, read_rows("--peers", path, timing::peers_from_csv));
     peers.insert(peers.end(), more.begin(), more.end());
   }
+  std::vector<Row> rows;
+  for (const std::string& path : flags.from) {
+    TILEPIPE_ASSIGN_OR_RETURN(const auto more, read_rows("--from", path, timing::rows_from_csv));
+    TILEPIPE_RETURN_IF_ERROR(in_context("--from " + path, add_results(more, rows)));
+  }
+  std::vector<InputFiles> inputs{{"--peers", flags.peers}};
+  for (const std::string& path : flags.from)
+    inputs.push_back({"--from", {path}, !same_file(path, flags.csv) || !has_all_of(rows, path)});
+  TILEPIPE_RETURN_IF_ERROR(prepare_outputs(
+      &flags.device, inputs,
+      {{"--csv", flags.csv, ".csv", !flags.csv.empty()}, {"--chart", flags.chart, ".svg"}}));
   Results results(flags, std::move(peers));
   if (!flags.from.empty()) {
-    std::vector<Row> rows;
-    for (const std::string& path : flags.from) {
-      TILEPIPE_ASSIGN_OR_RETURN(const auto more, read_rows("--from", path, timing::rows_from_csv));
-      TILEPIPE_RETURN_IF_ERROR(in_context("--from " + path, add_results(more, rows)));
-    }
     results.add(std::move(rows));
     return results.finish();
   }

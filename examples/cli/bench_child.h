@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstring>
 #include <fcntl.h>
+#include <optional>
 #include <poll.h>
 #include <string>
 #include <sys/prctl.h>
@@ -18,6 +19,7 @@
 #include <absl/strings/str_replace.h>
 
 #include <tilepipe/runtime/device/status.h>
+#include <tilepipe/runtime/io/cleanup.h>
 
 namespace tilepipe::cli {
 
@@ -28,8 +30,13 @@ class Child {
   explicit Child(absl::FunctionRef<absl::Status(Send)> work) {
     std::array<int, 2> ends{-1, -1};
     std::fflush(nullptr);
-    if (pipe2(ends.data(), O_CLOEXEC) == 0) pid_ = fork();
-    if (pid_ == 0) serve(ends[1], work);
+    absl::StatusOr<ChildProcess> started = ChildProcess::create([&]() -> absl::StatusOr<pid_t> {
+      const pid_t id = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+      if (id == 0) serve(ends[1], work);
+      if (id < 0) return absl::ResourceExhaustedError("cannot fork");
+      return id;
+    });
+    if (started.ok()) process_.emplace(*std::move(started));
     close(ends[1]);
     pipe_ = ends[0];
   }
@@ -43,7 +50,7 @@ class Child {
   // Passes on each line, and returns the work's status. The process is ended if it stays silent for
   // `seconds`, which gives kDeadlineExceeded.
   absl::Status listen(int seconds, absl::FunctionRef<void(const std::string&)> receive) {
-    if (pid_ < 0) return absl::ResourceExhaustedError("cannot start a process");
+    if (!process_) return absl::ResourceExhaustedError("cannot start a process");
     for (std::string text;;) {
       for (size_t size = 0; (size = text.find('\n')) != std::string::npos;
            text.erase(0, size + 1)) {
@@ -73,7 +80,10 @@ class Child {
   static constexpr char kEnd = '\4';
 
   [[noreturn]] static void serve(int pipe, absl::FunctionRef<absl::Status(Send)> work) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    // It is stopped by SIGTERM, whatever its parent does with that, and takes its compilers along.
+    std::signal(SIGTERM, SIG_DFL);
+    clean_up_on_signals();
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
     const auto send = [pipe](std::string line) {
       std::erase(line, '\n');
       line += '\n';
@@ -88,15 +98,12 @@ class Child {
 
   // Says how it ended.
   std::string end() {
-    if (pid_ <= 0) return "";
-    int status = 0;
-    kill(pid_, SIGKILL);
-    waitpid(std::exchange(pid_, -1), &status, 0);
+    const int status = process_ ? process_->stop() : 0;
     return WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
                                : absl::StrFormat("exit status %d", WEXITSTATUS(status));
   }
 
-  pid_t pid_ = -1;
+  std::optional<ChildProcess> process_;
   int pipe_ = -1;
 };
 

@@ -1,9 +1,7 @@
 #include "bench_host.h"
 
 #include <chrono>
-#include <cstdlib>
 #include <ctime>
-#include <filesystem>
 #include <sstream>
 #include <sys/resource.h>
 
@@ -74,19 +72,6 @@ absl::Status time_simulator(DeviceFlags flags, const Shape& shape, int samples,
       absl::StrFormat("CPU time %.0f and %.0f ms", costs[0].cpu_us / 1e3, costs[1].cpu_us / 1e3));
   session.options.report(row);
   return absl::OkStatus();
-}
-
-// A cache of its own, so that the user's is neither read nor filled.
-absl::StatusOr<std::string> make_empty_folder() {
-  std::error_code error;
-  std::string path = std::filesystem::temp_directory_path(error) / "tilepipe-bench-XXXXXX";
-  if (!error && mkdtemp(path.data()) != nullptr) return path;
-  return absl::FailedPreconditionError("cannot make a folder for the cache; set TMPDIR");
-}
-
-void remove_folder(const absl::StatusOr<std::string>& path) {
-  std::error_code ignored;
-  if (path.ok()) std::filesystem::remove_all(*path, ignored);
 }
 
 enum class Step : u8 { kCompile, kFind, kLoad };
@@ -175,17 +160,18 @@ std::vector<Row> time_compiler(bool gpu, bool small, int timeout_seconds) {
                             .k = shape.k,
                             .input = shape.fp8 ? DType::kE4m3 : DType::kBf16,
                             .block_scaled = shape.fp8};
-    absl::StatusOr<std::string> cache;
+    // A cache of its own, so that the user's is neither read nor filled.
+    absl::StatusOr<TemporaryPath> cache;
     for (const Step step : {Step::kCompile, Step::kFind, Step::kLoad}) {
       if (step == Step::kLoad && !gpu) continue;
       const auto cost = median_cost(small ? 1 : 3, [&]() -> absl::StatusOr<Cost> {
-        if (step == Step::kCompile) remove_folder(std::exchange(cache, make_empty_folder()));
+        if (step == Step::kCompile) cache = TemporaryPath::scratch_folder();
         TILEPIPE_RETURN_IF_ERROR(cache.status());
-        return in_new_process(timeout_seconds, [&] { return first_use(product, step, *cache); });
+        return in_new_process(timeout_seconds,
+                              [&] { return first_use(product, step, cache->path()); });
       });
       rows.push_back(row_for(step, shape, cost));
     }
-    remove_folder(cache);
   }
   return rows;
 }

@@ -38,9 +38,7 @@ absl::StatusOr<std::string> describe_table(const TuningTable& table) {
   std::error_code ignored;
   if (!table.pinned() && !std::filesystem::exists(table.path(), ignored))
     return table.path() + " (not written yet)";
-  // Pinned, so that looking at a damaged file does not rename it.
-  TILEPIPE_ASSIGN_OR_RETURN(const TuningEntries entries,
-                            TuningTable(table.path(), {.pinned = true}).entries());
+  TILEPIPE_ASSIGN_OR_RETURN(const TuningEntries entries, entries_as_found(table));
   return absl::StrFormat("%s (entries: %d%s)", table.path(), entries.size(),
                          table.pinned() ? "; pinned" : "");
 }

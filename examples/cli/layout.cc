@@ -13,6 +13,7 @@
 
 #include "commands.h"
 #include "drawing.h"
+#include "outputs.h"
 
 namespace tilepipe::cli {
 namespace {
@@ -209,6 +210,7 @@ absl::Status run_layout(std::vector<std::string> words) {
   }
   if (!call.svg_path.empty() && !operation->name.starts_with("draw"))
     return bad_argument("--svg goes with the draw operations, not with %s", operation->name);
+  TILEPIPE_RETURN_IF_ERROR(prepare_outputs(nullptr, {}, {{"--svg", call.svg_path, ".svg"}}));
   const Output output = operation->run(call);
   TILEPIPE_RETURN_IF_ERROR(in_context(operation->name, output.status()));
   absl::PrintF("%s\n", *output);

@@ -2,7 +2,6 @@
 // status is 0 when done, 1 for a failed check or a report, and 2 for bad input.
 #include <algorithm>
 #include <cmath>
-#include <csignal>
 #include <cstdio>
 #include <new>
 
@@ -13,9 +12,11 @@
 
 #include <tilepipe/ops/formats/format.h>
 #include <tilepipe/runtime/diagnostics/report.h>
+#include <tilepipe/runtime/io/cleanup.h>
 
 #include "bench.h"
 #include "commands.h"
+#include "outputs.h"
 
 namespace tilepipe::cli {
 namespace {
@@ -251,8 +252,7 @@ CLI::App* add_bench(CLI::App& parent, BenchFlags& flags) {
 }
 
 int exit_status(absl::Status status) {
-  if (std::fflush(stdout) != 0)
-    status.Update(absl::ResourceExhaustedError("cannot write to standard output"));
+  status.Update(flush_text());
   if (status.ok()) return 0;
   absl::FPrintF(stderr, "tilepipe: %s\n", status.message());
   return absl::IsAborted(status) || absl::IsInternal(status) || Report::from(status) ? kFailed
@@ -288,7 +288,7 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kBadInput;
+    return app.exit(error) == 0 ? exit_status(absl::OkStatus()) : kBadInput;
   }
   if (info->parsed()) return exit_status(run_info());
   if (demo->parsed()) return exit_status(run_demo(demo_flags));
@@ -307,8 +307,8 @@ int run(int argc, char** argv) {
 }  // namespace tilepipe::cli
 
 int main(int argc, char** argv) {
-  // A write past the file size limit then fails, and its draft is removed.
-  std::signal(SIGXFSZ, SIG_IGN);
+  tilepipe::cli::expose_write_errors();
+  tilepipe::clean_up_on_signals();
   try {
     return tilepipe::cli::run(argc, argv);
   } catch (const std::bad_alloc&) {

@@ -8,6 +8,7 @@
 
 #include "commands.h"
 #include "inputs.h"
+#include "outputs.h"
 #include "product.h"
 
 namespace tilepipe::cli {
@@ -95,7 +96,7 @@ absl::StatusOr<HostProduct> converted(const Workbench& bench, HostProduct produc
       of_a.tensor_scale ? absl::StrFormat(" with the tensor scale %g", *of_a.tensor_scale) : "");
   absl::PrintF("b: %s, multiplied as %s\n", to_string(product.b), name_of(formats.b));
   absl::PrintF("d: %s %s\n", to_string(product.output_shape()), name_of(output));
-  std::fflush(stdout);
+  TILEPIPE_RETURN_IF_ERROR(flush_text());
   const absl::StatusOr<HostOperand> b = convert(bench, product.b, formats.b, {of_a.rule});
   TILEPIPE_RETURN_IF_ERROR(in_context("--b", b.status()));
   const absl::StatusOr<HostOperand> a = convert(bench, product.a, formats.a, of_a);
@@ -110,8 +111,8 @@ absl::Status with_advice(const absl::Status& status, FormatPair formats, const s
   const auto [a, b] = formats;
   if (!absl::IsUnimplemented(status) || can_multiply(a, b, arch) || !can_multiply(b, b, arch))
     return status;
-  return absl::UnimplementedError(
-      absl::StrFormat("%s; --a-format %s quantises A too", status.message(), name_of(b)));
+  return with_message(
+      status, absl::StrFormat("%s; --a-format %s quantises A too", status.message(), name_of(b)));
 }
 
 absl::Status write_result(const std::string& path, const HostTensor& d) {
@@ -129,7 +130,11 @@ absl::Status run_matmul(const MatmulFlags& flags) {
   TILEPIPE_ASSIGN_OR_RETURN(const auto only_a, parse_format("--a-format", flags.a_format));
   if (flags.epilogue.activation == Activation::kClampedSwiglu && flags.epilogue.gate == Gate::kNone)
     return bad_argument("--activation clamped-swiglu needs --gate; gpt-oss's is interleaved");
-  TILEPIPE_RETURN_IF_ERROR(in_context("--out", check_writable(flags.out)));
+  TILEPIPE_RETURN_IF_ERROR(prepare_outputs(
+      &flags.device,
+      {tensor_input("--a", flags.a), tensor_input("--b", flags.b),
+       tensor_input("--bias", flags.bias), tensor_input("--groups", flags.groups)},
+      {{"--out", flags.out, flags.out.ends_with(".npy") ? ".npy" : ".safetensors", true}}));
   TILEPIPE_ASSIGN_OR_RETURN(const HostProduct given, read_product(flags));
   if (only_a && only_a->two_of_four)
     return bad_argument("--a-format is sparse, which applies to B alone; use --format sparse");
@@ -160,6 +165,7 @@ absl::Status run_matmul(const MatmulFlags& flags) {
 }
 
 absl::Status run_demo(const DeviceFlags& flags) {
+  TILEPIPE_RETURN_IF_ERROR(prepare_outputs(&flags, {}, {}));
   return on_device(flags, [&](const Workbench& bench) -> absl::Status {
     const DeviceInfo& info = bench.device.info();
     const Extents shape(2, info.simulated ? 512 : 2048);

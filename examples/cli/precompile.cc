@@ -1,12 +1,12 @@
 // `tilepipe precompile`
 #include <algorithm>
-#include <cstdio>
 #include <filesystem>
 #include <set>
 
 #include <tilepipe/ops/formats/convert.h>
 
 #include "commands.h"
+#include "outputs.h"
 #include "stand_in.h"
 
 namespace tilepipe::cli {
@@ -61,7 +61,7 @@ absl::Status build(const PrecompileFlags& flags, const std::vector<KernelSpec>& 
     absl::PrintF("[%d/%d] %s: %d bytes of shared memory%s\n  %s\n", done, total,
                  std::filesystem::path(kernel.path).filename().string(), kernel.smem_bytes,
                  simulated ? "" : of_gpu, kernel.type);
-    std::fflush(stdout);
+    flush_text().IgnoreError();  // It comes again at the end.
   };
   TILEPIPE_ASSIGN_OR_RETURN(const std::vector<PrecompiledKernel> built,
                             precompile(kernels, flags.arch, flags.out, flags.jobs, show));

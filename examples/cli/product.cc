@@ -60,6 +60,14 @@ absl::StatusOr<double> seconds_of(const GemmArguments& x, const Stream& stream,
 
 absl::StatusOr<HostOperand> convert(const Workbench& bench, const HostOperand& operand,
                                     Format format, ConversionOptions options) {
+  if (const Format stored = operand.format(); stored.is_plain() && !format.is_plain()) {
+    // One launch reads it all, as a 16-bit float or else f32, and writes half a byte or more for
+    // each.
+    const bool narrow = stored.element == DType::kBf16 || stored.element == DType::kF16;
+    const u64 width = format.two_of_four ? size_of(format.element) : narrow ? 2 : 4;
+    const auto count = static_cast<u64>(operand.as<HostTensor>()->size());
+    TILEPIPE_RETURN_IF_ERROR(bench.device.check_launch_size(count * width + count / 2));
+  }
   std::string_view step;
   options.on_step = [&](const char* next) { bench.progress.begin(std::string(step = next)); };
   absl::StatusOr<HostOperand> result = convert(operand, format, bench.device, options);
@@ -136,6 +144,7 @@ absl::Status check(const Workbench& bench, const HostProduct& given, const HostP
   }
   absl::PrintF("kernel error: %.2e against float64 (bound %.2e)\n", kernel.error, kernel.bound);
   absl::PrintF("conversion loss: %.2e\n", loss);
+  TILEPIPE_RETURN_IF_ERROR(in_context("the check failed", check_conversion(given, multiplied)));
   if (kernel.passed()) return absl::OkStatus();
   return absl::AbortedError(absl::StrFormat(
       "the check failed: the kernel's error is %.2e, and the bound is %.2e%s", kernel.error,

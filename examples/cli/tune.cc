@@ -1,11 +1,11 @@
 // `tilepipe tune`
-#include <cstdio>
 #include <cstdlib>
 
 #include <tilepipe/runtime/io/file.h>
 #include <tilepipe/runtime/tuning/mode.h>
 
 #include "commands.h"
+#include "outputs.h"
 #include "stand_in.h"
 #include "workbench.h"
 
@@ -20,7 +20,7 @@ constexpr double kMaxSimulatedWork = 0x1p22;
 
 absl::Status list_table() {
   const TuningTable table = default_tuning_table();
-  TILEPIPE_ASSIGN_OR_RETURN(const TuningEntries entries, table.entries());
+  TILEPIPE_ASSIGN_OR_RETURN(const TuningEntries entries, entries_as_found(table));
   for (const auto& [key, entry] : entries) {
     absl::PrintF("%s %s\n  on %s: %s (%s)\n", key.kernel, key.problem, key.target, entry.config,
                  entry.microseconds ? absl::StrFormat("%.2f us", *entry.microseconds) : "by cost");
@@ -82,6 +82,18 @@ absl::StatusOr<GemmChoice> tune(const Workbench& bench, const ProductShape& shap
   return choice;
 }
 
+absl::Status tune_all(const Workbench& bench, const std::vector<ProductShape>& shapes,
+                      const TuneFlags& flags) {
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const absl::StatusOr<GemmChoice> choice = tune(bench, shapes[i], flags);
+    TILEPIPE_RETURN_IF_ERROR(in_context(to_string(shapes[i]), choice.status()));
+    absl::PrintF("[%d/%d] %s: %s, because %s\n", i + 1, shapes.size(), to_string(shapes[i]),
+                 to_string(choice->candidates[choice->chosen].tiling), choice->reason);
+    TILEPIPE_RETURN_IF_ERROR(flush_text());
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status run_tune(const TuneFlags& flags) {
@@ -90,8 +102,8 @@ absl::Status run_tune(const TuneFlags& flags) {
   TILEPIPE_ASSIGN_OR_RETURN(std::vector<ProductShape> shapes, read_shapes(flags.products));
   if (flags.device.debug || !flags.device.trace.empty())
     return bad_argument("--trace and --debug change what is timed; use them with matmul or demo");
-  if (!flags.device.table.empty())
-    TILEPIPE_RETURN_IF_ERROR(in_context("--table", check_writable(flags.device.table)));
+  TILEPIPE_RETURN_IF_ERROR(prepare_outputs(&flags.device, {{"--shapes", {flags.products.file}}},
+                                           {{"--table", flags.device.table, ".json"}}));
   TILEPIPE_RETURN_IF_ERROR(check_table());
 
   DeviceFlags device = flags.device;
@@ -115,14 +127,8 @@ absl::Status run_tune(const TuneFlags& flags) {
           "The simulator has no real time: it selects by cost, launches only the smallest shapes, "
           "and its entries serve no GPU.\n");
     }
-    for (size_t i = 0; i < shapes.size(); ++i) {
-      const absl::StatusOr<GemmChoice> choice = tune(bench, shapes[i], flags);
-      TILEPIPE_RETURN_IF_ERROR(in_context(to_string(shapes[i]), choice.status()));
-      absl::PrintF("[%d/%d] %s: %s, because %s\n", i + 1, shapes.size(), to_string(shapes[i]),
-                   to_string(choice->candidates[choice->chosen].tiling), choice->reason);
-      std::fflush(stdout);
-    }
     const TuningTable table = default_tuning_table();
+    TILEPIPE_RETURN_IF_ERROR(table.batch([&] { return tune_all(bench, shapes, flags); }));
     TILEPIPE_ASSIGN_OR_RETURN(const TuningEntries entries, table.entries());
     absl::PrintF("table: %s (entries: %d)\n", table.path(), entries.size());
     return absl::OkStatus();

@@ -4,16 +4,18 @@
 
 #include "commands.h"
 #include "inputs.h"
+#include "outputs.h"
 #include "product.h"
 
 namespace tilepipe::cli {
 namespace {
 
-absl::Status check_output(const std::string& path) {
-  if (path.ends_with(".npy"))
+absl::Status check_output(const WeightFlags& flags) {
+  if (flags.out.ends_with(".npy"))
     return bad_argument(
-        "--out is '%s'; the values and what goes with them need a .safetensors file", path);
-  return in_context("--out", check_writable(path));
+        "--out is '%s'; the values and what goes with them need a .safetensors file", flags.out);
+  return prepare_outputs(&flags.device, {tensor_input("--in", flags.in)},
+                         {{"--out", flags.out, ".safetensors", true}});
 }
 
 absl::Status convert_and_write(const WeightFlags& flags, const HostOperand& x, Format format,
@@ -49,7 +51,7 @@ absl::Status run_quantize(const QuantizeFlags& flags) {
                                          format.scale == DType::kUe8m0, "mxfp8 and mxfp4", format));
   TILEPIPE_RETURN_IF_ERROR(check_applies("--tensor-scale", flags.tensor_scale.has_value(),
                                          format.tensor_scale, "nvfp4", format));
-  TILEPIPE_RETURN_IF_ERROR(check_output(flags.out));
+  TILEPIPE_RETURN_IF_ERROR(check_output(flags));
   TILEPIPE_ASSIGN_OR_RETURN(HostOperand x, read_operand("--in", flags.in, flags.transpose, true));
   // What is stored in this format would be kept as it is, whatever scales are asked for.
   if (x.format() == format && (flags.scale_rule || flags.tensor_scale)) {
@@ -60,7 +62,7 @@ absl::Status run_quantize(const QuantizeFlags& flags) {
 }
 
 absl::Status run_compress(const CompressFlags& flags) {
-  TILEPIPE_RETURN_IF_ERROR(check_output(flags.out));
+  TILEPIPE_RETURN_IF_ERROR(check_output(flags));
   TILEPIPE_ASSIGN_OR_RETURN(const HostOperand x,
                             read_operand("--in", flags.in, flags.transpose, false));
   const Format stored = x.format();

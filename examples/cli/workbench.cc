@@ -3,10 +3,13 @@
 #include <cstdio>
 #include <unistd.h>
 
+#include <absl/strings/str_replace.h>
+
 #include <tilepipe/runtime/io/file.h>
 #include <tilepipe/runtime/module/options.h>
 #include <tilepipe/runtime/tuning/mode.h>
-#include <tilepipe/runtime/tuning/table.h>
+
+#include "outputs.h"
 
 namespace tilepipe::cli {
 
@@ -27,6 +30,12 @@ absl::Status use_table(const std::string& path, bool must_exist) {
   if (must_exist) TILEPIPE_RETURN_IF_ERROR(in_context("--table", InputFile::open(path).status()));
   set_default_tuning_table(TuningTable(path, {.pinned = default_tuning_table().pinned()}));
   return absl::OkStatus();
+}
+
+absl::StatusOr<TuningEntries> entries_as_found(const TuningTable& table) {
+  absl::StatusOr<TuningEntries> entries = TuningTable(table.path(), {.pinned = true}).entries();
+  if (absl::IsNotFound(entries.status()) && !table.pinned()) return TuningEntries();
+  return entries;
 }
 
 std::function<void(double)> Progress::begin(std::string step) {
@@ -73,20 +82,31 @@ absl::StatusOr<DeviceContext> open_device(const DeviceFlags& flags,
                               : DeviceContext::open(flags.device, options);
 }
 
+absl::Status deliver_report(const DeviceFlags& flags, const absl::Status& status) {
+  std::optional<Report> report = Report::from(status);
+  if (!report) return status;
+  const auto with_flags = [](absl::string_view text) {
+    return absl::StrReplaceAll(text, {{"the device option checks = false", "--no-checks"}});
+  };
+  report->advice = with_flags(report->advice);
+  if (!flags.report_json.empty()) {
+    const absl::Status written = write_file(flags.report_json, report->to_json() + "\n");
+    if (!written.ok()) absl::FPrintF(stderr, "tilepipe: %s\n", written.message());
+  }
+  return with_message(status, with_flags(status.message()));
+}
+
 absl::Status on_device(const DeviceFlags& flags,
                        absl::FunctionRef<absl::Status(const Workbench&)> work) {
-  for (const auto& [flag, path] : {std::pair{"--trace", flags.trace},
-                                   {"--report-json", flags.report_json},
-                                   {"--profile", flags.profile}}) {
-    if (!path.empty()) TILEPIPE_RETURN_IF_ERROR(in_context(flag, check_writable(path)));
-  }
   if (flags.deterministic) TILEPIPE_RETURN_IF_ERROR(apply(*flags.deterministic));
   TILEPIPE_RETURN_IF_ERROR(use_table(flags.table, true));
+  if (!flags.table.empty())
+    TILEPIPE_RETURN_IF_ERROR(in_context("--table", default_tuning_table().reload()));
   Progress progress;
   TILEPIPE_ASSIGN_OR_RETURN(const DeviceContext device,
                             open_device(flags, [&](double share) { progress.show(share); }));
   absl::PrintF("device: %s\n", describe(device.info()));
-  std::fflush(stdout);
+  TILEPIPE_RETURN_IF_ERROR(flush_text());
 
   absl::Status status = work({device, progress});
   progress.clear();
@@ -101,12 +121,7 @@ absl::Status on_device(const DeviceFlags& flags,
     for (const Profile& launch : launches) absl::PrintF("%s", launch.summary());
     status = write_file(flags.profile, to_json(launches) + "\n");
   }
-  if (const std::optional<Report> report = Report::from(status);
-      report && !flags.report_json.empty()) {
-    const absl::Status written = write_file(flags.report_json, report->to_json() + "\n");
-    if (!written.ok()) absl::FPrintF(stderr, "tilepipe: %s\n", written.message());
-  }
-  return status;
+  return deliver_report(flags, status);
 }
 
 }  // namespace tilepipe::cli

@@ -8,6 +8,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <tilepipe/runtime/device/context.h>
+#include <tilepipe/runtime/tuning/table.h>
 
 #include "commands.h"
 
@@ -46,8 +47,15 @@ absl::StatusOr<DeviceContext> open_device(const DeviceFlags& flags,
 // Makes the file the ops' tuning table. An empty path leaves the default one.
 absl::Status use_table(const std::string& path, bool must_exist);
 
+// Reads the table's file without ever setting it aside.
+absl::StatusOr<TuningEntries> entries_as_found(const TuningTable& table);
+
+// If `status` holds a report, writes that to --report-json. Returns it with the command's flags in
+// place of the library's options.
+absl::Status deliver_report(const DeviceFlags& flags, const absl::Status& status);
+
 // Sets the mode and the table, opens the device, says which it is, runs `work`, and writes the
-// trace, the profile or the report.
+// trace, the profile or the report. `prepare_outputs` comes before it.
 absl::Status on_device(const DeviceFlags& flags,
                        absl::FunctionRef<absl::Status(const Workbench&)> work);
 

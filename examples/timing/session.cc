@@ -65,7 +65,8 @@ Time Session::time_to_move(i64 bytes) {
 void Session::report(Row row, const Time& ours, const Time& peer) const {
   const auto take = [&](const Time& time, std::optional<double>& us, const std::string& who) {
     if (time.status.ok() && time.us > 0) us = time.us;
-    const std::string text = time.status.ok() ? time.note : std::string(time.status.message());
+    const std::string text =
+        time.status.ok() ? time.note : std::string(options.failed(time.status).message());
     if (!text.empty()) row.add_note(who + text);
   };
   take(ours, row.us, "");

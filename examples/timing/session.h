@@ -35,6 +35,8 @@ struct SessionOptions {
   bool warming = false;
   // If set, why no peer may run.
   std::string without_peers = {};
+  // Sees each failure before it becomes a row's note, and may reword it.
+  std::function<absl::Status(const absl::Status&)> failed = std::identity();
 };
 
 class Session {
