@@ -5,6 +5,7 @@
 
 #include <tilepipe/ops/gemm/detail/error_bound.h>
 #include <tilepipe/ops/gemm/reference.h>
+#include <tilepipe/runtime/device/detail/float_environment.h>
 #include <tilepipe/runtime/device/status.h>
 
 namespace tilepipe {
@@ -119,6 +120,7 @@ absl::StatusOr<GemmCheck> check_gemm(const HostTensor& a, const HostTensor& b, c
                                      DType input, const ProgressFunction& progress) {
   if (!is_float(d.dtype()) || d.dtype() == DType::kUe8m0)
     return bad_argument("d is %s; it must be a float with a sign", name_of(d.dtype()));
+  const detail::DefaultFloatEnvironment environment;
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor expected, reference_gemm(a, b, progress));
   const double allowance = detail::summing_allowance(a, b, expected, input);
   return detail::judge(d, std::move(expected), allowance, d.dtype());

@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <vector>
 
+#include <tilepipe/runtime/device/detail/float_environment.h>
 #include <tilepipe/runtime/device/shared_library.h>
 
 namespace tilepipe {
@@ -52,6 +53,9 @@ std::vector<std::string> toolkit_files(const std::string& file) {
 }  // namespace
 
 absl::StatusOr<SharedLibrary> SharedLibrary::open(std::span<const std::string> paths, int flags) {
+  // A library that was linked with -ffast-math or -mpc32 sets the modes of the thread that loads
+  // it.
+  const detail::DefaultFloatEnvironment environment;
   std::string reason;
   for (const std::string& path : paths) {
     if (void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | flags)) {

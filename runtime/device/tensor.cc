@@ -7,6 +7,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include <tilepipe/runtime/device/detail/float_environment.h>
 #include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/device/tensor.h>
 
@@ -134,12 +135,14 @@ absl::StatusOr<HostTensor> HostTensor::of(DType type, Extents shape,
     return bad_argument("%d values do not fill the shape %s", values.size(),
                         to_string(tensor.shape()));
   }
+  const detail::DefaultFloatEnvironment environment;
   for (i64 i = 0; i < tensor.size(); ++i) tensor.set(i, values[static_cast<size_t>(i)]);
   return tensor;
 }
 
 absl::StatusOr<HostTensor> HostTensor::normal(DType type, Extents shape, u64 seed) {
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor tensor, zeros(type, std::move(shape)));
+  const detail::DefaultFloatEnvironment environment;
   std::mt19937_64 engine(seed);
   std::normal_distribution<float> distribution;
   for (i64 i = 0; i < tensor.size(); ++i) tensor.set(i, distribution(engine));
@@ -211,6 +214,7 @@ absl::StatusOr<HostTensor> HostTensor::with_padded_rows() const {
 absl::StatusOr<HostTensor> HostTensor::converted(DType type) const {
   if (type == dtype_) return copy_of(view());
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor tensor, zeros(type, shape_));
+  const detail::DefaultFloatEnvironment environment;
   for (i64 i = 0; i < size_; ++i) tensor.set(i, get(i));
   return tensor;
 }

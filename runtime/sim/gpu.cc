@@ -2,6 +2,7 @@
 #include <cstring>
 #include <thread>
 
+#include <tilepipe/runtime/device/detail/float_environment.h>
 #include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/sim/gpu.h>
 #include <tilepipe/runtime/sim/machine.h>
@@ -125,6 +126,8 @@ absl::Status Gpu::launch(Stream& stream, Launch launch) {
 }
 
 absl::Status Gpu::run(Stream& stream, const Launch& launch) {
+  // A GPU knows nothing of the program's modes. The fibers and the workers start within this.
+  const detail::DefaultFloatEnvironment environment;
   StreamOrder::Turn turn(order_, *stream.queue, launch.name, launch.shape.overlaps_previous);
   Timeline* timeline = options_.trace ? &timelines_.emplace_back() : nullptr;
   Profile* profile = options_.profile ? &profiles_.emplace_back() : nullptr;
