@@ -184,6 +184,10 @@ absl::Status launch_with_atomics(const Kernel& kernel, const Stream& stream, i64
     return bad_argument("deterministic_max_records is %d; it must be 0 or more",
                         options.deterministic_max_records);
   }
+  if (options.blocks && (options.items || options.max_blocks != 0)) {
+    return bad_argument("blocks is %d, and %s is set too; that is only for a per-item kernel",
+                        *options.blocks, options.items ? "items" : "max_blocks");
+  }
   const CompiledOptions& compiled = kernel.options();
   const DeterministicMode level =
       deterministic_level(std::max(compiled.deterministic, options.deterministic));

@@ -52,6 +52,20 @@ TILEPIPE_DEVICE void assume_loads_over() {
 #endif
 }
 
+namespace detail {
+
+// States that this thread has recorded an update of these bytes of global memory, which a later
+// kernel applies. A store to them from here on would be overtaken by it, and is reported.
+TILEPIPE_DEVICE void defer_update(u64 address, u32 bytes, Site site) {
+#if TILEPIPE_GPU
+  asm volatile("// tilepipe.defer_update %0, %1;" ::"l"(address), "r"(bytes));
+#else
+  simulator().defer_update(address, bytes, site);
+#endif
+}
+
+}  // namespace detail
+
 // Ends a simulated launch with an out-of-bounds report unless `inside`.
 constexpr void require_inside(bool inside, const char* sentence, Site site = Site::here()) {
 #if !TILEPIPE_GPU

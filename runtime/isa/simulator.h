@@ -168,6 +168,7 @@ class Simulator {
   virtual void name_barrier(u32 barrier, const BarrierName& name) = 0;
   virtual void allow_unwritten_loads() = 0;
   virtual void assume_loads_over() = 0;
+  virtual void defer_update(u64 address, u32 bytes, Site site) = 0;
   virtual u32 open_lease(Site site) = 0;
   virtual void close_lease(u32 lease, Site site) = 0;
   virtual void out_of_bounds(const char* sentence, Site site) = 0;

@@ -142,6 +142,9 @@ void Seam::name_barrier(u32 barrier, const isa::BarrierName& name) {
 }
 void Seam::allow_unwritten_loads() { call(hardware_.core, &Core::allow_unwritten_loads); }
 void Seam::assume_loads_over() { call(hardware_.accesses, &AccessChecks::assume_loads_over); }
+void Seam::defer_update(u64 address, u32 bytes, Site site) {
+  call(hardware_.accesses, &AccessChecks::defer_update, address, bytes, site);
+}
 u32 Seam::open_lease(Site site) {
   return call(hardware_.accesses, &AccessChecks::open_lease, site);
 }

@@ -66,6 +66,7 @@ class Seam final : public isa::detail::Simulator {
   void name_barrier(u32 barrier, const isa::BarrierName& name) override;
   void allow_unwritten_loads() override;
   void assume_loads_over() override;
+  void defer_update(u64 address, u32 bytes, Site site) override;
   u32 open_lease(Site site) override;
   void close_lease(u32 lease, Site site) override;
   void out_of_bounds(const char* sentence, Site site) override;

@@ -30,7 +30,7 @@ constexpr bool uses_hardware(AtomicPass pass) {
 
 // An array that threads combine values into, by one family of operations. Nothing is returned,
 // since with a promise the floats are recorded, and applied only after the kernel. Integers need no
-// order, and always use the hardware.
+// order, and always use the hardware. So a kernel must not store to a float that it has updated.
 //
 // `Records` is how many values a thread gives on average. Each component of a vector is one.
 template <class T, Combine Op = Combine::kAdd, int Records = 1> class Accumulator {
@@ -72,6 +72,7 @@ template <class T, Combine Op = Combine::kAdd, int Records = 1> class Accumulato
     if (handle.muted() || !handle.admits(thread, index, site)) return;
     if (!is_float(kDTypeOf<T>) || detail::uses_hardware(handle.pass))
       return isa::red<Op>(GlobalPtr<T>{handle.address} + index, value, site);
+    isa::detail::defer_update((GlobalPtr<T>{handle.address} + index).address, sizeof(T), site);
     // A thread's later records get later places, and the sort is stable.
     const u64 place = isa::atom<Combine::kAdd>(handle.cursor, 1);
     if (place >= handle.capacity)

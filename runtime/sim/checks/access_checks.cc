@@ -93,8 +93,28 @@ void AccessChecks::check_lease(const Thread& thread, u32 lease, Site site) {
   core_.findings.add(std::move(report));
 }
 
+void AccessChecks::defer_update(u64 address, u32 bytes, Site site) {
+  deferred_.try_emplace(address + bytes, DeferredUpdate{bytes, core_.current().at(site)});
+}
+
+void AccessChecks::check_not_deferred(u64 address, u64 bytes, const Culprit& storer) {
+  const auto next = deferred_.upper_bound(address);
+  if (next == deferred_.end() || next->first - next->second.bytes >= address + bytes ||
+      !core_.findings.wants(ReportKind::kMisuse))
+    return;
+  core_.findings.add(
+      {.kind = ReportKind::kMisuse,
+       .headline =
+           "a store follows an accumulator's update, which is applied only after the kernel",
+       .lines = {line_of(next->second.who, "updates an element through an Accumulator"),
+                 line_of(storer, "then stores to that element")},
+       .advice = "Store before the update, or in another kernel."});
+}
+
 void AccessChecks::check_global(const Thread& thread, const GlobalMemory::Allocation& allocation,
                                 const MemoryOperand& operand, Agent agent, bool writes, Site site) {
+  if (writes && agent != Agent::kAtomic && !deferred_.empty())
+    check_not_deferred(operand.address, operand.bytes, thread.at(site));
   if (!core_.options.checks || !allocation.checked) return;
   const Touch how = !writes                   ? Touch::kRead
                     : agent == Agent::kAtomic ? Touch::kAtomic

@@ -1,6 +1,8 @@
 // Checks ordinary accesses to memory, the leases of tiles, and that a block outlives its visitors.
 #pragma once
 
+#include <map>
+
 #include <tilepipe/runtime/sim/core/core.h>
 
 namespace tilepipe::sim {
@@ -26,14 +28,22 @@ class AccessChecks {
   void check_lease(const Thread& thread, u32 lease, Site site);
   static void drain_loads(Thread& thread);
   void assume_loads_over() { drain_loads(core_.current()); }
+  void defer_update(u64 address, u32 bytes, Site site);
+  void check_not_deferred(u64 address, u64 bytes, const Culprit& storer);
   void note_visitor(Block& block, const Block::Visitor& visitor);
   void check_exit(Block& block);
 
  private:
+  struct DeferredUpdate {
+    u32 bytes;
+    Culprit who;
+  };
+
   void check_started(const Thread& thread, const Block& peer, Site site);
   void report_early_exit(const Block& block, const Block::Visitor& visitor);
 
   Core& core_;
+  std::map<u64, DeferredUpdate> deferred_;  // By the address just past each.
 };
 
 }  // namespace tilepipe::sim

@@ -83,6 +83,7 @@ void TmaChecks::record_global(const TmaCopy& copy, const Cluster& cluster, Momen
   for (const BoxWalk::Row& row : copy.walk.rows()) {
     if (row.bytes == 0) continue;
     const GlobalMemory::Allocation& allocation = *core_.memory.find(row.global, row.bytes);
+    if (how == Touch::kWrite) accesses_.check_not_deferred(row.global, row.bytes, copy.who);
     if (!allocation.checked) continue;
     accesses_.check_other_work(row.global, row.bytes, how, copy.issuer, cluster, copy.who);
     core_.checker.touch_global(visit, row.global, row.bytes);

@@ -6,6 +6,7 @@
 
 #include <tilepipe/ops/scatter/launch.h>
 #include <tilepipe/ops/scatter/scatter_add.h>
+#include <tilepipe/pipeline/load/bind.h>
 
 #include "tests/runtime/tuning/fixtures.h"
 
@@ -407,6 +408,30 @@ DEVICE_TEST("scatter_add takes strides and alpha, and never writes for a stray i
                 "must merge");
   const AtomicsWorkspace foreign = must(AtomicsWorkspace::create(simulator()));
   CHECK_REFUSED(scatter_add(out, first, ones, stream, {.workspace = &foreign}), "another device");
+}
+
+TEST_CASE("a store after an accumulator's update wins, or is reported") {
+  for (const DeviceContext& device : both_simulators("sm90", {.sms = 4, .checks = false})) {
+    const Kernel kernel = must(test_module().kernel(device, "AddAndStore"));
+    const auto run = [&](DeterministicMode mode, bool stores_first,
+                         int col) -> absl::StatusOr<Values> {
+      const DeviceTensor sums = upload(device, DType::kF32, {7, 7, 7}, {1, 3});
+      AddAndStore::Params params{.stores_first = stores_first, .col = col};
+      TILEPIPE_RETURN_IF_ERROR(bind(device, "sums", sums, params.matrix));
+      TILEPIPE_RETURN_IF_ERROR(launch_with_atomics(kernel, device.stream(), 1, params,
+                                                   {{"sums", sums, params.sums}}, {mode}));
+      return read_values(sums);
+    };
+    CHECK(must(run(kAtomics, false, 1)) == Values{7, 7, 7});
+    for (const DeterministicMode mode : {kRunToRun, kGpuToGpu}) {
+      CHECK_REFUSED(run(mode, false, 1), "then stores to that element");
+      CHECK(must(run(mode, true, 1)) == Values{7, 9, 7});
+      for (const int beside : {0, 2}) CHECK(must(run(mode, false, beside)) == Values{7, 9, 7});
+    }
+    CHECK_REFUSED(launch_with_atomics(kernel, device.stream(), 1, AddAndStore::Params{}, {},
+                                      {.items = 2, .blocks = 1}),
+                  "blocks is 1, and items is set too");
+  }
 }
 
 }  // namespace

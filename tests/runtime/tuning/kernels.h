@@ -3,6 +3,7 @@
 
 #include <tilepipe/ops/reduce/device/tile_slots.h>
 #include <tilepipe/ops/scatter/device/atomics.h>
+#include <tilepipe/pipeline/load/global_matrix.h>
 
 namespace tilepipe::testing {
 
@@ -69,6 +70,22 @@ template <class T, Combine Op> struct Accumulate {
         p.target.max(i, index, value);
       }
     }
+  }
+};
+
+// Adds 2 to element 1, and stores 7 in a column of the same memory.
+struct AddAndStore {
+  struct Params {
+    bool stores_first = false;
+    int col = 0;
+    Accumulator<float> sums = {};
+    GlobalMatrix<float> matrix = {};
+  };
+
+  TILEPIPE_DEVICE static void item(const Params& p, i64 i) {
+    if (p.stores_first) p.matrix(0, p.col).store(7);
+    p.sums.add(i, 1, 2);
+    if (!p.stores_first) p.matrix(0, p.col).store(7);
   }
 };
 

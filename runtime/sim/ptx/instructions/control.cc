@@ -142,6 +142,12 @@ void decode_annotation(Decoder& in) {
     return in.execute([](Context& thread) { thread.machine().allow_unwritten_loads(); });
   if (in.take("assume_loads_over"))
     return in.execute([](Context& thread) { thread.machine().assume_loads_over(); });
+  if (in.take("defer_update")) {
+    return in.execute([slots = std::array{in.read(), in.read()}](Context& thread) {
+      thread.machine().defer_update(thread.get<u64>(slots[0]), thread.get<u32>(slots[1]),
+                                    thread.site());
+    });
+  }
   if (in.take("name_role")) {
     return in.execute([name = in.read()](Context& thread) {
       thread.machine().name_role(thread.text_at(thread.get<u64>(name)));
