@@ -35,6 +35,7 @@ struct EpilogueFlags {
   Activation activation = Activation::kNone;
   Gate gate = Gate::kNone;
   DType out_dtype = DType::kBf16;
+  std::optional<float> gate_limit;
 
   friend bool operator==(EpilogueFlags, EpilogueFlags) = default;
 };

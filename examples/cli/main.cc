@@ -113,6 +113,10 @@ void add_epilogue_flags(CLI::App& app, EpilogueFlags& flags) {
   add_choice(app, "--gate", flags.gate,
              Choices<Gate>{{"interleaved", Gate::kInterleaved}, {"halves", Gate::kHalves}},
              "D is activation(gate) * value; B's even rows, or its first half, are gates");
+  add_scale(app, "--gate-limit", flags.gate_limit,
+            "Limits the gate from above and the value on both sides (default: none, or 7 for "
+            "clamped-swiglu)");
+  app.get_option("--gate-limit")->needs("--gate");
   add_choice(app, "--out-dtype", flags.out_dtype, floats(), "D's type (default: bf16)");
 }
 

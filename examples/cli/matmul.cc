@@ -44,6 +44,8 @@ absl::StatusOr<HostProduct> read_product(const MatmulFlags& flags) {
                             read_operand("--b", flags.b, flags.transpose_b, true));
   TILEPIPE_RETURN_IF_ERROR(check_shapes(flags, a, b));
   HostProduct product{a, b, {}, {}, flags.epilogue.activation, flags.epilogue.gate};
+  product.gate_limit = flags.epilogue.gate_limit.value_or(product.gate_limit);
+  product.limit_gate = flags.epilogue.gate_limit.has_value();
   if (!flags.bias.empty()) {
     TILEPIPE_ASSIGN_OR_RETURN(product.bias, read_bias(flags.bias, b.shape()));
   }

@@ -92,7 +92,10 @@ absl::StatusOr<ProductResult> multiply(const Workbench& bench, const HostProduct
   TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand b,
                             uploads.add(product.b, options.b_transposed, true));
   GemmArguments arguments{a, b, d};
-  GemmOptions chosen{.epilogue = {.activation = product.activation, .gate = product.gate},
+  GemmOptions chosen{.epilogue = {.activation = product.activation,
+                                  .gate = product.gate,
+                                  .gate_limit = product.gate_limit,
+                                  .limit_gate = product.limit_gate},
                      .batch_invariant = options.batch_invariant};
 
   if (product.bias) {

@@ -104,8 +104,12 @@ absl::StatusOr<std::vector<StandIn>> StandIn::of(const ProductShape& shape, cons
 
 void StandIn::add_options(const ProductShape& shape, const ShapeFlags& flags,
                           bool batch_invariant) {
-  options_ = {.epilogue = {.activation = flags.epilogue.activation, .gate = flags.epilogue.gate},
-              .batch_invariant = batch_invariant};
+  options_ = {
+      .epilogue = {.activation = flags.epilogue.activation,
+                   .gate = flags.epilogue.gate,
+                   .gate_limit = flags.epilogue.gate_limit.value_or(GemmEpilogue{}.gate_limit),
+                   .limit_gate = flags.epilogue.gate_limit.has_value()},
+      .batch_invariant = batch_invariant};
 
   u64 address = u64{1} << 60;  // Past those of the operands.
   const auto place = [&](DType type, const Extents& extents) {

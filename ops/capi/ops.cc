@@ -32,7 +32,8 @@ absl::StatusOr<GemmOptions> plain_options(const tilepipe_gemm_options& given) {
       .workspace = {given.workspace, given.workspace_bytes}};
   GemmEpilogue& epilogue = options.epilogue;
   if (given.alpha != nullptr) epilogue.alpha = *given.alpha;
-  if (given.gate_limit != 0) epilogue.gate_limit = given.gate_limit;
+  epilogue.limit_gate = given.gate_limit != 0;
+  if (epilogue.limit_gate) epilogue.gate_limit = given.gate_limit;
   TILEPIPE_ASSIGN_OR_RETURN(epilogue.activation, read_enum("activation", given.activation,
                                                            Activation{kActivationCount - 1}));
   TILEPIPE_ASSIGN_OR_RETURN(epilogue.gate, read_enum("gate", given.gate, Gate::kHalves));
@@ -88,6 +89,11 @@ tilepipe_code tilepipe_gemm(tilepipe_device* device, void* stream, const tilepip
                   .expected_count = given.expected_count};
     TILEPIPE_ASSIGN_OR_RETURN(
         groups.layout, read_enum("group_layout", given.group_layout, Groups::Layout::kAlongK));
+    if (given.counts == nullptr && (given.group_layout != 0 || groups.alignment != 1)) {
+      return bad_argument(
+          "group_layout is %d and group_alignment %d, but counts is null; groups need counts",
+          given.group_layout, given.group_alignment);
+    }
     Call call(device, stream);
     Operand left;
     Operand right;

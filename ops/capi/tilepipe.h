@@ -157,7 +157,7 @@ typedef struct tilepipe_gemm_options {
   void* workspace;         // The device's memory, aligned to 16 bytes. The simulator has its own.
   size_t workspace_bytes;
   float beta;
-  float gate_limit;  // 0 is 7.
+  float gate_limit;  // It needs a gate. 0 is no limit, or 7 for the clamped SwiGLU.
   int32_t activation;
   int32_t gate;
   int32_t group_layout;

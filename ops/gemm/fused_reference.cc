@@ -3,7 +3,9 @@
 #include <numbers>
 
 #include <tilepipe/ops/gemm/detail/error_bound.h>
+#include <tilepipe/ops/gemm/detail/fusion.h>
 #include <tilepipe/ops/gemm/fused_reference.h>
+#include <tilepipe/runtime/device/detail/float_environment.h>
 
 namespace tilepipe {
 namespace {
@@ -44,6 +46,8 @@ double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 
 // `value` is 1 without a gate.
 double activated(Activation activation, double limit, double x, double value) {
+  x = std::min(x, limit);
+  value = std::clamp(value, -limit, limit);
   switch (activation) {
     case Activation::kNone: return x * value;
     case Activation::kRelu: return (x < 0 ? 0 : x) * value;
@@ -51,9 +55,7 @@ double activated(Activation activation, double limit, double x, double value) {
     case Activation::kGeluTanh:
       return x * logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)) * value;
     case Activation::kSilu: return x * logistic(x) * value;
-    case Activation::kClampedSwiglu:
-      x = std::min(x, limit);
-      return x * logistic(1.702 * x) * (std::clamp(value, -limit, limit) + 1);
+    case Activation::kClampedSwiglu: return x * logistic(1.702 * x) * (value + 1);
   }
   return NAN;
 }
@@ -80,6 +82,12 @@ class Reference {
  public:
   absl::Status compute(const HostProduct& product, const std::vector<Rows>& ranges,
                        const ProgressFunction& progress) {
+    TILEPIPE_ASSIGN_OR_RETURN(const bool limited,
+                              detail::is_gate_limited({.activation = product.activation,
+                                                       .gate = product.gate,
+                                                       .gate_limit = product.gate_limit,
+                                                       .limit_gate = product.limit_gate}));
+    if (limited) limit_ = product.gate_limit;
     TILEPIPE_ASSIGN_OR_RETURN(const HostTensor a, product.a.dequantized());
     for (const Rows& rows : ranges) {
       TILEPIPE_ASSIGN_OR_RETURN(const HostTensor left, rows_of(a, rows));
@@ -119,7 +127,7 @@ class Reference {
         const bool interleaved = product.gate == Gate::kInterleaved;
         const double x = input(row, interleaved ? 2 * col : col);
         const double value = gated ? input(row, interleaved ? 2 * col + 1 : width + col) : 1;
-        values_.push_back(activated(product.activation, product.gate_limit, x, value));
+        values_.push_back(activated(product.activation, limit_, x, value));
         if (gated && std::isfinite(x) && std::isfinite(value))
           slope = std::max(slope, std::hypot(kSteepest * (std::abs(value) + 1), x));
       }
@@ -128,6 +136,7 @@ class Reference {
     allowance_.add(slope * (of_summing + steps * of_inputs.get()));
   }
 
+  double limit_ = HUGE_VAL;
   std::vector<double> values_;
   Norm allowance_;
 };
@@ -197,6 +206,7 @@ absl::StatusOr<GemmCheck> check_gemm(const HostProduct& product, const HostTenso
   if (row_step < 1) return bad_argument("row_step is %d; it must be positive", row_step);
   TILEPIPE_RETURN_IF_ERROR(check_shapes(product, d));
   const std::vector<Rows> ranges = rows_to_check(product, row_step);
+  const detail::DefaultFloatEnvironment environment;
   Reference reference;
   TILEPIPE_RETURN_IF_ERROR(reference.compute(product, ranges, progress));
 

@@ -24,6 +24,7 @@ struct HostProduct {
   Activation activation = Activation::kNone;
   Gate gate = Gate::kNone;
   float gate_limit = GemmEpilogue{}.gate_limit;
+  bool limit_gate = false;
 
   Extents output_shape() const { return {a.rows(), b.rows() / (gate == Gate::kNone ? 1 : 2)}; }
 };

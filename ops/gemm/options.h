@@ -45,9 +45,12 @@ struct GemmEpilogue {
   Activation activation = Activation::kNone;
   // Makes it activation(gate) * value, so that D has N / 2 columns.
   Gate gate = Gate::kNone;
-  float gate_limit = 7;                    // For `kClampedSwiglu`.
+  // Before the activation, limits the gate from above and the value on both sides. The default
+  // limits only `kClampedSwiglu`, unless `limit_gate` is set; any other value limits any gate.
+  float gate_limit = 7;
   std::optional<TensorRef> residual = {};  // It may be D itself.
   std::optional<CustomStep> custom = {};
+  bool limit_gate = false;  // `gate_limit` is meant, even if it is 7.
 };
 
 // How a product is cut up. In `GemmOptions`, each member that is set narrows the choice.

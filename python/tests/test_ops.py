@@ -214,3 +214,17 @@ def test_arrays_that_dlpack_cannot_describe_are_refused():
         tilepipe.prune(np.ones((1, 4), np.complex64))
     with pytest.raises(ValueError, match="read-only"):
         tilepipe.scatter_add(np.broadcast_to(1.0, (1,)), np.zeros(1, int), np.ones(1))
+
+
+def test_an_option_takes_effect_or_is_refused():
+    a = torch.ones(8, 64, dtype=torch.bfloat16)
+    b = torch.tensor([0.25, -0.5]).repeat(64)[:, None].repeat(1, 64).bfloat16()
+    options = {"activation": "silu", "gate": "interleaved", "dtype": torch.float32}
+    for limit, expected in ((None, -512), (10, -99.9955), (7, -48.95536)):
+        d = tilepipe.gemm(a, b, gate_limit=limit, **options)
+        torch.testing.assert_close(d, torch.full((8, 64), float(expected)))
+    with pytest.raises(ValueError, match="gate_limit is 7, but there is no gate"):
+        tilepipe.gemm(a, b, gate_limit=7)
+    q = tilepipe.quantize(a, "fp8-1x128")
+    with pytest.raises(ValueError, match=r"a\.k is 60"):
+        tilepipe.gemm(tilepipe.Quantized(q.format, q.values, q.scales, k=60), q)

@@ -168,8 +168,18 @@ absl::Status Call::bind_parts(const char* name, const tilepipe_operand* given, U
     return bad_argument("%s has scales, but its format is plain", name);
   if (parts.tensor_scale != nullptr && !format.tensor_scale)
     return bad_argument("%s.tensor_scale is set, but %s has none", name, format_name);
-  if (format.is_plain()) return bind_part(name, "", parts.values, use, operand.values);
-  TILEPIPE_RETURN_IF_ERROR(bind_part(name, ".values", parts.values, use, operand.values));
+  if (parts.interleaved_scales != 0 && !format.is_microscaled()) {
+    return bad_argument("%s.interleaved_scales is set, but %s is not microscaled", name,
+                        format_name);
+  }
+  TILEPIPE_RETURN_IF_ERROR(
+      bind_part(name, format.is_plain() ? "" : ".values", parts.values, use, operand.values));
+  if (const i64 k = operand.values.cols() * (format.two_of_four ? 2 : 1);
+      parts.k != 0 && parts.k != k && !format.is_microscaled()) {
+    return bad_argument("%s.k is %d; for %s it must be 0, or the %d that its values give", name,
+                        parts.k, format_name, k);
+  }
+  if (format.is_plain()) return absl::OkStatus();
   TILEPIPE_RETURN_IF_ERROR(bind_part(name, ".scales", parts.scales, use, operand.scales));
   if (!format.tensor_scale) return absl::OkStatus();
   return bind_part(name, ".tensor_scale", parts.tensor_scale, use, operand.tensor_scale);

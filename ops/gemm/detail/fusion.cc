@@ -133,9 +133,19 @@ absl::Status check_steps(const GemmEpilogue& epilogue, i64 n) {
 
 }  // namespace
 
+absl::StatusOr<bool> is_gate_limited(const GemmEpilogue& epilogue) {
+  const float limit = epilogue.gate_limit;
+  const bool given = epilogue.limit_gate || limit != GemmEpilogue{}.gate_limit;
+  if (given && epilogue.gate == Gate::kNone)
+    return bad_argument("gate_limit is %g, but there is no gate; it needs one", limit);
+  if (!(limit > 0)) return bad_argument("gate_limit is %g; it must be positive", limit);
+  return given || epilogue.activation == Activation::kClampedSwiglu;
+}
+
 absl::StatusOr<Fusion> fuse(const GemmEpilogue& epilogue, const ProductExtents& product,
                             const TensorRef& d, const TensorRef* d_scales) {
   TILEPIPE_RETURN_IF_ERROR(check_steps(epilogue, product.n));
+  TILEPIPE_ASSIGN_OR_RETURN(const bool limited, is_gate_limited(epilogue));
   Fusion out{.config = {.alpha = epilogue.alpha != 1,
                         .activation = epilogue.activation,
                         .gate = epilogue.gate,
@@ -146,6 +156,7 @@ absl::StatusOr<Fusion> fuse(const GemmEpilogue& epilogue, const ProductExtents& 
   params.alpha = epilogue.alpha;
   params.beta = epilogue.beta;
   params.gate_limit = epilogue.gate_limit;
+  config.limit_gate = limited && epilogue.activation != Activation::kClampedSwiglu;
   if (epilogue.custom) std::ranges::copy(epilogue.custom->members, std::begin(params.custom));
   if (d_scales != nullptr) params.d_scales = step_input(*d_scales);
 
@@ -193,6 +204,7 @@ std::string spelling_of(const EpilogueConfig& config) {
   members.add_flag("requantize", config.requantize);
   members.add_flag("paired", config.paired, true);
   members.add_flag("any_bias", config.any_bias);
+  members.add_flag("limit_gate", config.limit_gate);
   return members.text();
 }
 

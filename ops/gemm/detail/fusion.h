@@ -21,6 +21,9 @@ struct Fusion {
   EpilogueParams params;
 };
 
+// Whether the gate and its value are limited. It refuses a limit that cannot take effect.
+absl::StatusOr<bool> is_gate_limited(const GemmEpilogue& epilogue);
+
 // Checks the epilogue, and the shape of D. `d_scales` is for a D that is requantised.
 absl::StatusOr<Fusion> fuse(const GemmEpilogue& epilogue, const ProductExtents& product,
                             const TensorRef& d, const TensorRef* d_scales = nullptr);

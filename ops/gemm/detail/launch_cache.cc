@@ -46,14 +46,15 @@ CallKey::CallKey(const GemmCall& call, const DeviceInfo& device) {
   const auto& [epilogue, invariant, constant_weights, fast, max_sms, workspace, tiling] =
       call.options;
   const auto& [a_scale, b_scale, alpha, beta, c, bias, activation, gate, gate_limit, residual,
-               custom] = epilogue;
+               custom, limit_gate] = epilogue;
   // The simulator checks the counts themselves, and deterministic mode reads the environment.
   if (custom || tiling != GemmTiling{} || (call.groups != nullptr && device.simulated) ||
       use_deterministic_mode())
     return;
   add(absl::Hash<std::string>()(device.name), device.sms, tuning_generation(), invariant,
       constant_weights, fast, max_sms, reinterpret_cast<u64>(workspace.data), workspace.bytes,
-      bit_cast<u32>(alpha), bit_cast<u32>(beta), activation, gate, bit_cast<u32>(gate_limit));
+      bit_cast<u32>(alpha), bit_cast<u32>(beta), activation, gate, bit_cast<u32>(gate_limit),
+      limit_gate);
   for (const GemmOperand* operand : {&call.a, &call.b, &call.d}) {
     const auto& [values, scales, block, micro_format, scale_layout, k, tensor_scale, meta, packed,
                  constant] = *operand;

@@ -28,8 +28,9 @@ struct EpilogueConfig {
   Input residual = {};
   bool custom = false;
   bool requantize = false;
-  bool paired = true;     // Neighbouring columns of every input can be loaded together.
-  bool any_bias = false;  // In place of `bias`: its presence and its type are run-time values.
+  bool paired = true;       // Neighbouring columns of every input can be loaded together.
+  bool any_bias = false;    // In place of `bias`: its presence and its type are run-time values.
+  bool limit_gate = false;  // Not for `kClampedSwiglu`, which has the limit in it.
 
   // Of the residual, or else of C.
   constexpr DType addend_type() const { return residual.present ? residual.type : c.type; }

@@ -33,10 +33,24 @@ template <class Custom> TILEPIPE_DEVICE Custom custom_step(const EpilogueParams&
   return bit_cast<Custom>(bytes);
 }
 
-template <Activation Kind, Gate Gating> constexpr auto activation_step(float gate_limit) {
+// NaN stays NaN.
+template <class Function> struct LimitedGlu {
+  float limit;
+
+  TILEPIPE_DEVICE float operator()(float gate, float up) const {
+    return Glu<Function>{}(gate > limit ? limit : gate, up > limit    ? limit
+                                                        : up < -limit ? -limit
+                                                                      : up);
+  }
+};
+
+template <Activation Kind, Gate Gating, bool Limited>
+constexpr auto activation_step(float gate_limit) {
   using Function = ActivationFunction<Kind>;
   if constexpr (Kind == Activation::kClampedSwiglu) {
     return Gated<Function>{{gate_limit}};
+  } else if constexpr (Limited) {
+    return Gated<LimitedGlu<Function>>{{gate_limit}};
   } else if constexpr (Gating != Gate::kNone) {
     return Gated<Glu<Function>>{};
   } else {
@@ -85,7 +99,7 @@ TILEPIPE_DEVICE auto apply_epilogue(const EpilogueParams& p, const Out& out,
       addend_step<E.c.present, E.c.type, E.paired>(p.c, p.beta, preloaded),
       step_if<E.bias.present>(AddInput<FloatOf<E.bias.type>, Per::kColumn, E.paired>{p.bias}),
       step_if<E.any_bias>(AnyBias{p.bias, p.bias_type}),
-      activation_step<E.activation, E.gate>(p.gate_limit),
+      activation_step<E.activation, E.gate, E.limit_gate>(p.gate_limit),
       addend_step<E.residual.present, E.residual.type, E.paired>(p.residual, 1, preloaded),
       custom_step<Custom>(p), step_if<E.requantize>(Requantize{p.d_scales}));
 }

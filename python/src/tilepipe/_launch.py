@@ -27,8 +27,8 @@ def _operand(arrays: Arrays, parts: list[Array], format: str, k: int = 0) -> cap
     if of.microscaled and len(parts) > 1:
         _, rows, cols = storage.split(parts[0].shape)
         k = k or cols * of.packing
-        members.update(k=k, interleaved_scales=storage.is_interleaved(parts[1], format, rows, k))
-    return capi.Operand(format=position_of("format", format, capi.FORMATS), **members)
+        members.update(interleaved_scales=storage.is_interleaved(parts[1], format, rows, k))
+    return capi.Operand(k=k, format=position_of("format", format, capi.FORMATS), **members)
 
 
 def _level(arrays: Arrays, deterministic: str) -> int:
@@ -65,7 +65,7 @@ def gemm(
     bias: Array | None = None,
     activation: str | None = None,
     gate: str | None = None,
-    gate_limit: float = 7.0,
+    gate_limit: float | None = None,
     residual: Array | None = None,
     batch_invariant: bool = False,
     constant_weights: bool = False,
@@ -89,7 +89,7 @@ def gemm(
 
     if beta != 0 and c is None:
         raise InvalidArgumentError(f"beta is {beta:g}, but there is no c; it needs one")
-    if not gate_limit > 0:
+    if gate_limit is not None and not c_float(gate_limit).value > 0:
         raise InvalidArgumentError(f"gate_limit is {gate_limit:g}; it must be positive")
     if counts is not None and zero_padding and group_layout != "along_k":
         for part in d:
@@ -103,7 +103,7 @@ def gemm(
         workspace=arrays.describe(workspace).data,
         workspace_bytes=capi.GEMM_WORKSPACE_BYTES,
         beta=float(beta),
-        gate_limit=float(gate_limit),
+        gate_limit=float(gate_limit or 0),
         activation=position_of("activation", activation, capi.ACTIVATIONS),
         gate=position_of("gate", gate, capi.GATES),
         group_layout=position_of("the groups' layout", group_layout, capi.GROUP_LAYOUTS),

@@ -74,6 +74,15 @@ static void multiplies_into_a_view(tilepipe_device* device) {
   options.activation = 256;
   CHECK_REFUSED(tilepipe_gemm(device, NULL, operands, operands + 1, operands + 2, &options),
                 TILEPIPE_INVALID_ARGUMENT, "activation is 256");
+
+#define CHECK_IDLE(member, text)                                                             \
+  options = (tilepipe_gemm_options){sizeof options, member};                                 \
+  CHECK_REFUSED(tilepipe_gemm(device, NULL, operands, operands + 1, operands + 2, &options), \
+                TILEPIPE_INVALID_ARGUMENT, text)
+  d_tensor = tensor(d, kF32, 2, (int64_t[]){kM, kN}, NULL);
+  CHECK_IDLE(.gate_limit = 7, "gate_limit is 7, but there is no gate");
+  CHECK_IDLE(.group_layout = TILEPIPE_GROUPS_MASKED, "but counts is null");
+  CHECK_IDLE(.group_alignment = 128, "but counts is null");
 }
 
 static void quantises_to_fp8(tilepipe_device* device) {
@@ -89,6 +98,15 @@ static void quantises_to_fp8(tilepipe_device* device) {
   CHECK(tilepipe_quantize(device, NULL, &x_tensor, &out, NULL) == TILEPIPE_OK);
   CHECK(scale == 2 && memcmp(values, "\x7e\xb8\x00\x40", 4) == 0);  // 448, -1, 0 and 2
 
+  out.k = 3;
+  CHECK_REFUSED(tilepipe_quantize(device, NULL, &x_tensor, &out, NULL), TILEPIPE_INVALID_ARGUMENT,
+                "out.k is 3; for fp8-1x128 it must be 0, or the 4");
+  out.k = 4;
+  CHECK(tilepipe_quantize(device, NULL, &x_tensor, &out, NULL) == TILEPIPE_OK);
+  out.interleaved_scales = 1;
+  CHECK_REFUSED(tilepipe_quantize(device, NULL, &x_tensor, &out, NULL), TILEPIPE_INVALID_ARGUMENT,
+                "out.interleaved_scales is set, but fp8-1x128 is not microscaled");
+  out.interleaved_scales = 0;
   out.format = TILEPIPE_FORMAT_PLAIN;
   CHECK_REFUSED(tilepipe_quantize(device, NULL, &x_tensor, &out, NULL), TILEPIPE_INVALID_ARGUMENT,
                 "out has scales, but its format is plain");

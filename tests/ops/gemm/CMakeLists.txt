@@ -6,6 +6,7 @@ tilepipe_add_kernels(layers_test HEADER experts_kernel.h KERNELS tilepipe::testi
 tilepipe_add_test(microscaled_test SOURCES microscaled_test.cc SUITES gpu exhaustive)
 tilepipe_add_test(sparse_test SOURCES sparse_test.cc SUITES gpu exhaustive)
 tilepipe_add_test(blackwell_test SOURCES blackwell_test.cc)
+tilepipe_add_test(gemm_options_test SOURCES options_test.cc SUITES gpu)
 tilepipe_add_test(one_path_test SOURCES one_path_test.cc SUITES exhaustive)
 
 if(TILEPIPE_HAS_CUDA)
