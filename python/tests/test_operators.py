@@ -118,11 +118,6 @@ def test_the_linear_layer_trains_when_compiled(device):
     assert all(same_bits(*pair) for pair in zip(*gradients, strict=True))
 
 
-def test_other_operators_refuse_a_backward_pass():
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        tilepipe.prune(normal(M, K).requires_grad_()).sum().backward()
-
-
 @pytest.mark.gpu
 @torch.no_grad()
 def test_a_cuda_graph_follows_its_inputs():

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ._errors import InvalidArgumentError
+from ._gradients import refuse_tangents
 from ._operators import TorchArrays
 from ._ops import quantize
 from ._storage import empty_scaled
@@ -83,6 +84,7 @@ class Fp8Linear(nn.Module):
             raise InvalidArgumentError(
                 f"x has the shape {list(x.shape)}; its last size must be {self.in_features}"
             )
+        refuse_tangents("Fp8Linear", x, self.weight, self.weight_scale_inv, self.bias)
         kind = x.device.type
         autocast = kind != "meta" and torch.is_autocast_enabled(kind)
         y: Tensor = torch.ops.tilepipe.fp8_linear(

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _launch
+from . import _gradients, _launch
 from ._devices import Device, gpu, simulator
 from ._errors import InvalidArgumentError
 from ._library import DL_CPU, DL_CUDA, DLTensor, dl_tensor
@@ -65,6 +65,7 @@ _SCHEMA_TYPES = {
     "None": "()",
     "bool": "bool",
     "float": "float",
+    "float | None": "float?",
     "int": "SymInt",
     "str": "str",
     "str | None": "str?",
@@ -82,45 +83,34 @@ def _fake(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(TorchArrays(has_data=False), *arguments)
 
 
-def _register(function: Callable[..., Any], mutates: Sequence[str] = ()) -> Any:
+def _schema(function: Callable[..., Any], mutates: Sequence[str] = ()) -> str:
     signature = inspect.signature(function)
     arguments = [
         f"{_SCHEMA_TYPES[p.annotation]}{'(a!)' if p.name in mutates else ''} {p.name}"
         + ("" if p.default is p.empty else f"={p.default!r}")
         for p in list(signature.parameters.values())[1:]
     ]
+    return f"({', '.join(arguments)}) -> {_SCHEMA_TYPES[signature.return_annotation]}"
+
+
+def _register(function: Callable[..., Any], mutates: Sequence[str] = (), prefix: str = "") -> Any:
     operator = torch.library.custom_op(
-        f"tilepipe::{function.__name__}",
+        f"tilepipe::{prefix}{function.__name__}",
         partial(function, TorchArrays()),
         mutates_args=mutates,
-        schema=f"({', '.join(arguments)}) -> {_SCHEMA_TYPES[signature.return_annotation]}",
+        schema=_schema(function, mutates),
     )
     operator.register_fake(partial(_fake, function))
+    if not mutates:
+        _gradients.refuse_backward(operator, function.__name__)
     return operator
-
-
-def _save_for_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, weight, scales, *_ = inputs
-    ctx.save_for_backward(weight, scales)
-
-
-def _linear_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    """Straight through the rounding of x. The weight is frozen."""
-    needs = ctx.needs_input_grad
-    gradients: list[Tensor | None] = [None] * len(needs)
-    if needs[0]:
-        dtype = TorchArrays().name_of(grad.dtype)
-        weight = torch.ops.tilepipe.dequantize(list(ctx.saved_tensors), "fp8-128x128", dtype)
-        gradients[0] = grad @ weight
-    if needs[3]:
-        gradients[3] = grad.sum(0, dtype=torch.float32)
-    return tuple(gradients)
 
 
 _register(_launch.gemm)
 _register(_launch.quantize)
 _register(_launch.dequantize)
 _register(_launch.prune)
-_register(_launch.scatter_add, mutates=["out"])
+_register(_launch.scatter_add, mutates=["out"], prefix="_")
+_gradients.define_scatter_add(_schema(_launch.scatter_add, mutates=["out"]))
 _register(_launch.column_sum)
-_register(_launch.fp8_linear).register_autograd(_linear_gradients, setup_context=_save_for_linear)
+_gradients.differentiate_linear(_register(_launch.fp8_linear))

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 if TYPE_CHECKING or _HAS_TORCH:
     import torch
 
+    from ._gradients import origin_of, refuse_tangents, tied
     from ._operators import TorchArrays
 
 
@@ -38,6 +39,7 @@ def _is_tensor(x: object) -> bool:
 
 def _run(name: str, like: object, *arguments: Any, **keywords: Any) -> Any:
     if _is_tensor(like):
+        refuse_tangents(name, *arguments, *keywords.values())
         return getattr(torch.ops.tilepipe, name)(*arguments, **keywords)
     return getattr(_launch, name)(_NUMPY, *arguments, **keywords)
 
@@ -61,6 +63,13 @@ def _flatten(operand: object) -> tuple[list[Any], str, int]:
     if operand.tensor_scale is not None:
         parts.append(operand.tensor_scale)
     return parts, operand.format, operand.k
+
+
+def _with_origins(result: Any, *operands: object) -> Any:
+    for operand in operands:
+        if isinstance(operand, Quantized) and operand._origin is not None and _is_tensor(result):
+            result = tied(result, operand._origin)
+    return result
 
 
 _GEMM_OPTIONS = frozenset(GemmOptions.__annotations__)
@@ -107,7 +116,7 @@ def gemm(
     result is by default f16 or f32 if `a` is, int32 for integers, and otherwise bf16. Operands of
     f32 are multiplied as tf32. `GemmOptions` lists the other keywords.
     """
-    return cast(A, _multiply(a, b, groups, dtype, False, options)[0])
+    return cast(A, _with_origins(_multiply(a, b, groups, dtype, False, options)[0], a, b))
 
 
 def gemm_to_fp8(
@@ -140,7 +149,8 @@ def quantize(
     parts = _run("quantize", x, x, format, interleave_scales, round_scales_up, tensor_scale)
     if len(parts) > 2:
         tensor_scale = parts[2]
-    return Quantized(format, parts[0], parts[1], tensor_scale, x.shape[-1])
+    origin = origin_of(cast(Any, x), parts) if _is_tensor(x) else None
+    return Quantized(format, parts[0], parts[1], tensor_scale, x.shape[-1], _origin=origin)
 
 
 def dequantize(x: Quantized[A], dtype: object = "float32") -> A:
@@ -148,7 +158,8 @@ def dequantize(x: Quantized[A], dtype: object = "float32") -> A:
     if not isinstance(x, Quantized):
         raise TypeError(f"x is a {type(x).__name__}; it must be a tilepipe.Quantized")
     parts, format, k = _flatten(x)
-    return cast(A, _run("dequantize", x.values, parts, format, _type_name(x.values, dtype), k))
+    result = _run("dequantize", x.values, parts, format, _type_name(x.values, dtype), k)
+    return cast(A, _with_origins(result, x))
 
 
 def prune(x: A) -> A:
@@ -176,6 +187,7 @@ def scatter_add(
     """out[index[i]] += alpha * source[i], like `index_add_` along the first dimension.
 
     The simulator refuses an index outside `out`. A GPU skips it, and `check_faults` reports it.
+    The gradients are those of `index_add_`.
     """
     if not _is_tensor(out) and not cast(Any, out).flags.writeable:
         raise InvalidArgumentError("out is read-only; it must be writeable")

@@ -1,6 +1,6 @@
 """What the ops take besides plain tensors. `A` is `torch.Tensor` or `numpy.ndarray`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar
 
 if TYPE_CHECKING:
@@ -25,6 +25,12 @@ class Quantized(Generic[A]):
     scales: A
     tensor_scale: A | None = None  # For NVFP4
     k: int = 0
+    # Integer parts cannot say that what was quantised requires grad, so this does.
+    _origin: Any = field(default=None, repr=False, kw_only=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A graph can be neither copied nor saved."""
+        return {name: value for name, value in vars(self).items() if name != "_origin"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +72,8 @@ class GemmOptions(TypedDict, total=False):
     activation: str | None  # Such as "relu", "gelu", "gelu_tanh" or "silu".
     # Which rows of b are gates. The result is activation(gate) * value, with N / 2 columns.
     gate: Literal["interleaved", "halves"] | None
-    gate_limit: float
+    # Limits the gate from above and the value on both sides. None is 7 for "clamped_swiglu".
+    gate_limit: float | None
     residual: "Tensor | NDArray[Any] | None"
     batch_invariant: bool  # A row's bits depend on nothing but that row and b.
     constant_weights: bool  # No kernel still running writes b, so its loads may start early.
