@@ -1,9 +1,10 @@
 add_subdirectory(../timing timing)
+add_subdirectory(csv)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(tilepipe ${sources})
 tilepipe_own_target(tilepipe)
-target_link_libraries(tilepipe PRIVATE tilepipe_timing CLI11::CLI11)
+target_link_libraries(tilepipe PRIVATE tilepipe_csv tilepipe_timing CLI11::CLI11)
 target_compile_definitions(tilepipe PRIVATE "TILEPIPE_VERSION=\"${PROJECT_VERSION}\"")
 # The parser is large, and runs once. The rest is optimised, since the linker takes its copies of
 # inline functions for the library too.

@@ -14,6 +14,7 @@
 
 #include "bench_child.h"
 #include "bench_host.h"
+#include "csv/results.h"
 #include "outputs.h"
 #include "workbench.h"
 
@@ -63,6 +64,10 @@ class Results {
   absl::Status finish() const {
     absl::PrintF("\n%s", summary(rows_));
     if (!flags_.csv.empty()) TILEPIPE_RETURN_IF_ERROR(write_csv());
+    for (const Row& peer : unmatched_peers(peers_, rows_)) {
+      absl::FPrintF(stderr, "--peers: %s's row for '%s' at '%s' matches no op and shape above\n",
+                    peer.peer, peer.op, peer.shape);
+    }
     if (!flags_.chart.empty()) {
       const absl::StatusOr<std::string> svg = chart(rows_);
       TILEPIPE_RETURN_IF_ERROR(

@@ -1,19 +1,20 @@
 #include "shapes.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <iconv.h>
 #include <map>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <tilepipe/runtime/io/file.h>
 
 #include "../timing/problem.h"
+#include "csv/sheet.h"
 
 namespace tilepipe::cli {
 namespace {
@@ -50,69 +51,122 @@ absl::StatusOr<i64> parse_size(const std::string& text) {
       shown(text));
 }
 
-// The cells of a line of CSV, without their quotes. Other text is one cell.
-Words cells_of(std::string_view line) {
-  const size_t first = line.find_first_of("\t;");
-  const char delimiter = first == std::string_view::npos ? ',' : line[first];
-  Words cells(1);
-  bool in_quotes = false;
-  for (const char c : line) {
-    if (c == '"') {
-      in_quotes = !in_quotes;
-    } else if (c == delimiter && !in_quotes) {
-      cells.emplace_back();
-    } else {
-      cells.back() += absl::ascii_tolower(c);
-    }
-  }
-  for (std::string& cell : cells) absl::StripAsciiWhitespace(&cell);
+Words words_of(const std::string& cell) {
+  return absl::StrSplit(cell, absl::ByAnyChar(" :"), absl::SkipEmpty());
+}
+
+// What a column holds, or nothing if it is ignored.
+std::string meaning_of(const std::string& name) {
+  if (name == "e" || name == "g" || name == "groups" || name == "experts") return "experts";
+  if (name == "dtype" || name == "format") return "format";
+  return name == "m" || name == "n" || name == "k" ? name : "";
+}
+
+std::string before_comment(const std::string& text) {
+  return sheet::folded(text.substr(0, text.find('#')));
+}
+
+// What a spreadsheet shows for a formula that failed, which is no comment.
+bool is_error_cell(const std::string& cell) {
+  constexpr std::array kErrors{"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"};
+  return std::ranges::count(kErrors, cell) > 0;
+}
+
+// The cells of a line that no header describes, where any `#` begins a comment.
+Words free_cells(const std::string& line) {
+  Words cells = sheet::split(line.substr(0, line.find('#'))).cells;
+  for (std::string& cell : cells) cell = sheet::folded(cell);
   return cells;
 }
 
-// Reads lines one after another, since a header gives the meaning of those below it.
+// The names of a header's columns, or none if it is no header. A first cell of `#` alone is the
+// name of a column of row numbers.
+Words columns_of(const Words& cells) {
+  Words names;
+  for (const std::string& cell : cells) {
+    const std::string name = sheet::folded(cell);
+    const std::string start = before_comment(name);
+    const bool is_first_comment = names.empty() && start.empty() && name.size() > 1;
+    const bool ends =
+        start != name && (is_first_comment || cells.size() == 1 || !meaning_of(start).empty());
+    names.push_back(ends ? start : name);
+    if (ends) break;
+  }
+  if (names.size() == 1) names = words_of(names[0]);
+  const auto count = [&](const char* name) { return std::ranges::count(names, name); };
+  return count("m") == 1 && count("n") == 1 && count("k") == 1 ? names : Words{};
+}
+
+bool is_header(const Words& cells) { return !columns_of(cells).empty(); }
+
+// Reads records one after another, since a header gives the meaning of those below it.
 class ShapeList {
  public:
   explicit ShapeList(Format usual) : usual_(usual) {}
 
-  absl::Status add_line(const std::string& line) {
-    const std::string text = absl::StrReplaceAll(
-        line.substr(0, line.find('#')), {{"\u00d7", "x"}, {"\u00a0", " "}, {"\ufeff", ""}});
-    Words cells = cells_of(text);
-    if (std::ranges::all_of(cells, &std::string::empty) || cells[0].starts_with("sep="))
+  // kCancelled is for a row that is passed over, but that the user may have meant.
+  absl::Status add_record(const sheet::Record& record) {
+    if (is_header(record.cells)) {
+      columns_ = columns_of(record.cells);
+      may_be_comment_ = is_numbered();
       return absl::OkStatus();
-    if (cells.size() == 1 && (!columns_.empty() || is_header(words_of(cells[0]))))
-      cells = words_of(cells[0]);
-    if (!is_header(cells)) return columns_.empty() ? add_free(cells) : add_row(cells);
-    columns_ = cells;
-    return absl::OkStatus();
+    }
+    if (columns_.empty() || record.cells.size() < sized_columns() ||
+        std::ranges::all_of(record.cells, &std::string::empty, before_comment))
+      return add_line(record.text);
+    const std::string text = sheet::folded(record.text);
+    if (text.starts_with(is_numbered() ? "# " : "#"))
+      return absl::CancelledError(
+          "it is taken as a comment; if it is a shape, quote its first cell");
+    if (sheet::folded(record.cells[0]) == "total")
+      return absl::CancelledError("it is taken as a total; if it is a shape, rename it");
+    may_be_comment_ = false;
+    absl::Status status = add_row(record.cells);
+    // The separators may all be those of a comment.
+    const bool has_comment =
+        !is_numbered() && absl::StrContains(text, '#') &&
+        (free_cells(text).size() == 1 || record.cells.size() != columns_.size());
+    return !status.ok() && has_comment && add_line(text).ok() ? absl::OkStatus() : status;
   }
 
   std::vector<ProductShape> take() { return std::move(shapes_); }
 
  private:
-  static Words words_of(const std::string& cell) {
-    return absl::StrSplit(cell, absl::ByAnyChar(" :"), absl::SkipEmpty());
+  bool is_numbered() const { return !columns_.empty() && columns_[0] == "#"; }
+
+  // A line that is not in the header's columns. `#,M,N,K` above such lines was only a comment.
+  absl::Status add_line(const std::string& line) {
+    const Words cells = free_cells(line);
+    if (std::ranges::all_of(cells, &std::string::empty)) return absl::OkStatus();
+    if (may_be_comment_) columns_.clear();
+    if (columns_.empty()) return add_free(cells);
+    return add_row(cells.size() == 1 ? words_of(cells[0]) : cells);
   }
 
-  static bool is_header(const Words& cells) {
-    const auto count = [&](const char* name) { return std::ranges::count(cells, name); };
-    return count("m") == 1 && count("n") == 1 && count("k") == 1;
+  // As far as the last of M, N and K.
+  size_t sized_columns() const {
+    const auto end_of = [&](const char* name) { return std::ranges::find(columns_, name) + 1; };
+    return std::max({end_of("m"), end_of("n"), end_of("k")}) - columns_.begin();
   }
 
+  // A `#` is text in a column that is ignored, and elsewhere begins a comment.
   absl::Status add_row(const Words& cells) {
     std::map<std::string, std::string> named;
+    bool saw_hash = false;
     for (size_t i = 0; i < cells.size(); ++i) {
-      if (i < columns_.size()) {
-        const std::string& name = columns_[i];
-        named[name == "e" || name == "g" || name == "groups" ? "experts"
-              : name == "dtype"                              ? "format"
-                                                             : name] = cells[i];
-      } else if (!cells[i].empty()) {
+      const bool has_hash = absl::StrContains(cells[i], '#');
+      const std::string cell = before_comment(cells[i]);
+      if (i >= columns_.size() && !cell.empty() && !saw_hash)
         return bad_argument("it has more cells than the %d of the header", columns_.size());
-      }
+      saw_hash |= has_hash;
+      const std::string meaning = i < columns_.size() ? meaning_of(columns_[i]) : "";
+      if (meaning.empty()) continue;
+      named[meaning] = is_error_cell(cells[i]) ? cells[i] : cell;
+      if (has_hash) break;
     }
     Words sizes{named["m"], named["n"], named["k"]};
-    if (const std::string& experts = named["experts"]; !experts.empty() && experts != "0")
+    const std::string& experts = named["experts"];
+    if (double count = 0; !experts.empty() && !(absl::SimpleAtod(experts, &count) && count == 0))
       sizes.insert(sizes.begin(), experts);
     return add(named["format"], sizes);
   }
@@ -161,39 +215,27 @@ class ShapeList {
 
   Format usual_;
   Words columns_;
+  bool may_be_comment_ = false;  // The header, until a row fills its columns.
   std::vector<ProductShape> shapes_;
 };
 
-// Windows saves text as UTF-16, with a mark at its start.
-absl::StatusOr<std::string> read_text(const std::string& path) {
+absl::Status add_file(const std::string& path, ShapeList& list) {
   TILEPIPE_ASSIGN_OR_RETURN(const InputFile file, InputFile::open(path));
   if (file.size() > kMaxFileBytes)
     return bad_argument("'%s' has %d bytes; the limit is %d", path, file.size(), kMaxFileBytes);
   TILEPIPE_ASSIGN_OR_RETURN(std::string bytes, file.read(0, file.size()));
-  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) return bytes;
-  iconv_t decoder = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(decoder) == -1)
-    return bad_argument("'%s' is UTF-16, which this system cannot decode; save it as UTF-8", path);
-  std::string text(2 * bytes.size(), '\0');
-  char* from = bytes.data();
-  char* to = text.data();
-  size_t unread = bytes.size();
-  size_t room = text.size();
-  iconv(decoder, &from, &unread, &to, &room);
-  iconv_close(decoder);
-  if (unread != 0) return bad_argument("'%s' begins as UTF-16, but is not; save it as UTF-8", path);
-  text.resize(text.size() - room);
-  return text;
-}
-
-absl::Status add_file(const std::string& path, ShapeList& list) {
-  TILEPIPE_ASSIGN_OR_RETURN(const std::string text, read_text(path));
-  const Words lines =
-      absl::StrSplit(absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}), '\n');
-  for (size_t i = 0; i < lines.size(); ++i) {
-    TILEPIPE_RETURN_IF_ERROR(
-        in_context(absl::StrFormat("line %d of '%s' is %s", i + 1, path, shown(lines[i])),
-                   list.add_line(lines[i])));
+  const auto records = sheet::read(std::move(bytes), is_header);
+  TILEPIPE_RETURN_IF_ERROR(in_context("'" + path + "'", records.status()));
+  const auto header = std::ranges::find_if(*records, is_header, &sheet::Record::cells);
+  for (const sheet::Record& record : *records) {
+    const absl::Status status = list.add_record(record);
+    if (status.ok()) continue;
+    const std::string place =
+        absl::StrFormat("line %d of '%s' is %s", record.line, path, shown(record.text));
+    const bool is_title = header != records->end() && record.line < header->line;
+    if (!is_title && !absl::IsCancelled(status)) return in_context(place, status);
+    absl::FPrintF(stderr, "--shapes: %s: %s\n", place,
+                  is_title ? "it is no shape, and is taken as a title" : status.message());
   }
   return absl::OkStatus();
 }
@@ -212,7 +254,8 @@ absl::StatusOr<std::vector<ProductShape>> read_shapes(const ShapeFlags& flags) {
   TILEPIPE_RETURN_IF_ERROR(in_context("--format", usual.status()));
   ShapeList list(*usual);
   for (const std::string& word : flags.shapes)
-    TILEPIPE_RETURN_IF_ERROR(in_context("the shape " + shown(word), list.add_line(word)));
+    TILEPIPE_RETURN_IF_ERROR(
+        in_context("the shape " + shown(word), list.add_record(sheet::split(word))));
   if (!flags.file.empty())
     TILEPIPE_RETURN_IF_ERROR(in_context("--shapes", add_file(flags.file, list)));
   std::vector<ProductShape> shapes = list.take();

@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <locale>
 #include <set>
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
@@ -35,7 +37,14 @@ text{font:13px system-ui,sans-serif;fill:#1f2328}.title{font-size:16px;font-weig
 )";
 
 std::string escaped(std::string text) {
-  std::erase_if(text, [](unsigned char c) { return c < ' '; });
+  // One byte that is not UTF-8 would make the whole file unreadable.
+  const std::u8string bytes(text.begin(), text.end());
+  std::mbstate_t state{};
+  const int valid =
+      std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic())
+          .length(state, bytes.data(), bytes.data() + bytes.size(), bytes.size());
+  if (valid != std::ssize(bytes)) text = absl::CHexEscape(text);
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
   return absl::StrReplaceAll(text, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
 }
 

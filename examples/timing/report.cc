@@ -8,10 +8,8 @@
 #include <set>
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
-#include <absl/strings/str_split.h>
 
 #include <tilepipe/runtime/device/status.h>
 
@@ -21,108 +19,12 @@ namespace {
 using Number = std::optional<double>;
 using Cells = std::vector<std::string>;
 
-// One with neither member is computed from the others.
-struct Column {
-  const char* name;
-  std::string Row::* text = nullptr;
-  Number Row::* number = nullptr;
-  int decimals = 3;
-};
-
-constexpr auto kColumns =
-    std::to_array<Column>({{"op", &Row::op},
-                           {"shape", &Row::shape},
-                           {"us", nullptr, &Row::us},
-                           {"peer", &Row::peer},
-                           {"peer_us", nullptr, &Row::peer_us},
-                           {"ratio"},
-                           {"suite", &Row::suite},
-                           {"variant", &Row::variant},
-                           {"mib", nullptr, &Row::mib},
-                           {"min_ratio", nullptr, &Row::min_ratio},
-                           {"max_us", nullptr, &Row::max_us},
-                           {"max_mib", nullptr, &Row::max_mib},
-                           {"met"},
-                           {"goal", &Row::goal},
-                           {"device", &Row::device},
-                           {"measured", &Row::measured},
-                           {"note", &Row::note},
-                           {"count", nullptr, &Row::count, 0},
-                           {"peer_count", nullptr, &Row::peer_count, 0},
-                           {"count_ratio"},
-                           {"max_count_ratio", nullptr, &Row::max_count_ratio},
-                           {"min_count", nullptr, &Row::min_count, 0},
-                           {"max_count", nullptr, &Row::max_count, 0}});
 constexpr std::array kGoals{kDenseGoal,  kBlockScaledGoal, kLargeFp8Goal,
                             kDecodeGoal, kSparseGoal,      kInvariantGoal};
 
-std::string text_of(Number number, int decimals = 3) {
-  return number ? absl::StrFormat("%.*f", decimals, *number) : "";
-}
-
-std::string quoted_cell(const std::string& cell) {
-  std::string flat = absl::StrReplaceAll(cell, {{"\n", " "}, {"\r", " "}, {"\"", "\"\""}});
-  return flat.find_first_of(",\"") == std::string::npos ? flat : absl::StrFormat("\"%s\"", flat);
-}
-
-Cells cells_of(const std::string& line) {
-  Cells cells(1);
-  bool quoting = false;
-  for (size_t i = 0; i < line.size(); ++i) {
-    if (line[i] == '"') {
-      if (!quoting && i > 0 && line[i - 1] == '"') cells.back() += '"';
-      quoting = !quoting;
-    } else if (line[i] == ',' && !quoting) {
-      cells.emplace_back();
-    } else if (line[i] != '\r' && line[i] != '\n') {
-      cells.back() += line[i];
-    }
-  }
-  return cells;
-}
-
-Cells column_names() {
-  Cells names(kColumns.size());
-  std::ranges::transform(kColumns, names.begin(), &Column::name);
-  return names;
-}
-
-absl::StatusOr<Row> parse_row(const Cells& names, const std::string& line) {
-  const Cells cells = cells_of(line);
-  if (cells.size() != names.size())
-    return bad_argument("it has %d cells, for %d columns", cells.size(), names.size());
-  Row row;
-  for (const Column& column : kColumns) {
-    const size_t at = std::ranges::find(names, column.name) - names.begin();
-    if (at == names.size() || cells[at].empty()) continue;
-    if (column.text != nullptr) row.*column.text = cells[at];
-    if (column.number == nullptr) continue;
-    double value = 0;
-    const bool may_be_zero = column.number == &Row::mib || column.number == &Row::count;
-    if (!absl::SimpleAtod(cells[at], &value) ||
-        !(value >= (may_be_zero ? 0 : 1e-3) && value < 1e15))
-      return bad_argument("%s is '%s'; it must be a positive number", column.name, cells[at]);
-    row.*column.number = value;
-  }
-  return row;
-}
-
-absl::StatusOr<std::vector<Row>> parse_rows(const std::string& text, const Cells& required) {
-  const Cells lines = absl::StrSplit(text, '\n');
-  const Cells names = cells_of(lines.empty() ? "" : lines[0]);
-  for (const std::string& name : required) {
-    if (std::ranges::count(names, name) > 0) continue;
-    return bad_argument("it has no column '%s'; its first line must name %s", name,
-                        absl::StrJoin(required, ", "));
-  }
-  std::vector<Row> rows;
-  for (size_t i = 1; i < lines.size(); ++i) {
-    if (lines[i].empty() || lines[i] == "\r") continue;
-    const absl::StatusOr<Row> row = parse_row(names, lines[i]);
-    TILEPIPE_RETURN_IF_ERROR(in_context(absl::StrFormat("line %d", i + 1), row.status()));
-    rows.push_back(*row);
-  }
-  return rows;
+// A person may have typed either in another case.
+bool same_benchmark(const Row& a, const Row& b) {
+  return absl::EqualsIgnoreCase(a.op, b.op) && absl::EqualsIgnoreCase(a.shape, b.shape);
 }
 
 std::string with_variant(const std::string& name, const std::string& variant) {
@@ -170,12 +72,6 @@ std::string goal_line(const Goal& goal, const std::string& variant, std::span<co
                          least.size(), goal.mean, verdict);
 }
 
-Row without_targets(Row row) {
-  row.min_ratio = row.max_us = row.max_mib = std::nullopt;
-  row.goal.clear();
-  return row;
-}
-
 std::string verdict_of_count(const Row& row) {
   const bool has_target = row.max_count_ratio || row.min_count || row.max_count;
   if (!row.count) return has_target ? "unmeasured" : "failed";
@@ -189,6 +85,16 @@ std::string verdict_of_count(const Row& row) {
 }
 
 }  // namespace
+
+std::string text_of(Number number, int decimals) {
+  return number ? absl::StrFormat("%.*f", decimals, *number) : "";
+}
+
+Row without_targets(Row row) {
+  row.min_ratio = row.max_us = row.max_mib = std::nullopt;
+  row.goal.clear();
+  return row;
+}
 
 bool Goal::covers(const Row& row) const {
   if (suite == nullptr) return row.goal == name;
@@ -214,45 +120,6 @@ std::string Row::met() const {
 
 void Row::add_note(const std::string& text) {
   if (!text.empty()) note += (note.empty() ? "" : "; ") + text;
-}
-
-std::string to_csv(const Row& row) {
-  Cells cells;
-  for (const Column& column : kColumns) {
-    const std::string_view name = column.name;
-    cells.push_back(column.text != nullptr     ? quoted_cell(row.*column.text)
-                    : column.number != nullptr ? text_of(row.*column.number, column.decimals)
-                    : name == "met"            ? row.met()
-                                    : text_of(name == "ratio" ? row.ratio() : row.count_ratio()));
-  }
-  return absl::StrJoin(cells, ",") + "\n";
-}
-
-std::string to_csv(std::span<const Row> rows) {
-  std::string text = absl::StrJoin(column_names(), ",") + "\n";
-  for (const Row& row : rows) text += to_csv(row);
-  return text;
-}
-
-absl::StatusOr<Row> row_from_csv(const std::string& line) {
-  return parse_row(column_names(), line);
-}
-
-absl::StatusOr<std::vector<Row>> rows_from_csv(const std::string& text) {
-  TILEPIPE_ASSIGN_OR_RETURN(std::vector<Row> given,
-                            parse_rows(text, {"op", "shape", "us", "peer", "peer_us", "suite"}));
-  std::vector<Row> rows;
-  for (Row& row : given) {
-    // Whatever a file says, a target stays open beside a figure from another process.
-    if (row.informs() && (!target_of(row).empty() || !row.goal.empty())) {
-      Row& open = rows.emplace_back(row);
-      open.peer_us.reset();
-      open.measured = "GPU time";
-      row = without_targets(row);
-    }
-    rows.push_back(std::move(row));
-  }
-  return rows;
 }
 
 absl::Status add_results(std::span<const Row> more, std::vector<Row>& rows) {
@@ -287,28 +154,16 @@ absl::Status add_results(std::span<const Row> more, std::vector<Row>& rows) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Row>> peers_from_csv(const std::string& text) {
-  if (rows_from_csv(text).ok())
-    return bad_argument("it holds tilepipe's own results, not a peer's; give it to --from");
-  TILEPIPE_ASSIGN_OR_RETURN(std::vector<Row> peers,
-                            parse_rows(text, {"op", "peer", "shape", "us"}));
-  for (const Row& row : peers) {
-    if (!row.us || row.peer.empty())
-      return bad_argument("the row of %s %s needs both a peer and a time", row.op, row.shape);
-  }
-  return peers;
-}
-
 void add_peers(std::span<const Row> peers, std::vector<Row>& rows) {
   for (const Row& peer : peers) {
     // Each variant's last row, and whether one of its rows has this peer's time.
     std::map<std::string, std::pair<size_t, bool>> variants;
     for (size_t i = 0; i < rows.size(); ++i) {
       const Row& row = rows[i];
-      if (row.op != peer.op || row.shape != peer.shape || !row.us || row.simulated()) continue;
+      if (!same_benchmark(row, peer) || !row.us || row.simulated()) continue;
       auto& [last, known] = variants[row.variant];
       last = i;
-      known |= row.peer == peer.peer && row.peer_us;
+      known |= absl::EqualsIgnoreCase(row.peer, peer.peer) && row.peer_us;
     }
     std::map<size_t, Row, std::greater<>> added;
     for (const auto& [last, known] : std::views::values(variants)) {
@@ -321,6 +176,15 @@ void add_peers(std::span<const Row> peers, std::vector<Row>& rows) {
     }
     for (const auto& [last, row] : added) rows.insert(rows.begin() + last + 1, row);
   }
+}
+
+std::vector<Row> unmatched_peers(std::span<const Row> peers, std::span<const Row> rows) {
+  std::vector<Row> unmatched;
+  for (const Row& peer : peers) {
+    if (std::ranges::none_of(rows, [&](const Row& row) { return same_benchmark(row, peer); }))
+      unmatched.push_back(peer);
+  }
+  return unmatched;
 }
 
 double Series::geometric_mean() const {

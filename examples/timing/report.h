@@ -1,5 +1,4 @@
-// The benchmark's results: their rows, the CSV that holds them, and what is made from them.
-// docs/performance.md describes the columns.
+// The benchmark's results: their rows, and what is made from them.
 #pragma once
 
 #include <optional>
@@ -73,20 +72,19 @@ struct Row {
   void add_note(const std::string& text);
 };
 
-// One line, with its newline.
-std::string to_csv(const Row& row);
-std::string to_csv(std::span<const Row> rows);
-absl::StatusOr<Row> row_from_csv(const std::string& line);
-absl::StatusOr<std::vector<Row>> rows_from_csv(const std::string& text);
+// Empty for none.
+std::string text_of(std::optional<double> number, int decimals = 3);
+Row without_targets(Row row);
 
 // Adds the rows of another file. Where both have one, that with the peer's time gives the figures
 // and that with a target gives the targets. It refuses another card's.
 absl::Status add_results(std::span<const Row> more, std::vector<Row>& rows);
 
-// Figures that another process took: a CSV with the columns op, peer, shape and us.
-absl::StatusOr<std::vector<Row>> peers_from_csv(const std::string& text);
-// Adds a row with no target for each, to every variant of its op and shape that lacks that figure.
+// For each figure that another process took, adds a row with no target to every variant of its op
+// and shape that lacks that figure.
 void add_peers(std::span<const Row> peers, std::vector<Row>& rows);
+// Those whose op and shape no row has.
+std::vector<Row> unmatched_peers(std::span<const Row> peers, std::span<const Row> rows);
 
 // The rows of one suite and variant that have a ratio to one peer.
 struct Series {

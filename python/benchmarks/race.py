@@ -155,6 +155,11 @@ def race(
     return times
 
 
+def as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running it, and `tilepipe bench` takes that off."""
+    return "'" + cell if cell.lstrip("' \t\r\n").startswith(tuple("=+-@")) else cell
+
+
 def write_rows(path: str, rows: Iterable[Row], device: torch.device) -> int:
     """Writes each as it comes, in case the run is cut short. Returns 1 if one of ours failed."""
     on_gpu = device.type == "cuda"
@@ -179,7 +184,7 @@ def write_rows(path: str, rows: Iterable[Row], device: torch.device) -> int:
                 "measured": measured,
                 "note": "; ".join(filter(None, notes)),
             }
-            writer.writerow(cells)
+            writer.writerow({name: as_text(cell) for name, cell in cells.items()})
             file.flush()
             print(*cells.values(), sep=", ", flush=True)
             status |= row.ours.us is None

@@ -1,3 +1,4 @@
+#include <regex>
 #include <set>
 
 #include <absl/strings/match.h>
@@ -5,6 +6,7 @@
 #include <tilepipe/runtime/module/module.h>
 
 #include "examples/cli/bench_child.h"
+#include "examples/cli/csv/results.h"
 #include "examples/timing/awkward.h"
 #include "examples/timing/listing.h"
 #include "examples/timing/session.h"
@@ -341,6 +343,53 @@ TEST_CASE("a peer that was timed in turn with ours decides, in whichever file it
   const Outcome mixed = bench({"--from", run, script("Another card")});
   CHECK_EQ(mixed.status, 2);
   CHECK(StrContains(mixed.err, "give one card's"));
+}
+
+TEST_CASE("a peer's figures are read however they were saved") {
+  std::string utf16 = "\xfe\xff";
+  for (const char c : std::string("op\tpeer\tshape\tus\r\nbf16\tA, B\t1x1x1\t110.500\r\n"))
+    utf16 += {'\0', c};
+  for (const std::string& text : std::vector<std::string>{
+           "\ufeffOp,Peer,Shape,US\r\"BF16\",\"A, B\",1\u00d71\u00d71,\"110.5\"\r",
+           "sep=;\nTimes of May;;;\n;;;\nop;peer;shape;us\n\nbf16;A, B;1x1x1;110,5\n;;;\n",
+           "#,op, peer, shape, us\n#1,bf16, \"A, B\", 1x1x1, 110.5\n",
+           "op;peer;shape;us;mib\nbf16;A, B;1x1x1;110,500;0,5", utf16}) {
+    INFO(text);
+    const std::vector<Row> peers = must(timing::peers_from_csv(text));
+    REQUIRE_EQ(peers.size(), 1);
+    CHECK_EQ(peers[0].op + "|" + peers[0].peer + "|" + peers[0].shape, "bf16|A, B|1x1x1");
+    CHECK_EQ(peers[0].us, 110.5);
+  }
+  CHECK_REFUSED(
+      timing::peers_from_csv("op,peer,shape,us\n\nbf16,x,1x1x1,\"1,234\""),
+      "line 3: us is '1,234', which may have decimals or thousands; write 1,2340 or 1234");
+  CHECK_REFUSED(timing::peers_from_csv("op;peer;shape;us\na;x;1;1.234\nb;x;1;2,5"),
+                "us is '1.234'");
+  CHECK_REFUSED(timing::peers_from_csv("op,peer,shape,us\nbf16,x,1x1x1,110,5"), "it has 5 cells");
+
+  const Outcome outcome = bench({"--from", file_with("in.csv", to_csv(two_shapes())), "--peers",
+                                 file_with("peers.csv",
+                                           "op,peer,shape,us\nFP8 Block-Scaled,raw,1X1X1,9\n"
+                                           "fp8 block-scaled,raw,1x1x2,9\n")});
+  CHECK_EQ(outcome.err,
+           "--peers: raw's row for 'fp8 block-scaled' at '1x1x2' matches no op and shape above\n");
+}
+
+TEST_CASE("cells stay text in a spreadsheet and in a chart, and read back unchanged") {
+  for (const std::string text :
+       {"=1+1", "+x", "-O2", "@a", "\t=b", "'=c", "'d", " e ", "f;\"g\",\r\nh", "#"}) {
+    INFO(text);
+    Row row = made_up("1x1x1", text, 50);
+    row.op = row.note = text;
+    const std::string file = to_csv(std::vector{row});
+    CHECK_FALSE(std::regex_search(file, std::regex("[\n,]\"?\\s*[-=+@]")));
+    const Row back = must(timing::rows_from_csv(file)).at(0);
+    for (const std::string& cell : {back.op, back.peer, back.note}) CHECK_EQ(cell, text);
+  }
+  const std::string svg = must(timing::chart(
+      std::vector{made_up("]]><a>&\x01", "caf\xe9", 50), made_up("1x1x1", "th\u00e9", 50)}));
+  for (const char* part : {"]]&gt;&lt;a&gt;&amp; :", "caf\\xe9", "th\u00e9"})
+    CHECK(StrContains(svg, part));
 }
 
 TEST_CASE("a CSV with no counts is read, and its figures from another process decide nothing") {

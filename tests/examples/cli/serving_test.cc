@@ -139,6 +139,45 @@ TEST_CASE("a list of shapes is read however it was saved") {
   refuses(tune({"1073741824x1073741824x1073741824"}), "1073741824");
 }
 
+TEST_CASE("a # is a column's name, text in a cell, or a comment") {
+  const Words expected{"bf16:16x4096x7168", "bf16:32x512x2048"};
+  for (const std::string& text :
+       Words{"#,M,N,K\n1,16,4096,7168\n# Then, a, smaller, one\n#2,32,512,2048\n",
+             "name,m,n,k\nlayer #1,16,4096,7168\n\"#2\",32,512,2048\n",
+             "name,m,n,k,e\na,16,4096,7168,0.0\nb,32,512,2048,\nTotal,48,4608,9216,0\n",
+             "m;#;n;k\n16;#1;4096;7168\n32;;512;2048\n",
+             "#\tM\tN\tK\n16\t4096\t7168\n32\t512\t2048\n",
+             "# m,n,k\n16,4096,7168 # q; \"k\n32,512,2048\n",
+             "m n k # sizes\n16 4096 7168 # q, k, v\n32 512 2048\n",
+             "m,n,k,format # sizes\n16,4096,7168 # not, fp8\n,,,# Next\n32,512,2048,bf16\t# a, b\n",
+             "Shapes, May\n,,\nnote,m,n,k\n\"two\n\"\"lines\"\"\",16,4096,7168\na;b,32,512,2048"}) {
+    INFO(text);
+    CHECK((shapes_in(succeeds(tune_file(text))) == expected));
+  }
+  const std::string notes =
+      command(tune_file("16x40g6x64\nname,m,n,k\n#1,8,64,64\nb,16,64,64\n")).err;
+  CHECK(absl::StrContains(notes, "is '16x40g6x64': it is no shape"));
+  CHECK(absl::StrContains(notes, "is '#1,8,64,64': it is taken as a comment"));
+  refuses(tune_file("note,m,n,k\r\n\"a\r\nb\",8,64,64\r\nEnd,,,\r\n"), "line 4 of");
+  refuses(tune_file("m,n,k,format\n8,64,64,#REF!\n"), "the format is '#REF!'");
+  refuses(tune_file("#,m,n,k\n1,8,64,64\n2,8,64\n"), "line 3 of");
+  refuses(tune_file("name,m,n,k\nlayer #1,8,64,x\n"), "'x' is no size");
+}
+
+TEST_CASE("--gate-limit limits SiLU's gate, even at 7, and needs a gate") {
+  const HostTensor b =
+      matrix_of(DType::kBf16, 128, 64, [](i64 row, i64 /*col*/) { return row % 2 ? -0.5 : 0.25; });
+  const Words plain =
+      matmul(saved("a.safetensors", filled(DType::kBf16, {8, 64}, 1)), saved("b.safetensors", b),
+             {"--device", "sim:sm90", "--out-dtype", "f32", "--activation", "silu", "--check"});
+  succeeds(plain + Words{"--gate", "interleaved", "--gate-limit", "7"});
+  CHECK_EQ(result().get(0), doctest::Approx(-48.95536));
+  refuses(plain + Words{"--gate-limit", "10"}, "--gate-limit requires --gate");
+  says({"precompile", "--out", path("unused"), "--list", "--arch", "sm_90a", "8x128x64", "--gate",
+        "interleaved", "--gate-limit", "7"},
+       ".limit_gate = true");
+}
+
 TEST_CASE("a precompiled folder serves matmul with no compiler") {
   const std::string folder = path("kernels");
   const Words words{"precompile", "--arch",    "sim:sm90",    "--out",
