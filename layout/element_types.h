@@ -15,11 +15,11 @@ namespace tilepipe {
 // clang-format off
 enum class DType : u8 {
   kF64, kF32, kTf32, kF16, kBf16, kE4m3, kE5m2, kE3m2, kE2m3, kE2m1, kUe4m3, kUe8m0,
-  kBool, kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64,
+  kBool, kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64, kI4,
 };
 // clang-format on
 
-// Bytes that one unpacked element takes. fp6 and fp4 take a byte until they are packed.
+// Bytes that one unpacked element takes. fp6, fp4 and i4 take a byte until they are packed.
 constexpr int size_of(DType type) {
   if (type == DType::kF64 || type == DType::kI64 || type == DType::kU64) return 8;
   if (type == DType::kF32 || type == DType::kTf32) return 4;

@@ -145,6 +145,10 @@ absl::Status StandIn::allocate(const DeviceContext& device) {
                                                                       : std::nullopt;
     TILEPIPE_RETURN_IF_ERROR(fill(operand->values));
     if (operand->scales) TILEPIPE_RETURN_IF_ERROR(fill(*operand->scales, of_scales));
+    if (auto& affine = operand->affine) {
+      TILEPIPE_RETURN_IF_ERROR(fill(affine->scales));
+      if (affine->zero_points) TILEPIPE_RETURN_IF_ERROR(fill(*affine->zero_points));
+    }
     if (operand->tensor_scale) TILEPIPE_RETURN_IF_ERROR(fill(*operand->tensor_scale));
     if (operand->meta) TILEPIPE_RETURN_IF_ERROR(fill(*operand->meta, kFirstTwoKept));
     if (operand->packed)

@@ -157,7 +157,7 @@ const char* spelling_of(DType type) {
       "DType::kE4m3",  "DType::kE5m2",  "DType::kE3m2", "DType::kE2m3", "DType::kE2m1",
       "DType::kUe4m3", "DType::kUe8m0", "DType::kBool", "DType::kI8",   "DType::kU8",
       "DType::kI16",   "DType::kU16",   "DType::kI32",  "DType::kU32",  "DType::kI64",
-      "DType::kU64"};
+      "DType::kU64",   "DType::kI4"};
   return kNames.at(static_cast<size_t>(type));
 }
 

@@ -1,6 +1,7 @@
 #include <bit>
 #include <utility>
 
+#include <tilepipe/ops/formats/affine/quantize.h>
 #include <tilepipe/ops/formats/convert.h>
 #include <tilepipe/ops/formats/detail/parts.h>
 
@@ -48,7 +49,8 @@ absl::StatusOr<HostOperand> to_scaled(const HostOperand& operand, Format format,
                                       const DeviceContext& device,
                                       const ConversionOptions& options) {
   const Format stored = operand.format();
-  if (stored.is_block_fp8() && format == Format::fp8(Fp8Block::k1x128))
+  if (stored.is_block_fp8() && format == Format::fp8(Fp8Block::k1x128) &&
+      options.rule == ScaleRule::kFloor)
     return HostOperand::of(with_row_scales(*operand.as<HostFp8>()));
   const bool narrow = stored == Format::plain(DType::kBf16) || stored == Format::plain(DType::kF16);
   TILEPIPE_ASSIGN_OR_RETURN(const DeviceOperand x,
@@ -57,7 +59,10 @@ absl::StatusOr<HostOperand> to_scaled(const HostOperand& operand, Format format,
                             DeviceOperand::allocate(device, format, operand.shape()));
   if (options.tensor_scale) {
     const auto bytes = std::bit_cast<std::array<u8, sizeof(float)>>(*options.tensor_scale);
-    TILEPIPE_RETURN_IF_ERROR(device.write(result.view().tensor_scale->data, bytes));
+    const GemmOperand& out = result.view();
+    const TensorRef& scales = out.affine ? out.affine->scales : *out.tensor_scale;
+    for (i64 i = 0; i < scales.shape[0]; ++i)
+      TILEPIPE_RETURN_IF_ERROR(device.write(scales.slice(0, i, i + 1).data, bytes));
   }
   announce(options, "quantising");
   TILEPIPE_RETURN_IF_ERROR(quantize(x.view().values, result, device.stream(),
@@ -104,7 +109,9 @@ absl::Status quantize(const TensorRef& x, const GemmOperand& out, const Stream& 
                       const MicroQuantizeOptions& options, const SparseErrorWord* errors) {
   if (out.packed) return bad_argument("out is prepared for a kernel, and cannot be written");
   if (out.micro_format) return quantize_microscaled(x, out.as_micro(), stream, options);
-  if (out.scales) return quantize_fp8(x, out.as_fp8(), stream);
+  if (out.affine) return quantize_affine(x, out.as_affine(), stream, options);
+  TILEPIPE_RETURN_IF_ERROR(detail::check_quantize_options(out.format(), options));
+  if (out.scales) return quantize_fp8(x, out.as_fp8(), stream, options.rule);
   if (!out.meta) return bad_argument("out is plain; it must have another format");
   return errors != nullptr ? compress(x, out.as_sparse(), *errors, stream) : needs_error_word();
 }
@@ -115,12 +122,14 @@ absl::Status dequantize(const GemmOperand& x, const TensorRef& out, const Stream
     return errors != nullptr ? decompress(x.as_sparse(), out, *errors, stream) : needs_error_word();
   if (x.packed) return bad_argument("x is prepared for a kernel; dequantise its stored form");
   if (x.micro_format) return dequantize_microscaled(x.as_micro(), out, stream);
-  return bad_argument("x is %s; it must be microscaled or sparse", name_of(x.format()));
+  if (!x.affine && !x.scales) return bad_argument("x is plain; it must have another format");
+  TILEPIPE_RETURN_IF_ERROR(detail::check_parts("x", x));
+  return dequantize_affine(x.as_affine(), out, stream);
 }
 
 absl::StatusOr<HostOperand> convert(const HostOperand& operand, Format format,
                                     const DeviceContext& device, const ConversionOptions& options) {
-  if (options.tensor_scale && !format.tensor_scale)
+  if (options.tensor_scale && !format.has_one_scale())
     return bad_argument("tensor_scale is %g, but %s has none", *options.tensor_scale,
                         name_of(format));
   if (options.prune && !format.two_of_four)
@@ -136,8 +145,9 @@ std::vector<KernelSpec> conversion_kernels(Format format, bool all_types) {
   if (format.two_of_four) return detail::sparse_conversion_kernels(size_of(format.element));
   if (const auto micro = format.micro_format())
     return detail::micro_quantize_kernels(*micro, all_types);
-  std::vector<KernelSpec> kernels;
-  if (!format.is_block_fp8()) return kernels;
+  if (format.is_plain()) return {};
+  std::vector<KernelSpec> kernels = detail::affine_quantize_kernels(format, all_types);
+  if (format.is_affine()) return kernels;
   const Module module = Module::built_in("quantize", detail::quantize_source());
   for (const DType input : {DType::kBf16, DType::kF16, DType::kF32}) {
     for (const Fp8Block block : {Fp8Block::k1x128, Fp8Block::k128x128})

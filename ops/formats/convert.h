@@ -20,12 +20,12 @@ absl::Status quantize(const TensorRef& x, const GemmOperand& out, const Stream& 
                       const MicroQuantizeOptions& options = {},
                       const SparseErrorWord* errors = nullptr);
 
-// Back from a microscaled format, or with `errors` from 2:4.
+// Back from any format with scales, or with `errors` from 2:4.
 absl::Status dequantize(const GemmOperand& x, const TensorRef& out, const Stream& stream,
                         const SparseErrorWord* errors = nullptr);
 
 struct ConversionOptions {
-  ScaleRule rule = ScaleRule::kFloor;      // For scales that are powers of two.
+  ScaleRule rule = ScaleRule::kFloor;      // As in `MicroQuantizeOptions`.
   std::optional<float> tensor_scale = {};  // For a format that has one. None computes it.
   bool prune = false;                      // For 2:4: drops the smaller half of each group.
   // Told "quantising", "pruning" or "compressing" as each begins.

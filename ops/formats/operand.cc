@@ -1,4 +1,5 @@
 #include <tilepipe/ops/detail/views.h>
+#include <tilepipe/ops/formats/affine/reference.h>
 #include <tilepipe/ops/formats/detail/parts.h>
 #include <tilepipe/ops/formats/fp8/reference.h>
 #include <tilepipe/ops/formats/microscaled/reference.h>
@@ -13,9 +14,14 @@ absl::Status copy_into(HostTensor& to, const TensorRef& from) {
   return absl::OkStatus();
 }
 
-// Of a view of host memory whose scales, if it has any, are row-major. It is not 2:4.
+// Of a view of host memory whose scales, if it has any, are not interleaved.
 absl::StatusOr<HostOperand> copy_of(const GemmOperand& view) {
+  if (view.affine) return HostOperand::of(HostAffine::copy_of(view.as_affine()));
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor values, HostTensor::copy_of(view.values));
+  if (view.meta) {
+    TILEPIPE_ASSIGN_OR_RETURN(HostTensor meta, HostTensor::copy_of(*view.meta));
+    return HostOperand(HostSparse{std::move(values), std::move(meta)});
+  }
   if (!view.scales) return HostOperand(std::move(values));
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor scales, HostTensor::copy_of(*view.scales));
   if (!view.micro_format)
@@ -24,6 +30,19 @@ absl::StatusOr<HostOperand> copy_of(const GemmOperand& view) {
   if (has_tensor_scale(micro.format))
     TILEPIPE_RETURN_IF_ERROR(copy_into(micro.tensor_scale, *view.tensor_scale));
   return HostOperand(std::move(micro));
+}
+
+template <class Owner> GemmOperand view_of(const Owner& owner) { return owner; }
+GemmOperand view_of(const detail::PackedAffine& owner) {
+  return detail::as_packed(owner.tensor.view());
+}
+
+// Replaces each part that has a value for each block by `change` of it.
+template <class F> void change_scales(GemmOperand& operand, F change) {
+  if (operand.scales) operand.scales = change(*operand.scales);
+  if (!operand.affine) return;
+  operand.affine->scales = change(operand.affine->scales);
+  if (auto& zero_points = operand.affine->zero_points) zero_points = change(*zero_points);
 }
 
 }  // namespace
@@ -53,6 +72,16 @@ GemmOperand::GemmOperand(const PreparedWeights& prepared) {
   constant = true;
 }
 
+GemmOperand::GemmOperand(const AffineRef& parts) : values(parts.values) {
+  const Format format = parts.format();
+  if (format.is_block_fp8()) {
+    *this = Fp8Ref{parts.values, parts.scales, format.fp8_block()};
+    return;
+  }
+  k = TensorRef{.shape = parts.shape()}.cols();
+  affine = {parts.element, parts.block, parts.scales, parts.zero_points};
+}
+
 GemmOperand GemmOperand::of(Format format, const TensorRef& values, const TensorRef& beside,
                             const TensorRef& tensor_scale) {
   if (format.two_of_four) return SparseRef{values, beside};
@@ -61,18 +90,23 @@ GemmOperand GemmOperand::of(Format format, const TensorRef& values, const Tensor
         *micro,      values, beside, values.cols() * format.packing(), ScaleLayout::kRowMajor,
         tensor_scale};
   }
+  if (format.is_affine()) return AffineRef{format.element, format.scale_block, values, beside};
   return format.scale ? GemmOperand(Fp8Ref{values, beside, format.fp8_block()}) : values;
 }
 
 Format GemmOperand::format() const {
   if (micro_format) return Format::microscaled(*micro_format);
   if (scales) return Format::fp8(block);
+  if (affine) {
+    return Format::affine(affine->element, affine->block, affine->scales.dtype,
+                          affine->zero_points.has_value());
+  }
   return meta ? Format::sparse(values.dtype) : Format::plain(values.dtype);
 }
 
 Extents GemmOperand::shape() const {
   Extents shape = values.shape;
-  if (!shape.empty()) shape.back() = micro_format ? k : shape.back() * (meta ? 2 : 1);
+  if (!shape.empty()) shape.back() = micro_format || affine ? k : shape.back() * (meta ? 2 : 1);
   return shape;
 }
 
@@ -85,7 +119,13 @@ MicroRef GemmOperand::as_micro() const {
           tensor_scale.value_or(TensorRef{})};
 }
 
+AffineRef GemmOperand::as_affine() const {
+  if (!affine) return {values.dtype, format().scale_block, values, scales.value_or(TensorRef{})};
+  return {affine->element, affine->block, values, affine->scales, affine->zero_points, k};
+}
+
 GemmOperand HostOperand::view() const {
+  if (const auto* affine = as<HostAffine>()) return affine->view();
   if (const auto* plain = as<HostTensor>()) return plain->view();
   if (const auto* micro = as<HostMicro>()) return micro->view();
   if (const auto* fp8 = as<HostFp8>())
@@ -97,6 +137,7 @@ absl::StatusOr<HostTensor> HostOperand::dequantized() const {
   if (const auto* plain = as<HostTensor>()) return HostTensor::copy_of(plain->view());
   if (const auto* fp8 = as<HostFp8>()) return dequantize(*fp8);
   if (const auto* micro = as<HostMicro>()) return dequantize(*micro);
+  if (const auto* affine = as<HostAffine>()) return dequantize(*affine);
   return decompress(*as<HostSparse>());
 }
 
@@ -109,30 +150,49 @@ absl::StatusOr<HostOperand> HostOperand::matrix(i64 index) const {
   if (one.values.rank() == 2) return *this;
   if (one.micro_format) return copy_of(one.as_micro().matrix(index));
   one.values = detail::matrix_in(one.values, index);
-  if (one.scales) one.scales = detail::matrix_in(*one.scales, index);
+  change_scales(one, [&](const TensorRef& part) { return detail::matrix_in(part, index); });
   return copy_of(one);
+}
+
+absl::StatusOr<HostOperand> HostOperand::row_range(i64 begin, i64 end) const {
+  GemmOperand part = view();
+  TILEPIPE_RETURN_IF_ERROR(detail::check_parts("the operand", part));
+  const int block = format().scale_block.row;
+  if (part.values.rank() != 2 || begin < 0 || begin > end || end > rows() ||
+      begin % std::max(block, 1) != 0) {
+    return bad_argument("rows %d to %d are no range of %s that starts a block", begin, end,
+                        to_string(*this));
+  }
+  part.values = part.values.slice(0, begin, end);
+  if (part.meta) part.meta = part.meta->slice(0, begin, end);
+  change_scales(part, [&](const TensorRef& grid) {
+    return block == 0
+               ? grid
+               : grid.slice(0, begin / block, begin / block + ceil_div<i64>(end - begin, block));
+  });
+  return copy_of(part);
 }
 
 absl::StatusOr<HostOperand> HostOperand::transposed() const {
   GemmOperand turned = view();
-  if (const Coord block = format().scale_block; turned.meta || block.row != block.col) {
+  if (const Coord block = format().scale_block;
+      turned.meta || block.row != block.col || format().packing() > 1) {
     return bad_argument("%s cannot be transposed, as its blocks lie along its rows",
                         to_string(*this));
   }
   turned.values = turned.values.transposed();
-  if (turned.scales) turned.scales = turned.scales->transposed();
+  turned.k = turned.values.cols();
+  change_scales(turned, [](const TensorRef& part) { return part.transposed(); });
   return copy_of(turned);
 }
 
 std::string to_string(const HostOperand& operand) {
-  const Format format = operand.format();
-  return to_string(operand.shape()) + " " + name_of(format) +
-         (format.is_block_fp8() ? " " + name_of(format.fp8_block()) : "");
+  return to_string(operand.shape()) + " " + full_name_of(operand.format());
 }
 
 DeviceOperand::DeviceOperand(Owner owner)
     : owner_(std::make_shared<const Owner>(std::move(owner))),
-      view_(std::visit([](const auto& tensor) { return GemmOperand(tensor); }, *owner_)) {}
+      view_(std::visit([](const auto& tensor) { return view_of(tensor); }, *owner_)) {}
 
 template <class T> absl::StatusOr<DeviceOperand> DeviceOperand::of(absl::StatusOr<T> owner) {
   TILEPIPE_RETURN_IF_ERROR(owner.status());
@@ -150,6 +210,7 @@ absl::StatusOr<DeviceOperand> DeviceOperand::allocate(const DeviceContext& devic
                                                       const Extents& shape) {
   TILEPIPE_RETURN_IF_ERROR(detail::check_format(format, shape));
   if (format.is_block_fp8()) return of(Fp8Tensor::allocate(device, shape, format.fp8_block()));
+  if (format.is_affine()) return of(AffineTensor::allocate(device, format, shape));
   if (format.scale) return of(MicroTensor::allocate(device, *format.micro_format(), shape));
   if (format.two_of_four)
     return of(SparseTensor::allocate(device, format.element, shape[0], shape[1]));
@@ -161,6 +222,8 @@ absl::StatusOr<DeviceOperand> DeviceOperand::upload(const DeviceContext& device,
                                                     const HostOperand& operand) {
   if (const auto* fp8 = operand.as<HostFp8>()) return of(Fp8Tensor::upload(device, *fp8));
   if (const auto* micro = operand.as<HostMicro>()) return of(MicroTensor::upload(device, *micro));
+  if (const auto* affine = operand.as<HostAffine>())
+    return of(AffineTensor::upload(device, *affine));
   if (const auto* sparse = operand.as<HostSparse>())
     return of(SparseTensor::upload(device, *sparse));
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor padded, operand.as<HostTensor>()->with_padded_rows());
@@ -171,6 +234,9 @@ absl::StatusOr<DeviceOperand> DeviceOperand::upload_weights(const DeviceContext&
                                                             const HostOperand& operand) {
   if (const auto* micro = operand.as<HostMicro>())
     return of(PreparedWeights::upload(device, *micro));
+  if (const auto* affine = operand.as<HostAffine>();
+      affine != nullptr && detail::can_pack(operand.format(), device.info().arch))
+    return of(detail::upload_packed(device, *affine));
   const auto* sparse = operand.as<HostSparse>();
   if (sparse == nullptr) return upload(device, operand);
   TILEPIPE_ASSIGN_OR_RETURN(SparseTensor tensor, SparseTensor::upload(device, *sparse));
@@ -181,14 +247,12 @@ absl::StatusOr<DeviceOperand> DeviceOperand::upload_weights(const DeviceContext&
 absl::StatusOr<HostOperand> DeviceOperand::download() const {
   return std::visit(
       [&]<class T>(const T& tensor) -> absl::StatusOr<HostOperand> {
-        if constexpr (std::is_same_v<T, PreparedWeights>) {
+        if constexpr (std::is_same_v<T, PreparedWeights> ||
+                      std::is_same_v<T, detail::PackedAffine>) {
           return bad_argument("these %s weights are prepared for a kernel; keep the host's copy",
-                              name_of(tensor.format()));
+                              name_of(view_.format()));
         } else if constexpr (std::is_same_v<T, DeviceTensor>) {
-          TILEPIPE_ASSIGN_OR_RETURN(const HostTensor padded, tensor.download());
-          TensorRef part = view_.values;
-          part.data = padded.view().data;
-          return copy_of(part);
+          return HostOperand::of(detail::download_part(tensor, view_.values));
         } else {
           return HostOperand::of(tensor.download());
         }

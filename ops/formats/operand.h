@@ -4,7 +4,7 @@
 //   TILEPIPE_ASSIGN_OR_RETURN(DeviceOperand weights, DeviceOperand::upload_weights(device,
 //   stored)); TILEPIPE_RETURN_IF_ERROR(gemm(x, weights, y, stream));
 //
-// convert.h changes an operand's format, and operand_file.h reads and writes one.
+// convert.h changes an operand's format, and stored/checkpoint.h reads and writes one.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,7 @@
 #include <utility>
 #include <variant>
 
-#include <tilepipe/ops/formats/format.h>
+#include <tilepipe/ops/formats/affine/detail/packed.h>
 #include <tilepipe/ops/formats/microscaled/prepared.h>
 #include <tilepipe/ops/formats/sparse/format.h>
 
@@ -32,10 +32,19 @@ struct GemmOperand {
 
   std::optional<TensorRef> meta;  // For 2:4.
 
-  // What a kernel reads faster than the stored form. It replaces `meta`, or else both `scales` and
-  // the memory of `values`.
+  // What a kernel reads faster than the stored form. It replaces `meta`, or else the memory of
+  // `values` and any microscaled `scales`.
   std::optional<TensorRef> packed;
   bool constant = false;  // Whether no kernel can write it, as `constant_weights` promises.
+
+  // For an affine format, as in `AffineRef`, which also sets `k`.
+  struct Affine {
+    DType element;
+    Coord block;
+    TensorRef scales;
+    std::optional<TensorRef> zero_points;
+  };
+  std::optional<Affine> affine;
 
   // NOLINTBEGIN(google-explicit-constructor): callers pass their tensors as they are.
   GemmOperand(TensorRef plain) : values(std::move(plain)) {}
@@ -48,6 +57,8 @@ struct GemmOperand {
   GemmOperand(const SparseRef& sparse)
       : values(sparse.values), meta(sparse.meta), packed(sparse.packed_meta) {}
   GemmOperand(const SparseTensor& sparse) : GemmOperand(sparse.view()) {}
+  GemmOperand(const AffineRef& parts);
+  GemmOperand(const AffineTensor& parts) : GemmOperand(parts.view()) {}
   // NOLINTEND(google-explicit-constructor)
   GemmOperand(void* data, DType type, Extents shape) : values{data, type, std::move(shape)} {}
   GemmOperand(void* data, DType type, Extents shape, Extents strides)
@@ -64,13 +75,14 @@ struct GemmOperand {
   // Each is for an operand of that kind of format.
   Fp8Ref as_fp8() const { return {values, *scales, block}; }
   MicroRef as_micro() const;
+  AffineRef as_affine() const;  // Also for block-scaled FP8.
   SparseRef as_sparse() const { return {values, *meta, packed}; }
 };
 
 // It never changes, so copies share their data.
 class HostOperand {
  public:
-  using Parts = std::variant<HostTensor, HostFp8, HostMicro, HostSparse>;
+  using Parts = std::variant<HostTensor, HostFp8, HostMicro, HostSparse, HostAffine>;
 
   explicit HostOperand(Parts parts) : parts_(std::make_shared<const Parts>(std::move(parts))) {}
   // From the tensor that a function has made, or that function's error.
@@ -89,6 +101,9 @@ class HostOperand {
   Extents shape() const { return view().shape(); }
   i64 rows() const { return view().values.rows(); }
   i64 cols() const { return TensorRef{.shape = shape()}.cols(); }
+
+  // Rows `begin` to before `end` of a matrix. Blocks of several rows are not cut.
+  absl::StatusOr<HostOperand> row_range(i64 begin, i64 end) const;
 
   // The numbers that it stands for, exactly.
   absl::StatusOr<HostTensor> dequantized() const;
@@ -119,11 +134,13 @@ class DeviceOperand {
   const GemmOperand& view() const { return view_; }
   operator const GemmOperand&() const { return view_; }  // NOLINT(google-explicit-constructor)
 
-  // Waits for the device's work. Microscaled weights from `upload_weights` cannot come back.
+  // Waits for the device's work. Microscaled and INT4 weights from `upload_weights` cannot come
+  // back.
   absl::StatusOr<HostOperand> download() const;
 
  private:
-  using Owner = std::variant<DeviceTensor, Fp8Tensor, MicroTensor, PreparedWeights, SparseTensor>;
+  using Owner = std::variant<DeviceTensor, Fp8Tensor, MicroTensor, PreparedWeights, SparseTensor,
+                             AffineTensor, detail::PackedAffine>;
 
   explicit DeviceOperand(Owner owner);
   template <class T> static absl::StatusOr<DeviceOperand> of(absl::StatusOr<T> owner);

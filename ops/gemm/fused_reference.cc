@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include <tilepipe/ops/formats/affine/reference.h>
 #include <tilepipe/ops/gemm/detail/error_bound.h>
 #include <tilepipe/ops/gemm/detail/fusion.h>
 #include <tilepipe/ops/gemm/fused_reference.h>
@@ -70,10 +71,18 @@ class Norm {
   long double squares_ = 0;
 };
 
+// Whether a kernel turns the weights into the tokens' 16-bit type, which rounds them.
+bool unpacks(const HostProduct& product) {
+  const auto [a, b] = std::pair(product.a.format(), product.b.format());
+  return (b.is_affine() || b.is_block_fp8()) &&
+         (a == Format::plain(DType::kBf16) || a == Format::plain(DType::kF16));
+}
+
 // The type whose way of summing the tensor cores use.
 DType summed_as(const HostProduct& product) {
   const Format b = product.b.format();
-  const bool fp8 = !b.is_microscaled() && size_of(b.element) == 1 && is_float(b.element);
+  const bool fp8 =
+      !b.is_microscaled() && !unpacks(product) && size_of(b.element) == 1 && is_float(b.element);
   return fp8 ? DType::kE4m3 : DType::kBf16;
 }
 
@@ -92,7 +101,10 @@ class Reference {
     for (const Rows& rows : ranges) {
       TILEPIPE_ASSIGN_OR_RETURN(const HostTensor left, rows_of(a, rows));
       TILEPIPE_ASSIGN_OR_RETURN(const HostOperand weights, product.b.matrix(rows.expert));
-      TILEPIPE_ASSIGN_OR_RETURN(const HostTensor right, weights.dequantized());
+      TILEPIPE_ASSIGN_OR_RETURN(const HostTensor right,
+                                unpacks(product) ? reference_unpack(weights.view().as_affine(),
+                                                                    product.a.format().element)
+                                                 : weights.dequantized());
       const auto show = [&](double share) {
         if (progress)
           progress(std::lerp(rows.begin, rows.end, share) / static_cast<double>(ranges.back().end));

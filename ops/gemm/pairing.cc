@@ -33,6 +33,8 @@ bool can_multiply(Format a, Format b, const std::string& arch) {
 
 Format usual_format_of_a(Format stored, Format b) {
   if (b.is_microscaled()) return stored.is_microscaled() ? stored : kBf16;
+  if (b.is_affine())
+    return stored == kF16 || (stored.scale && can_multiply(stored, b)) ? stored : kBf16;
   if (!b.two_of_four) return for_tokens(b);
   if (size_of(b.element) > 1) return Format::plain(b.element);
   return can_multiply(stored, b) || stored == kF16 ? stored : kBf16;
@@ -42,14 +44,16 @@ absl::StatusOr<FormatPair> choose_formats(FormatPair stored, std::optional<Forma
                                           std::optional<Format> of_a) {
   Format b = format_of_b(stored.b, both);
   const Format usual = usual_format_of_a(stored.a, b);
-  const Format a = for_tokens(of_a.value_or(both && !b.two_of_four ? b : usual));
+  const Format a = for_tokens(of_a.value_or(both && can_multiply(for_tokens(b), b) ? b : usual));
   // Either 16-bit float holds every 8-bit value exactly.
   if (b.two_of_four && size_of(b.element) == 1 && (a == kBf16 || a == kF16)) b.element = a.element;
   if (can_multiply(a, b)) return FormatPair{a, b};
 
-  std::vector names{name_of(b.is_microscaled() ? kBf16 : usual)};
+  std::vector names{name_of(b.is_microscaled() || b.is_affine() ? kBf16 : usual)};
+  if (b.is_block_fp8()) names.emplace_back("bf16");
+  if (b.is_block_fp8() || b.is_affine()) names.emplace_back("f16");
   for (const auto& [name, format] : kFormats) {
-    if (format.is_microscaled() && can_multiply(format, b)) names.emplace_back(name);
+    if (format.scale && !format.is_block_fp8() && can_multiply(format, b)) names.emplace_back(name);
   }
   const std::string others = absl::StrJoin(names.begin(), names.end() - 1, ", ");
   return bad_argument("A is %s and B is %s; no kernel multiplies those two, so A must be %s",

@@ -23,7 +23,7 @@ struct FormatPair {
 };
 
 // Weights stay as they are stored if a kernel takes them so, and otherwise become bf16. `both` asks
-// for a format for both operands, or if it is sparse for B. `of_a` asks for A's.
+// for a format for both operands, or if tokens cannot have it for B. `of_a` asks for A's.
 absl::StatusOr<FormatPair> choose_formats(FormatPair stored, std::optional<Format> both = {},
                                           std::optional<Format> of_a = {});
 

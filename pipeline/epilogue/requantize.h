@@ -21,8 +21,14 @@ class Fp8Scale {
   TILEPIPE_DEVICE static float admit(float x) { return isa::fma_rn(x, 0.0F, x); }
 
   // `largest` is the block's largest magnitude, and at least `kLeastMagnitude`.
-  TILEPIPE_DEVICE explicit Fp8Scale(float largest)
-      : value_(isa::div_rn(largest, 448.0F)), inverse_(isa::div_rn(1.0F, value_)) {}
+  TILEPIPE_DEVICE explicit Fp8Scale(float largest, bool power_of_two = false)
+      : value_(power_of_two ? raised(isa::div_rn(largest, 448.0F)) : isa::div_rn(largest, 448.0F)),
+        inverse_(isa::div_rn(1.0F, value_)) {}
+
+  // The least power of two that is not below a positive, normal `x`.
+  static constexpr float raised(float x) {
+    return bit_cast<float>((bit_cast<u32>(x) + 0x7fffff) & 0x7f800000);
+  }
 
   TILEPIPE_DEVICE float value() const { return value_; }
   // Another lane's scale. The whole warp calls it.

@@ -19,6 +19,16 @@ inline constexpr int kWeightStageCols = 128;
 inline constexpr int kUnpackedCols = 64;
 using UnpackedWeights = RegisterTile<bf16, kUnpackedCols>;
 
+namespace detail {
+
+// Of two values that fit, as every FP8 one does.
+TILEPIPE_DEVICE u32 to_bf16_pair(Vector<f16, 2> pair) {
+  return isa::prmt(bit_cast<u32>(isa::cvt<float>(pair[0])), bit_cast<u32>(isa::cvt<float>(pair[1])),
+                   0x7632);
+}
+
+}  // namespace detail
+
 constexpr Layout stored_values_layout(MicroFormat format, int rows) {
   const int bytes = kWeightStageCols / elements_per_byte(format);
   return k_major(1, rows, bytes, bytes);
@@ -172,9 +182,7 @@ class StoredWeights<Format, Rows, ScalesLayout>::Reader {
 
   // As bf16, through f16, which keeps NaN.
   TILEPIPE_DEVICE static u32 widened(Vector<e4m3, 2> codes) {
-    const Vector<f16, 2> pair = isa::cvt<f16>(codes);
-    return isa::prmt(bit_cast<u32>(isa::cvt<float>(pair[0])),
-                     bit_cast<u32>(isa::cvt<float>(pair[1])), 0x7632);
+    return detail::to_bf16_pair(isa::cvt<f16>(codes));
   }
 
   int pieces_[kPieces] = {};  // Offsets in a tile, for the thread's upper row.

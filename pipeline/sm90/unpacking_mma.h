@@ -1,4 +1,4 @@
-// The MMA role for microscaled weights on Hopper, whose tensor cores cannot scale. Only an MMA's
+// The MMA role for quantised weights on Hopper, whose tensor cores cannot scale. Only an MMA's
 // first operand can come from registers, so the operands are swapped: it sums weights * tokens^T.
 //
 //   UnpackingMma<Ring, Weights> mma(consumer);
@@ -6,7 +6,8 @@
 //   for (int k = 1; k < k_tiles; ++k) mma.add(consumer.acquire(), work.stage(k));
 //   epilogue.write(outputs_of<OutputForm::kTransposed>(mma.finish(), place, consumer.warp()));
 //
-// `Weights` is a form from micro_weights.h. The payload's first tile holds the tokens, in bf16.
+// `Weights` is a form from micro_weights.h or affine_weights.h. The payload's first tile holds the
+// tokens, in bf16, or for affine weights also in f16.
 // A stage's place, whose origin is (token, row of the weights), matters only to a form whose tile
 // of scales covers more than the stage.
 #pragma once
@@ -18,6 +19,38 @@
 #include <tilepipe/pipeline/tile_pipeline.h>
 
 namespace tilepipe {
+namespace detail {
+
+// For a form that has only a static `unpack`.
+template <class Weights> struct StaticReader {
+  int row = 0;
+  int first_row = 0;
+
+  template <class Stage>
+  TILEPIPE_DEVICE void unpack(UnpackedWeights& out, const Stage& stage, int /*first_col*/, int col,
+                              Site site) const {
+    Weights::unpack(out, stage, row, col, site);
+  }
+};
+
+template <class Weights> constexpr auto reader_of() {
+  if constexpr (requires { typename Weights::Reader; }) {
+    return Identity<typename Weights::Reader>{};
+  } else {
+    return Identity<StaticReader<Weights>>{};
+  }
+}
+
+// The factor that the unpacked weights lack.
+template <class Weights> constexpr float shortfall_of() {
+  if constexpr (requires { Weights::kShortfall; }) {
+    return Weights::kShortfall;
+  } else {
+    return has_mantissa_scales(Weights::kFormat) ? kNvFp4Shortfall : 1;
+  }
+}
+
+}  // namespace detail
 
 // The warpgroups of the ring's consumer split the weights' rows between them. Two `Operands` take
 // turns: the tensor cores read one while the threads unpack the other. One saves 16 registers, for
@@ -59,22 +92,24 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
     TILEPIPE_UNROLL
     for (auto& chunk : accumulator_.chunks) {
       isa::pin(chunk.registers);
-      if constexpr (detail::has_mantissa_scales(Weights::kFormat))
-        map(
-            chunk, [](float x, Coord /*at*/) { return isa::mul_rn(x, detail::kNvFp4Shortfall); },
-            site);
+      if constexpr (kShortfall != 1)
+        map(chunk, [](float x, Coord /*at*/) { return isa::mul_rn(x, kShortfall); }, site);
     }
     return accumulator_;
   }
 
  private:
+  using Operand = RegisterTile<detail::Mutable<typename Tokens::Element>, kUnpackedCols>;
+  using Reader = typename decltype(detail::reader_of<Weights>())::Type;
+  static constexpr float kShortfall = detail::shortfall_of<Weights>();
+
   TILEPIPE_DEVICE void issue(Stage& stage, int k, bool first, Site site) {
     const auto tokens = mma_operand(stage.template tile<0>(0, site));
     TILEPIPE_UNROLL
     for (int turn = 0; turn < kWeightStageCols / kUnpackedCols * Result::kChunks; ++turn) {
       const int chunk = turn % Result::kChunks;
       const int part = turn / Result::kChunks;
-      UnpackedWeights& operand = operands_[turn % Operands];
+      Operand& operand = operands_[turn % Operands];
       readers_[chunk].unpack(operand, stage, k, part * kUnpackedCols, site);
       mma_fence(operand, site);
       mma_async(accumulator_.chunks[chunk], operand, tokens.template columns<kUnpackedCols>(part),
@@ -91,9 +126,9 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
   }
 
   Result accumulator_;
-  UnpackedWeights operands_[Operands];
+  Operand operands_[Operands];
   Stage running_;  // Its MMAs may still be reading its tokens.
-  typename Weights::Reader readers_[Result::kChunks];
+  Reader readers_[Result::kChunks];
   int warp_;
 };
 

@@ -27,6 +27,7 @@ template <class T> void write(u8* at, T value) { std::memcpy(at, &value, sizeof(
 // Calls `visit` with a value of the integer type that `type` names.
 template <class F> auto with_integer(DType type, F visit) {
   switch (type) {
+    case DType::kI4:
     case DType::kI8: return visit(i8{});
     case DType::kI16: return visit(short{});
     case DType::kU16: return visit(u16{});
@@ -62,9 +63,9 @@ u8* gather(const TensorRef& view, size_t depth, const u8* from, u8* to) {
 }  // namespace
 
 std::string name_of(DType type) {
-  static constexpr std::array kNames{"f64",  "f32",  "tf32", "f16",   "bf16",  "e4m3", "e5m2",
-                                     "e3m2", "e2m3", "e2m1", "ue4m3", "ue8m0", "bool", "i8",
-                                     "u8",   "i16",  "u16",  "i32",   "u32",   "i64",  "u64"};
+  static constexpr std::array kNames{
+      "f64",   "f32",  "tf32", "f16", "bf16", "e4m3", "e5m2", "e3m2", "e2m3", "e2m1", "ue4m3",
+      "ue8m0", "bool", "i8",   "u8",  "i16",  "u16",  "i32",  "u32",  "i64",  "u64",  "i4"};
   const auto index = static_cast<size_t>(type);
   return index < kNames.size() ? kNames[index] : "unknown";
 }

@@ -24,15 +24,27 @@ TILEPIPE_DEVICE u32 prmt(u32 low, u32 high, u32 selector) {
   return result;
 }
 
+// (word & mask) ^ flip. With two constants, the compiler would make two instructions of it.
+TILEPIPE_DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flip) {
+#if TILEPIPE_GPU
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flip));
+  return word;
+#else
+  return (word & mask) ^ flip;
+#endif
+}
+
 #if !TILEPIPE_GPU
 namespace detail {
 
-// `f` of each half of the operands, as bf16. `f` must be exact in f32 or too small for bf16.
-template <class F> u32 on_bf16_halves(u32 a, u32 b, F f) {
+// a * b + c on each half. Unless c is -0, that must be exact in f32.
+template <class T> u32 fma_on_halves(u32 a, u32 b, u32 c) {
   const auto half = [&](int shift) -> u32 {
-    const float x = f(bit_cast<float>(a >> shift << 16), bit_cast<float>(b >> shift << 16));
+    const auto of = [&](u32 pair) { return T{static_cast<u16>(pair >> shift)}.to_float(); };
+    const float x = of(a) * of(b) + of(c);
+    if (__builtin_isnan(x) != 0) return 0x7fff;
     const auto bits = bit_cast<u32>(x);
-    return __builtin_isnan(x) != 0 ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return T::kType == DType::kBf16 ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : T::from(x).bits;
   };
   return half(0) | half(16) << 16;
 }
@@ -40,13 +52,26 @@ template <class F> u32 on_bf16_halves(u32 a, u32 b, F f) {
 }  // namespace detail
 #endif
 
-// To nearest even, and subnormals are kept.
-TILEPIPE_DEVICE u32 mul_bf16x2(u32 a, u32 b) {
+// On pairs of bf16 or f16: to nearest even, and subnormals are kept.
+template <class T> TILEPIPE_DEVICE u32 mul_pair(u32 a, u32 b) {
 #if TILEPIPE_GPU
-  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  using Name = detail::Spelled<detail::Text{} + "mul.rn" + T::kType + "x2">;
+  asm("%2 %0, %0, %1;" : "+r"(a) : "r"(b), "C"(Name::kChars));
   return a;
 #else
-  return detail::on_bf16_halves(a, b, [](float x, float y) { return x * y; });
+  return detail::fma_on_halves<T>(a, b, 0x80008000);
+#endif
+}
+TILEPIPE_DEVICE u32 mul_bf16x2(u32 a, u32 b) { return mul_pair<bf16>(a, b); }
+
+// The same for a * b + c, which must be exact in f32.
+template <class T> TILEPIPE_DEVICE u32 fma_pair(u32 a, u32 b, u32 c) {
+#if TILEPIPE_GPU
+  using Name = detail::Spelled<detail::Text{} + "fma.rn" + T::kType + "x2">;
+  asm("%3 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c), "C"(Name::kChars));
+  return a;
+#else
+  return detail::fma_on_halves<T>(a, b, c);
 #endif
 }
 

@@ -6,8 +6,11 @@
 namespace tilepipe::detail {
 
 absl::Status check_format(Format format, const Extents& shape) {
-  if (format.scale && std::ranges::count(kFormats, format, &NamedFormat::format) == 0)
+  if (format.is_affine()) {
+    TILEPIPE_RETURN_IF_ERROR(check_affine_format("the format", format));
+  } else if (format.scale && std::ranges::count(kFormats, format, &NamedFormat::format) == 0) {
     return bad_argument("the format is %s, which is none of kFormats", name_of(format));
+  }
   if (format.two_of_four ? shape.size() != 2 : shape.size() < 2 || shape.size() > 3) {
     return bad_argument("the shape is %s; for %s it must have 2 dimensions%s", to_string(shape),
                         name_of(format), format.two_of_four ? "" : ", or 3");
@@ -22,6 +25,14 @@ absl::Status check_parts(const std::string& name, const GemmOperand& operand) {
                        packed_shape(*operand.micro_format, operand.shape()), "to match its values");
   }
   if (operand.micro_format) return check_micro(name, operand.as_micro());
+  if (operand.affine && operand.packed) {
+    TILEPIPE_RETURN_IF_ERROR(check_affine(name, operand.as_affine()));
+    if (operand.affine->element != DType::kI4)
+      return bad_argument("%s is packed; only i4 can be", name);
+    return check_shape({(name + ".packed").c_str(), *operand.packed},
+                       packed_int4_shape(operand.shape()), "to match its values");
+  }
+  if (operand.affine) return check_affine(name, operand.as_affine());
   if (operand.scales)
     return check_fp8((name + ".values").c_str(), (name + ".scales").c_str(), operand.as_fp8());
   if (!operand.meta) return check_matrices({name.c_str(), operand.values}, {operand.values.dtype});
@@ -37,15 +48,46 @@ absl::Status check_apart(Argument output, const std::string& name, const GemmOpe
   absl::Status status;
   if (operand.meta || !operand.packed) status = apart(".values", operand.values);
   if (operand.scales) status.Update(apart(".scales", *operand.scales));
+  if (const auto& affine = operand.affine) {
+    status.Update(apart(".scales", affine->scales));
+    if (affine->zero_points) status.Update(apart(".zero_points", *affine->zero_points));
+  }
   if (operand.tensor_scale) status.Update(apart(".tensor_scale", *operand.tensor_scale));
   if (operand.packed) status.Update(apart(operand.meta ? ".packed_meta" : "", *operand.packed));
   if (operand.meta && !operand.packed) status.Update(apart(".meta", *operand.meta));
   return status;
 }
 
-Extents padded_for_tma(DType type, Extents shape) {
-  shape.back() = round_up<i64>(shape.back(), 16 / size_of(type));
-  return shape;
+GemmOperand as_packed(const AffineRef& parts) {
+  GemmOperand operand = parts;
+  operand.packed = parts.values;
+  operand.values.shape.back() = ceil_div<i64>(parts.k, 2);
+  operand.constant = true;
+  return operand;
+}
+
+absl::Status check_quantize_options(Format format, const MicroQuantizeOptions& options) {
+  if (options.rule > ScaleRule::kRoundUp) {
+    return bad_argument("options.rule is %d; it must be kFloor or kRoundUp",
+                        static_cast<int>(options.rule));
+  }
+  const bool rounds = options.rule == ScaleRule::kRoundUp;
+  if (options.given_tensor_scale && !format.has_one_scale())
+    return bad_argument("a tensor scale is given, but %s has none", name_of(format));
+  if (rounds && !format.scale)
+    return bad_argument("scales are to be rounded up, but %s has none", name_of(format));
+  if (rounds && options.given_tensor_scale && !format.tensor_scale)
+    return bad_argument("scales are to be rounded up, but the one of %s is given", name_of(format));
+  return absl::OkStatus();
+}
+
+absl::Status clear_scales(const TensorRef& scales, const Stream& stream) {
+  const i64 run = scales.strides[0] == 1 ? scales.shape[0] : 1;
+  for (i64 i = 0; i < scales.shape[0]; i += run) {
+    TILEPIPE_RETURN_IF_ERROR(
+        stream.fill(scales.slice(0, i, i + 1).data, 0, static_cast<size_t>(run) * sizeof(float)));
+  }
+  return absl::OkStatus();
 }
 
 TensorRef Placeholders::tensor(DType type, const Extents& shape) {
@@ -68,13 +110,18 @@ absl::StatusOr<GemmOperand> Placeholders::operand(Format format, const Extents& 
     return GemmOperand(sparse);
   }
 
-  if (format.is_block_fp8()) {
-    Extents scales = scale_shape(shape, format.fp8_block());
-    const bool column_major = format.fp8_block() == Fp8Block::k1x128;
-    if (column_major) std::swap(scales.back(), scales.end()[-2]);
-    const TensorRef stored = tensor(DType::kF32, scales);
-    return GemmOperand::of(format, tensor(type, shape),
-                           column_major ? stored.transposed() : stored);
+  if (!format.is_microscaled()) {
+    AffineRef parts = affine_parts(format, shape);
+    const auto place = [&](TensorRef& part, bool column_major) {
+      part = column_major ? tensor(part.dtype, part.transposed().shape).transposed()
+                          : tensor(part.dtype, part.shape);
+    };
+    const bool packs = can_pack(format, arch);
+    if (packs) parts.values.shape = packed_int4_shape(shape);
+    place(parts.values, false);
+    place(parts.scales, parts.block.row == 1);
+    if (parts.zero_points) place(*parts.zero_points, true);
+    return packs ? as_packed(parts) : GemmOperand(parts);
   }
 
   const MicroFormat micro = *format.micro_format();

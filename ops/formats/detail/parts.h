@@ -4,6 +4,8 @@
 #include <string>
 
 #include <tilepipe/ops/detail/arguments.h>
+#include <tilepipe/ops/formats/detail/padded.h>
+#include <tilepipe/ops/formats/microscaled/quantize.h>
 #include <tilepipe/ops/formats/operand.h>
 
 namespace tilepipe::detail {
@@ -17,8 +19,14 @@ absl::Status check_parts(const std::string& name, const GemmOperand& operand);
 // `check_output` against each part of a checked operand that a kernel reads.
 absl::Status check_apart(Argument output, const std::string& name, const GemmOperand& operand);
 
-// With rows that are a multiple of 16 bytes.
-Extents padded_for_tma(DType type, Extents shape);
+// Of INT4 parts whose values are packed, and so have room for more than `k`.
+GemmOperand as_packed(const AffineRef& parts);
+
+// Refuses options that mean nothing for the format.
+absl::Status check_quantize_options(Format format, const MicroQuantizeOptions& options);
+
+// Sets f32 scales, one for each matrix along the first dimension, to 0.
+absl::Status clear_scales(const TensorRef& scales, const Stream& stream);
 
 // Makes views with no memory behind them, far enough apart not to overlap.
 class Placeholders {

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include <tilepipe/ops/detail/arguments.h>
+#include <tilepipe/ops/formats/detail/parts.h>
 #include <tilepipe/ops/formats/fp8/device/kernel.h>
 #include <tilepipe/ops/formats/fp8/quantize.h>
 #include <tilepipe/runtime/module/module.h>
@@ -9,37 +10,16 @@
 namespace tilepipe {
 namespace {
 
+using detail::allocate_padded;
+using detail::cropped;
+using detail::download_part;
+using detail::upload_padded;
+
 int block_rows(Fp8Block block) { return block == Fp8Block::k1x128 ? 1 : kScaleBlock; }
 
 // How the scales are stored: for 1 x 128, transposed.
 TensorRef as_stored(const TensorRef& scales, Fp8Block block) {
   return block == Fp8Block::k1x128 ? scales.transposed() : scales;
-}
-
-absl::StatusOr<DeviceTensor> allocate_padded(const DeviceContext& device, const TensorRef& like) {
-  TILEPIPE_RETURN_IF_ERROR(byte_size(like.dtype, like.shape).status());
-  Extents shape = like.shape;
-  shape.back() = round_up<i64>(like.cols(), 16 / size_of(like.dtype));
-  return device.allocate(like.dtype, shape);
-}
-
-// The first `shape` elements of each dimension.
-TensorRef cropped(TensorRef tensor, const Extents& shape) {
-  tensor.shape = shape;
-  return tensor;
-}
-
-absl::StatusOr<DeviceTensor> upload_padded(const DeviceContext& device, const TensorRef& host) {
-  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor packed, HostTensor::copy_of(host));
-  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor padded, packed.with_padded_rows());
-  return device.upload(padded);
-}
-
-// `part` is a view that starts where `whole` does.
-absl::StatusOr<HostTensor> download_part(const DeviceTensor& whole, TensorRef part) {
-  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor host, whole.download());
-  part.data = host.view().data;
-  return HostTensor::copy_of(part);
 }
 
 }  // namespace
@@ -110,12 +90,15 @@ const char* detail::quantize_source() {
   return "#include <tilepipe/ops/formats/fp8/device/kernel.h>\nusing namespace tilepipe;";
 }
 
-std::string detail::quantize_kernel_type(DType input, Fp8Block block) {
-  return absl::StrFormat("QuantizeFp8<QuantizeConfig{.input = %s, .block_rows = %d}>",
-                         spelling_of(input), block_rows(block));
+std::string detail::quantize_kernel_type(DType input, Fp8Block block, ScaleRule rule) {
+  return absl::StrFormat("QuantizeFp8<QuantizeConfig{.input = %s, .block_rows = %d%s}>",
+                         spelling_of(input), block_rows(block),
+                         rule == ScaleRule::kRoundUp ? ", .powers_of_two = true" : "");
 }
 
-absl::Status quantize_fp8(const TensorRef& x, const Fp8Ref& out, const Stream& stream) {
+absl::Status quantize_fp8(const TensorRef& x, const Fp8Ref& out, const Stream& stream,
+                          ScaleRule rule) {
+  TILEPIPE_RETURN_IF_ERROR(detail::check_quantize_options(Format::fp8(out.block), {rule}));
   const detail::Argument values{"out.values", out.values};
   const detail::Argument scales{"out.scales", out.scales};
   TILEPIPE_RETURN_IF_ERROR(
@@ -142,7 +125,7 @@ absl::Status quantize_fp8(const TensorRef& x, const Fp8Ref& out, const Stream& s
   static const Module kModule = Module::built_in("quantize", detail::quantize_source());
   TILEPIPE_ASSIGN_OR_RETURN(
       const Kernel kernel,
-      kModule.kernel(device, detail::quantize_kernel_type(x.dtype, out.block)));
+      kModule.kernel(device, detail::quantize_kernel_type(x.dtype, out.block, rule)));
   return kernel.launch(stream, patches * matrices, params);
 }
 

@@ -4,6 +4,7 @@
 //   TILEPIPE_RETURN_IF_ERROR(quantize_fp8(x, q, stream));
 #pragma once
 
+#include <tilepipe/layout/microscaled.h>
 #include <tilepipe/runtime/device/context.h>
 
 namespace tilepipe {
@@ -57,7 +58,9 @@ class Fp8Tensor {
 
 // scale = max(the block's largest magnitude, 1e-4) / 448, and value = e4m3(x / scale). `x` is bf16,
 // f16 or f32, with any strides. NaN and infinities become NaN, and change no other value.
-absl::Status quantize_fp8(const TensorRef& x, const Fp8Ref& out, const Stream& stream);
+// `kRoundUp` raises each scale to a power of two, as checkpoints with UE8M0 scales have them.
+absl::Status quantize_fp8(const TensorRef& x, const Fp8Ref& out, const Stream& stream,
+                          ScaleRule rule = ScaleRule::kFloor);
 
 namespace detail {
 
@@ -66,7 +69,7 @@ absl::Status check_fp8(const char* values_name, const char* scales_name, const F
 
 // The source of the kernel, and its type in that source.
 const char* quantize_source();
-std::string quantize_kernel_type(DType input, Fp8Block block);
+std::string quantize_kernel_type(DType input, Fp8Block block, ScaleRule rule = ScaleRule::kFloor);
 
 }  // namespace detail
 }  // namespace tilepipe

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <tilepipe/ops/formats/fp8/reference.h>
+#include <tilepipe/runtime/device/detail/float_environment.h>
 
 namespace tilepipe {
 namespace {
@@ -20,7 +21,9 @@ template <class F> void for_each_element(const HostFp8& tensor, F visit) {
 
 }  // namespace
 
-absl::StatusOr<HostFp8> reference_quantize_fp8(const HostTensor& x, Fp8Block block) {
+absl::StatusOr<HostFp8> reference_quantize_fp8(const HostTensor& x, Fp8Block block,
+                                               ScaleRule rule) {
+  const detail::DefaultFloatEnvironment environment;
   if (x.shape().size() != 2 && x.shape().size() != 3)
     return bad_argument("x has the shape %s; it must have 2 dimensions, or 3",
                         to_string(x.shape()));
@@ -32,8 +35,10 @@ absl::StatusOr<HostFp8> reference_quantize_fp8(const HostTensor& x, Fp8Block blo
     if (std::isfinite(x.get(element)))
       out.scales.set(scale, std::max(out.scales.get(scale), std::abs(x.get(element))));
   });
-  for (i64 i = 0; i < out.scales.size(); ++i)
-    out.scales.set(i, std::max(static_cast<float>(out.scales.get(i)), 1e-4F) / 448.0F);
+  for (i64 i = 0; i < out.scales.size(); ++i) {
+    const double scale = std::max(static_cast<float>(out.scales.get(i)), 1e-4F) / 448.0F;
+    out.scales.set(i, rule == ScaleRule::kRoundUp ? std::exp2(std::ceil(std::log2(scale))) : scale);
+  }
   for_each_element(out, [&](i64 element, i64 scale) {
     const auto value = static_cast<float>(x.get(element));
     out.values.set(element,
@@ -43,6 +48,7 @@ absl::StatusOr<HostFp8> reference_quantize_fp8(const HostTensor& x, Fp8Block blo
 }
 
 absl::StatusOr<HostTensor> dequantize(const HostFp8& tensor) {
+  const detail::DefaultFloatEnvironment environment;
   TILEPIPE_RETURN_IF_ERROR(detail::check_fp8(
       "the values", "the scales", {tensor.values.view(), tensor.scales.view(), tensor.block}));
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor out, HostTensor::zeros(DType::kF64, tensor.values.shape()));

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include <tilepipe/ops/detail/arguments.h>
+#include <tilepipe/ops/formats/detail/parts.h>
 #include <tilepipe/ops/formats/microscaled/detail/binding.h>
 #include <tilepipe/ops/formats/microscaled/device/detail/quantize_kernel.h>
 #include <tilepipe/ops/formats/microscaled/quantize.h>
@@ -73,24 +74,13 @@ bool has_vectors(const MatrixHandle& floats, DType type, const MatrixHandle& cod
          aligned(codes, 1, width / elements_per_byte(format));
 }
 
-absl::Status clear(const TensorRef& floats, const Stream& stream) {
-  const i64 run = floats.strides[0] == 1 ? floats.cols() : 1;
-  for (i64 i = 0; i < floats.cols(); i += run) {
-    TILEPIPE_RETURN_IF_ERROR(
-        stream.fill(floats.slice(0, i, i + 1).data, 0, static_cast<size_t>(run) * sizeof(float)));
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::Status quantize_microscaled(const TensorRef& x, const MicroRef& out, const Stream& stream,
                                   const MicroQuantizeOptions& options) {
   TILEPIPE_RETURN_IF_ERROR(check_floats("x", x, "out", out));
-  if (options.rule > ScaleRule::kRoundUp) {
-    return bad_argument("options.rule is %d; it must be kFloor or kRoundUp",
-                        static_cast<int>(options.rule));
-  }
+  TILEPIPE_RETURN_IF_ERROR(
+      detail::check_quantize_options(Format::microscaled(out.format), options));
   const detail::Argument values{"out.values", out.values};
   const detail::Argument scales{"out.scales", out.scales};
   TILEPIPE_RETURN_IF_ERROR(detail::check_output(values, {{"x", x}, scales}));
@@ -111,7 +101,7 @@ absl::Status quantize_microscaled(const TensorRef& x, const MicroRef& out, const
   const PatchShape patch = detail::quantize_patch(x.dtype);
   params.grid.vectors = has_vectors(params.x, x.dtype, params.out.values, out.format, patch.width);
   if (computed) {
-    TILEPIPE_RETURN_IF_ERROR(clear(out.tensor_scale, stream));
+    TILEPIPE_RETURN_IF_ERROR(detail::clear_scales(out.tensor_scale, stream));
     // An empty matrix gets the scale of one that holds zeros.
     TILEPIPE_RETURN_IF_ERROR(launch(stream, finder_type(x.dtype), patch, out.batches(),
                                     std::max<i64>(out.rows(), 1), std::max<i64>(out.k, 1), params));

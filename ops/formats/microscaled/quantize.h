@@ -16,10 +16,10 @@
 namespace tilepipe {
 
 struct MicroQuantizeOptions {
-  // For MXFP8 and MXFP4.
+  // `kRoundUp` keeps every element from clamping, and makes a float scale a power of two.
   ScaleRule rule = ScaleRule::kFloor;
-  // For NVFP4: `out.tensor_scale` already holds the scale, as for calibrated activations. Otherwise
-  // it is computed, which reads `x` a second time.
+  // For NVFP4, fp8-tensor and int8-tensor: `out` already holds the scale of the whole tensor, as
+  // for calibrated activations. Otherwise it is computed, which reads `x` a second time.
   bool given_tensor_scale = false;
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include <tilepipe/ops/formats/microscaled/reference.h>
+#include <tilepipe/runtime/device/detail/float_environment.h>
 
 namespace tilepipe {
 namespace {
@@ -28,12 +29,13 @@ BlockScale mx_scale(float largest, MicroFormat format, ScaleRule rule) {
   return {scale.bits, scale.to_float()};
 }
 
-BlockScale nv_scale(float largest, float tensor_scale) {
+BlockScale nv_scale(float largest, float tensor_scale, ScaleRule rule) {
   if (!std::isfinite(largest) || !std::isnormal(tensor_scale) || tensor_scale < 0) {
     return {ue4m3::from(NAN).bits, NAN};
   }
-  const ue4m3 scale =
-      ue4m3::from(largest == 0 ? 1 : std::max(largest / (6 * tensor_scale), 0x1p-9F));
+  const float ratio = largest == 0 ? 1 : std::max(largest / (6 * tensor_scale), 0x1p-9F);
+  ue4m3 scale = ue4m3::from(ratio);
+  if (rule == ScaleRule::kRoundUp && scale.to_float() < std::min(ratio, 448.0F)) ++scale.bits;
   return {scale.bits, scale.to_float() * tensor_scale};
 }
 
@@ -59,6 +61,7 @@ template <class T> std::array<double, 256> values_of_codes() {
 absl::StatusOr<HostMicro> reference_quantize_microscaled(const HostTensor& x, MicroFormat format,
                                                          ScaleRule rule,
                                                          std::optional<float> tensor_scale) {
+  const detail::DefaultFloatEnvironment environment;
   TILEPIPE_RETURN_IF_ERROR(detail::check_micro_shape("x", format, x.shape()));
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor floats, x.converted(DType::kF32));
   const i64 k = x.shape().back();
@@ -86,7 +89,7 @@ absl::StatusOr<HostMicro> reference_quantize_microscaled(const HostTensor& x, Mi
       largest = std::max(largest, std::isnan(at(col)) ? INFINITY : std::abs(at(col)));
     }
     const BlockScale scale =
-        has_tensor_scale(format) ? nv_scale(largest, whole) : mx_scale(largest, format, rule);
+        has_tensor_scale(format) ? nv_scale(largest, whole, rule) : mx_scale(largest, format, rule);
     out.scales.bytes().data()[index] = scale.code;
     u8* const bytes = out.values.bytes().data() + row * out.values.shape().back();
     for (i64 col = begin; col < end; ++col) {
@@ -102,6 +105,7 @@ absl::StatusOr<HostMicro> reference_quantize_microscaled(const HostTensor& x, Mi
 }
 
 absl::StatusOr<HostTensor> dequantize(const HostMicro& tensor) {
+  const detail::DefaultFloatEnvironment environment;
   TILEPIPE_RETURN_IF_ERROR(detail::check_micro("tensor", tensor.view()));
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor out, HostTensor::zeros(DType::kF64, tensor.shape()));
   const bool fp8 = elements_per_byte(tensor.format) == 1;

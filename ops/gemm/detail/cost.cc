@@ -107,7 +107,7 @@ class Launch {
 
  private:
   bool is_sparse() const { return problem_.family == &kSparseFamily; }
-  bool unpacks() const { return problem_.family == &kUnpackingFamily; }
+  bool unpacks() const { return problem_.family->unpacks; }
   int mma_cols() const { return c_.swapped() ? c_.tile_m : c_.tile_n; }
   int row_blocks() const { return (c_.swapped() ? c_.tile_n : c_.tile_m) / kWarpgroupRows; }
 

@@ -186,11 +186,13 @@ struct GemmFamily {
   absl::Status (*bind)(const Binding& binding, BoundParams& params);
   // Clauses for an explanation, each after a semicolon, on its own slow ways of loading.
   std::string (*notes)(const GemmProblem& problem) = nullptr;
+  bool unpacks = false;  // Whether its MMA role unpacks the weights, as `problem.unpacking` says.
 };
 
 extern const GemmFamily kDenseFamily;
 extern const GemmFamily kSparseFamily;
 extern const GemmFamily kUnpackingFamily;
+extern const GemmFamily kAffineFamily;
 extern const GemmFamily kSm100Family;
 extern const GemmFamily kSm120Family;
 

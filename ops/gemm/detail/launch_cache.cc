@@ -57,14 +57,19 @@ CallKey::CallKey(const GemmCall& call, const DeviceInfo& device) {
       limit_gate);
   for (const GemmOperand* operand : {&call.a, &call.b, &call.d}) {
     const auto& [values, scales, block, micro_format, scale_layout, k, tensor_scale, meta, packed,
-                 constant] = *operand;
+                 constant, affine] = *operand;
     add_tensor(values);
     add_tensor(scales);
-    const bool has_more = micro_format || tensor_scale || meta || packed || constant;
+    const bool has_more = micro_format || tensor_scale || meta || packed || constant || affine;
     add(static_cast<u64>(block) << 1 | (has_more ? 1 : 0));
     if (!has_more) continue;
     add(micro_format.has_value(), micro_format.value_or(MicroFormat{}), scale_layout, k, constant);
     for (const std::optional<TensorRef>* part : {&tensor_scale, &meta, &packed}) add_tensor(*part);
+    add(affine.has_value());
+    if (!affine) continue;
+    add(affine->element, affine->block.row, affine->block.col);
+    add_tensor(affine->scales);
+    add_tensor(affine->zero_points);
   }
   for (const std::optional<TensorRef>* input : {&a_scale, &b_scale, &c, &bias, &residual})
     add_tensor(*input);

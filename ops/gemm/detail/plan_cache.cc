@@ -34,9 +34,10 @@ const std::string& kernels_hash() {
   static const std::string kHash = [] {
     std::string source;
     for (const char* header :
-         {"sm90/block_scaled_kernel.h", "sm90/dense_kernel.h", "sm90/ping_pong_kernel.h",
-          "sm90/sparse_kernel.h", "sm90/unpacking_kernel.h", "sm100/kernel.h", "sm120/kernel.h",
-          "device/detail/repack_kernel.h", "device/detail/slice_sum_kernel.h"})
+         {"sm90/affine_kernel.h", "sm90/block_scaled_kernel.h", "sm90/dense_kernel.h",
+          "sm90/ping_pong_kernel.h", "sm90/sparse_kernel.h", "sm90/unpacking_kernel.h",
+          "sm100/kernel.h", "sm120/kernel.h", "device/detail/repack_kernel.h",
+          "device/detail/slice_sum_kernel.h"})
       absl::StrAppend(&source, "#include <tilepipe/ops/gemm/", header, ">\n");
     return hash_of(Module::built_in("gemm", source));
   }();

@@ -13,10 +13,10 @@ absl::Status check_near_miss(const GemmOperand& a, const GemmOperand& b) {
   const Format right = b.format();
   if (left.is_block_fp8() && right.is_block_fp8())
     return bad_argument("a has blocks of %s; they must be 1x128", name_of(a.block));
-  if ((left.is_block_fp8() && right.is_plain()) || (left.is_plain() && right.is_block_fp8())) {
-    return bad_argument("%s has block scales and %s has none; quantise both", a.scales ? "a" : "b",
-                        a.scales ? "b" : "a");
-  }
+  if (left.is_block_fp8() && right.is_plain())
+    return bad_argument("a has block scales and b has none; quantise both");
+  if (left.is_plain() && (right.is_block_fp8() || right.is_affine()))
+    return check_type({"a", a.values}, {DType::kBf16, DType::kF16});
   if (left.is_plain() && right.is_microscaled()) return check_type({"a", a.values}, {DType::kBf16});
   if (left.scale || right.scale) return absl::OkStatus();
 
@@ -56,21 +56,36 @@ absl::Status check_microscaled(const GemmCall& call) {
         "the groups are kAlongK, which would cut through blocks of scales; use kContiguous or "
         "kMasked");
   }
-  if (options.epilogue.b_scale || (a.micro_format && options.epilogue.a_scale)) {
-    return bad_argument("the epilogue has %s; a microscaled operand brings its own scales",
-                        options.epilogue.b_scale ? "b_scale" : "a_scale");
-  }
   return absl::OkStatus();
 }
 
-// The epilogue applies tensor scales: one, or a column with one for each matrix.
-GemmEpilogue with_tensor_scales(const GemmCall& call) {
-  const auto as_column = [](const TensorRef& scales) {
-    return TensorRef{scales.data, scales.dtype, {scales.cols(), 1}, {scales.strides[0], 1}};
-  };
+absl::Status check_no_second_scale(const char* name, const GemmOperand& operand, bool given) {
+  if (!given || !(operand.micro_format || operand.format().has_outer_scales()))
+    return absl::OkStatus();
+  return bad_argument("the epilogue has %s; %s operand brings its own scales", name,
+                      operand.micro_format ? "a microscaled" : "an " + name_of(operand.format()));
+}
+
+// The values alone, where the epilogue applies the scales.
+Format as_summed(Format format) {
+  return format.has_outer_scales() ? Format::plain(format.element) : format;
+}
+
+// What the epilogue multiplies by for an operand: a value or a vector, or one for each matrix.
+std::optional<TensorRef> outer_scales(const GemmOperand& operand, std::optional<TensorRef> given) {
+  if (const auto& scales = operand.tensor_scale)
+    return TensorRef{scales->data, scales->dtype, {scales->cols(), 1}, {scales->strides[0], 1}};
+  if (!operand.format().has_outer_scales()) return given;
+  TensorRef scales = operand.affine->scales;
+  scales.shape.pop_back();
+  scales.strides.pop_back();
+  return scales;
+}
+
+GemmEpilogue with_outer_scales(const GemmCall& call) {
   GemmEpilogue epilogue = call.options.epilogue;
-  if (call.a.tensor_scale) epilogue.a_scale = as_column(*call.a.tensor_scale);
-  if (call.b.tensor_scale) epilogue.b_scale = as_column(*call.b.tensor_scale);
+  epilogue.a_scale = outer_scales(call.a, epilogue.a_scale);
+  epilogue.b_scale = outer_scales(call.b, epilogue.b_scale);
   return epilogue;
 }
 
@@ -94,9 +109,10 @@ bool needs_one_order(const GemmOptions& options) {
 }  // namespace
 
 const GemmFamily* family_for(Format a, Format b, const std::string& arch) {
-  for (const GemmFamily* family :
-       {&kDenseFamily, &kSparseFamily, &kUnpackingFamily, &kSm100Family, &kSm120Family}) {
-    if ((arch.empty() || arch == family->arch) && family->multiplies(a, b)) return family;
+  for (const GemmFamily* family : {&kDenseFamily, &kSparseFamily, &kUnpackingFamily, &kAffineFamily,
+                                   &kSm100Family, &kSm120Family}) {
+    if (!arch.empty() && arch != family->arch) continue;
+    if (family->multiplies(a, b) || family->multiplies(as_summed(a), as_summed(b))) return family;
   }
   return nullptr;
 }
@@ -111,13 +127,17 @@ absl::StatusOr<CheckedGemm> check_call(const GemmCall& call, const std::string& 
   TILEPIPE_RETURN_IF_ERROR(check_parts("b", b));
   TILEPIPE_RETURN_IF_ERROR(check_parts("d", d));
   if (b.micro_format) TILEPIPE_RETURN_IF_ERROR(check_microscaled(call));
+  TILEPIPE_RETURN_IF_ERROR(
+      check_no_second_scale("b_scale", b, options.epilogue.b_scale.has_value()));
+  TILEPIPE_RETURN_IF_ERROR(
+      check_no_second_scale("a_scale", a, options.epilogue.a_scale.has_value()));
   TILEPIPE_RETURN_IF_ERROR(family->check(call));
   const bool fp8 = a.format().is_block_fp8();
   TILEPIPE_ASSIGN_OR_RETURN(
       const GroupedShape shape,
       shape_of_product({fp8 ? "a.values" : "a", a.shape()}, {fp8 ? "b.values" : "b", b.shape()},
                        d.values, groups));
-  TILEPIPE_ASSIGN_OR_RETURN(const Fusion fusion, fuse(with_tensor_scales(call), shape, d.values,
+  TILEPIPE_ASSIGN_OR_RETURN(const Fusion fusion, fuse(with_outer_scales(call), shape, d.values,
                                                       d.scales ? &*d.scales : nullptr));
   TILEPIPE_RETURN_IF_ERROR(check_overlap(call));
 

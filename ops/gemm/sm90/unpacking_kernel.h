@@ -45,10 +45,7 @@ template <GemmConfig C, UnpackingConfig U> struct UnpackingOperands {
   using Scales = typename Stored::Scales;
   using Weights = Select<U.packed, PackedWeights<U.weights, C.tile_n>, Stored>;
   using Tiles = typename Weights::template PayloadWith<Tokens>;
-  // Two blocks of two warpgroups have 96 registers, too few for the sums of 64 tokens and two
-  // operands.
-  static constexpr int kOperands = C.blocks_per_sm * C.warpgroups() == 4 && C.tile_m >= 64 ? 1 : 2;
-  template <class Ring> using Mma = UnpackingMma<Ring, Weights, kOperands>;
+  template <class Ring> using Mma = UnpackingMma<Ring, Weights, unpacked_operands(C)>;
 
   template <class Sink>
   using Params = UnpackingParams<

@@ -18,6 +18,7 @@ namespace tilepipe {
 struct QuantizeConfig {
   DType input = DType::kBf16;
   int block_rows = 1;  // 1 or 128.
+  bool powers_of_two = false;
 
   // Of the patch, 128 columns wide, that one block of threads covers.
   constexpr int patch_rows() const { return block_rows == 1 ? 64 : kScaleBlock; }
@@ -129,7 +130,7 @@ template <QuantizeConfig C> struct QuantizeFp8 {
       const float of_row = largest_of<kRowLanes>(&pieces[pass], 1);
       largest = pass == own_pass ? of_row : largest;
     }
-    const Fp8Scale scale(largest);
+    const Fp8Scale scale(largest, C.powers_of_two);
     const int own_row = row + own_pass * kPassRows;
     if (kEachRow ? own_pass < kPasses && own_row < p.x.rows : isa::thread_index() == 0) {
       p.scales(detail::quotient(own_row, C.block_rows), detail::quotient(col, kScaleBlock), batch)

@@ -64,7 +64,7 @@ template <MicroFormat Format, DType Input> struct QuantizeMicro {
           largest, [](float a, float b) { return isa::max_nan(a, b); }));
       u8 scale = 0;
       if (values.has(pass)) {
-        scale = has_tensor_scale(Format) ? apply_nv_scale(x, largest, given)
+        scale = has_tensor_scale(Format) ? apply_nv_scale(x, largest, given, p.rule)
                                          : apply_mx_scale<Format>(x, largest, p.rule);
         const Codes codes = narrow(x);
         vectors ? values[pass].store(codes)

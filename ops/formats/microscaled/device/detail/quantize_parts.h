@@ -150,14 +150,19 @@ TILEPIPE_DEVICE u8 apply_mx_scale(Vector<float, N>& x, float largest, ScaleRule 
 
 // The same for NVFP4. A tensor scale that is not positive and normal counts as NaN.
 template <int N>
-TILEPIPE_DEVICE u8 apply_nv_scale(Vector<float, N>& x, float largest, float tensor_scale) {
+TILEPIPE_DEVICE u8 apply_nv_scale(Vector<float, N>& x, float largest, float tensor_scale,
+                                  ScaleRule rule) {
   tensor_scale = tensor_scale >= kLeastTensorScale ? finite_or_nan(tensor_scale) : kGpuNan;
   // A block of zeros gets the scale 1.
   const float limit = isa::mul_rn(6.0F, tensor_scale);
   const float ratio =
       largest == 0 ? isa::fma_rn(tensor_scale, 0.0F, 1.0F) : isa::div_rn(largest, limit);
-  const Vector<e4m3, 2> scale = isa::cvt<e4m3>(isa::max_nan(ratio, 0x1p-9F), 0.0F);
-  float divisor = isa::mul_rn(widen_scale<MicroFormat::kNvFp4>(scale[0].bits), tensor_scale);
+  u8 scale = isa::cvt<e4m3>(isa::max_nan(ratio, 0x1p-9F), 0.0F)[0].bits;
+  constexpr u8 kLargestScale = 0x7e;
+  if (rule == ScaleRule::kRoundUp && scale < kLargestScale &&
+      widen_scale<MicroFormat::kNvFp4>(scale) < ratio)
+    ++scale;
+  float divisor = isa::mul_rn(widen_scale<MicroFormat::kNvFp4>(scale), tensor_scale);
   // Rare: moves the operands into the range where no step below underflows or overflows. Quotients
   // above 8 clamp anyway.
   if (divisor < 0x1p-80F || largest > isa::mul_rn(divisor, 1024.0F)) {
@@ -174,7 +179,7 @@ TILEPIPE_DEVICE u8 apply_nv_scale(Vector<float, N>& x, float largest, float tens
     const float guess = isa::mul_rn(x[i], inverse);
     x[i] = isa::fma_rn(-isa::fma_rn(divisor, guess, -x[i]), inverse, guess);
   }
-  return scale[0].bits;
+  return scale;
 }
 
 }  // namespace tilepipe::detail
