@@ -13,6 +13,11 @@ namespace tilepipe::detail::stored {
 inline constexpr const char* kFormatKey = "tilepipe_format";
 inline constexpr const char* kVersionKey = "tilepipe_format_version";
 inline constexpr const char* kVersion = "1";
+inline constexpr const char* kBlockKey = "tilepipe_block";
+// Packed values cannot tell an odd K from the even one after it.
+inline constexpr const char* kColumnsKey = "tilepipe_columns";
+inline constexpr const char* kFp8Name = "fp8-block";
+inline constexpr const char* kSparseName = "sparse";
 
 inline std::string metadata_or(const TensorFile& file, const char* key,
                                const std::string& fallback) {

@@ -1,13 +1,8 @@
-// Quantised tensors in safetensors files, read under the names that their checkpoints use.
+// Block-scaled FP8 and microscaled tensors in safetensors files. `Checkpoint`, in
+// stored/checkpoint.h, is the same reader for every format, and for whole models.
 //
 //   TILEPIPE_ASSIGN_OR_RETURN(std::optional<HostQuantized> weight,
 //                             read_quantized(file, "layers.0.mlp.up_proj.weight"));
-//
-//   DeepSeek-V3 and Qwen3 (FP8)   weight, weight_scale_inv
-//   gpt-oss (MXFP4)               X_blocks and X_scales, or X.blocks and X.scales
-//   ModelOpt (NVFP4)              weight, weight_scale, weight_scale_2
-//   compressed-tensors (NVFP4)    weight_packed, weight_scale, weight_global_scale
-//   MXFP8 and MXFP4               weight or weight_packed, weight_scale
 #pragma once
 
 #include <optional>
@@ -24,7 +19,7 @@ namespace tilepipe {
 using HostQuantized = std::variant<HostFp8, HostMicro>;
 
 // `name` is that of the values, with or without `_blocks`, `.blocks` or `_packed`. A plain tensor
-// gives nothing. One with scales of an unknown kind is an error, since its values mean nothing
+// gives nothing. One of any other format is an error, since its values mean nothing
 // alone.
 absl::StatusOr<std::optional<HostQuantized>> read_quantized(const TensorFile& file,
                                                             const std::string& name);
@@ -45,9 +40,5 @@ std::vector<std::string> names_without_scales(const TensorFile& file);
 absl::StatusOr<bool> is_stored_as_fp8(const TensorFile& file, const std::string& name);
 absl::StatusOr<HostFp8> read_fp8(const TensorFile& file, const std::string& name);
 absl::Status write_fp8(const std::string& path, const HostFp8& tensor);
-
-namespace detail {
-absl::Status write_micro(const std::string& path, const HostMicro& tensor);
-}  // namespace detail
 
 }  // namespace tilepipe

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include <tilepipe/runtime/device/status.h>
+#include <tilepipe/runtime/io/draft.h>
 #include <tilepipe/runtime/io/tensor_file.h>
 
 namespace tilepipe {
@@ -16,11 +17,10 @@ namespace {
 using Json = nlohmann::json;
 using NamedType = std::pair<const char*, DType>;
 
-constexpr u64 kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr size_t kMaxRank = 64;
 constexpr int kMaxDepth = 32;
 constexpr const char* kMetadataKey = "__metadata__";
-constexpr std::array<NamedType, 16> kTypes{{
+constexpr std::array<NamedType, 17> kTypes{{
     {"F64", DType::kF64},
     {"F32", DType::kF32},
     {"F16", DType::kF16},
@@ -28,6 +28,7 @@ constexpr std::array<NamedType, 16> kTypes{{
     {"F8_E4M3", DType::kE4m3},
     {"F8_E5M2", DType::kE5m2},
     {"F8_E8M0", DType::kUe8m0},
+    {"F4", DType::kE2m1},
     {"BOOL", DType::kBool},
     {"I8", DType::kI8},
     {"U8", DType::kU8},
@@ -51,6 +52,24 @@ absl::StatusOr<Extents> sizes_in(const Json& entry, const char* key) {
   Extents sizes;
   for (const Json& item : *list) sizes.push_back(item.get<i64>());
   return sizes;
+}
+
+absl::StatusOr<i64> stored_bytes(DType type, const Extents& shape) {
+  TILEPIPE_ASSIGN_OR_RETURN(const i64 bytes, byte_size(type, shape));
+  if (type != DType::kE2m1) return bytes;
+  if (bytes % 2 == 0) return bytes / 2;
+  return bad_argument("F4 %s has an odd number of elements; they must fill whole bytes",
+                      to_string(shape));
+}
+
+absl::Status append_piece(Draft& draft, const HostTensor& piece) {
+  const std::span<const u8> bytes = piece.bytes();
+  if (piece.dtype() != DType::kE2m1)
+    return draft.append({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  std::string packed(bytes.size() / 2, '\0');
+  for (size_t i = 0; i < packed.size(); ++i)
+    packed[i] = static_cast<char>((bytes[2 * i] & 15) | bytes[2 * i + 1] << 4);
+  return draft.append(packed);
 }
 
 class HeaderReader {
@@ -133,7 +152,7 @@ class HeaderReader {
       return absl::OkStatus();
     }
     stored.dtype = known->second;
-    TILEPIPE_ASSIGN_OR_RETURN(const i64 bytes, byte_size(known->second, stored.shape));
+    TILEPIPE_ASSIGN_OR_RETURN(const i64 bytes, stored_bytes(known->second, stored.shape));
     if (bytes == range[1] - range[0]) return absl::OkStatus();
     return bad_argument("%s %s needs %d bytes, but its offsets give it %d", type,
                         to_string(stored.shape), bytes, range[1] - range[0]);
@@ -164,30 +183,36 @@ absl::StatusOr<detail::FileIndex> detail::index_safetensors(const InputFile& fil
   return index;
 }
 
-absl::Status write_safetensors(const std::string& path,
-                               const std::map<std::string, const HostTensor*>& tensors,
-                               const Metadata& metadata) {
-  // The widest first, so that each is aligned although the format allows no gaps.
-  std::vector<std::pair<std::string, const HostTensor*>> ordered(tensors.begin(), tensors.end());
-  std::ranges::sort(ordered, {}, [](const auto& named) {
-    return std::pair(-size_of(named.second->dtype()), std::string_view(named.first));
-  });
+absl::Status stream_safetensors(
+    const std::string& path, std::vector<std::pair<std::string, TensorRef>> headers,
+    absl::FunctionRef<absl::Status(const std::string& name, TensorSink sink)> produce,
+    const Metadata& metadata) {
+  std::map<std::string, i64> sizes;
+  for (const auto& [name, tensor] : headers) {
+    TILEPIPE_ASSIGN_OR_RETURN(const i64 bytes, stored_bytes(tensor.dtype, tensor.shape));
+    if (!sizes.emplace(name, bytes).second)
+      return bad_argument("'%s' would hold '%s' twice", path, absl::Utf8SafeCEscape(name));
+  }
+  // The format allows no gaps, so a tensor comes after those that its size would misalign.
+  std::multimap<int, size_t, std::greater<>> order;
+  for (size_t i = 0; i < headers.size(); ++i) {
+    const int width = size_of(headers[i].second.dtype);
+    order.emplace(sizes[headers[i].first] % 4 == 0 ? std::max(width, 4) : width, i);
+  }
   Json header = Json::object();
   if (!metadata.empty()) header[kMetadataKey] = metadata;
-  std::vector<std::string_view> pieces(2);
-  u64 offset = 0;
-  for (const auto& [name, tensor] : ordered) {
-    const auto* type = std::ranges::find(kTypes, tensor->dtype(), &NamedType::second);
+  i64 offset = 0;
+  for (const auto& [alignment, i] : order) {
+    const auto& [name, tensor] = headers[i];
+    const auto* type = std::ranges::find(kTypes, tensor.dtype, &NamedType::second);
     if (type == kTypes.end() || name == kMetadataKey) {
       return bad_argument("safetensors cannot hold a tensor '%s' of type %s", name,
-                          name_of(tensor->dtype()));
+                          name_of(tensor.dtype));
     }
-    const std::span<const u8> bytes = tensor->bytes();
     header[name] = {{"dtype", type->first},
-                    {"shape", std::vector(tensor->shape().begin(), tensor->shape().end())},
-                    {"data_offsets", {offset, offset + bytes.size()}}};
-    pieces.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    offset += bytes.size();
+                    {"shape", std::vector(tensor.shape.begin(), tensor.shape.end())},
+                    {"data_offsets", {offset, offset + sizes[name]}}};
+    offset += sizes[name];
   }
   std::string text;
   try {
@@ -197,9 +222,37 @@ absl::Status write_safetensors(const std::string& path,
   }
   const u64 length = round_up<u64>(text.size(), 8);
   text.resize(length, ' ');
-  pieces[0] = {reinterpret_cast<const char*>(&length), sizeof length};
-  pieces[1] = text;
-  return write_file(path, pieces);
+  TILEPIPE_ASSIGN_OR_RETURN(Draft draft, Draft::file(path));
+  TILEPIPE_RETURN_IF_ERROR(draft.append({reinterpret_cast<const char*>(&length), sizeof length}));
+  TILEPIPE_RETURN_IF_ERROR(draft.append(text));
+  for (const auto& [alignment, i] : order) {
+    const std::string& name = headers[i].first;
+    const DType type = headers[i].second.dtype;
+    i64 left = sizes[name];
+    TILEPIPE_RETURN_IF_ERROR(produce(name, [&](const HostTensor& piece) -> absl::Status {
+      TILEPIPE_ASSIGN_OR_RETURN(const i64 bytes, stored_bytes(type, piece.shape()));
+      left -= bytes;
+      if (piece.dtype() == type) return append_piece(draft, piece);
+      return bad_argument("a piece of '%s' is %s; it must be %s", name, name_of(piece.dtype()),
+                          name_of(type));
+    }));
+    if (left != 0) {
+      return bad_argument("the pieces of '%s' have %d bytes; its header has %d", name,
+                          sizes[name] - left, sizes[name]);
+    }
+  }
+  return draft.publish();
+}
+
+absl::Status write_safetensors(const std::string& path,
+                               const std::map<std::string, const HostTensor*>& tensors,
+                               const Metadata& metadata) {
+  std::vector<std::pair<std::string, TensorRef>> headers;
+  headers.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) headers.emplace_back(name, tensor->view());
+  return stream_safetensors(
+      path, std::move(headers),
+      [&](const std::string& name, TensorSink sink) { return sink(*tensors.at(name)); }, metadata);
 }
 
 }  // namespace tilepipe

@@ -69,25 +69,68 @@ absl::Status read_long_doubles(const InputFile& file, const detail::StoredTensor
   return absl::OkStatus();
 }
 
+absl::Status read_nibbles(const InputFile& file, const detail::StoredTensor& stored,
+                          std::span<u8> into) {
+  TILEPIPE_RETURN_IF_ERROR(file.read(stored.offset, into.first(into.size() / 2)));
+  for (size_t i = into.size(); i-- > 0;) into[i] = into[i / 2] >> i % 2 * 4 & 15;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<TensorFile> TensorFile::open(const std::string& path) {
   TILEPIPE_ASSIGN_OR_RETURN(InputFile file, InputFile::open(path));
   TILEPIPE_ASSIGN_OR_RETURN(detail::FileIndex index, index_of(file));
-  return TensorFile(std::move(file), std::move(index));
+  return TensorFile({path, {std::move(file)}, std::move(index)});
 }
 
-std::vector<std::string> TensorFile::names() const {
+absl::StatusOr<std::string> detail::read_text(const std::string& path) {
+  TILEPIPE_ASSIGN_OR_RETURN(const InputFile file, InputFile::open(path));
+  if (file.size() <= kMaxHeaderBytes) return file.read(0, file.size());
+  return bad_argument("'%s' has %d bytes; the limit is %d", path, file.size(), kMaxHeaderBytes);
+}
+
+std::vector<std::string> TensorFile::names_starting(const std::string& prefix) const {
   std::vector<std::string> result;
-  result.reserve(index_.tensors.size());
-  for (const auto& [name, tensor] : index_.tensors) result.push_back(name);
+  for (auto at = index().tensors.lower_bound(prefix);
+       at != index().tensors.end() && at->first.starts_with(prefix); ++at)
+    result.push_back(at->first);
   return result;
 }
 
 std::optional<DType> TensorFile::dtype_of(const std::string& name) const {
-  const auto found = index_.tensors.find(name);
-  if (found == index_.tensors.end() || !found->second.dtype.ok()) return std::nullopt;
+  const auto found = index().tensors.find(name);
+  if (found == index().tensors.end() || !found->second.dtype.ok()) return std::nullopt;
   return *found->second.dtype;
+}
+
+absl::StatusOr<TensorRef> TensorFile::header_of(const std::string& name) const {
+  const auto found = index().tensors.find(name);
+  if (found == index().tensors.end()) {
+    return absl::NotFoundError(absl::StrFormat("'%s' has no tensor '%s'; it holds %s", path(),
+                                               absl::Utf8SafeCEscape(name), list_names(name)));
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(const DType dtype, found->second.dtype);
+  return TensorRef{nullptr, dtype, found->second.shape};
+}
+
+std::vector<std::string> TensorFile::paths() const {
+  std::vector<std::string> all;
+  all.reserve(contents_->files.size() + 1);
+  for (const InputFile& file : contents_->files) all.push_back(file.path());
+  if (!contents_->index_path.empty() && !contents_->lacks_index)
+    all.push_back(contents_->index_path);
+  return all;
+}
+
+std::string TensorFile::path_of(const std::string& name) const {
+  const auto found = index().tensors.find(name);
+  const bool held = found != index().tensors.end() && found->second.shard < contents_->files.size();
+  return held ? contents_->files[found->second.shard].path() : "";
+}
+
+std::optional<std::string> TensorFile::missing_index() const {
+  return contents_->lacks_index ? std::optional(contents_->index_path) : std::nullopt;
 }
 
 std::string TensorFile::list_names(const std::string& near) const {
@@ -113,16 +156,14 @@ std::string TensorFile::describe(const std::string& name) const {
 }
 
 absl::StatusOr<HostTensor> TensorFile::read(const std::string& name) const {
-  const auto found = index_.tensors.find(name);
-  if (found == index_.tensors.end()) {
-    return absl::NotFoundError(absl::StrFormat("'%s' has no tensor '%s'; it holds %s", path(),
-                                               absl::Utf8SafeCEscape(name), list_names(name)));
-  }
-  const detail::StoredTensor& stored = found->second;
-  TILEPIPE_ASSIGN_OR_RETURN(const DType dtype, stored.dtype);
+  TILEPIPE_ASSIGN_OR_RETURN(const TensorRef header, header_of(name));
+  const detail::StoredTensor& stored = index().tensors.at(name);
+  const InputFile& file = contents_->files[stored.shard];
+  const DType dtype = header.dtype;
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor tensor, HostTensor::zeros(dtype, stored.shape));
-  TILEPIPE_RETURN_IF_ERROR(stored.long_double ? read_long_doubles(file_, stored, tensor)
-                                              : file_.read(stored.offset, tensor.bytes()));
+  TILEPIPE_RETURN_IF_ERROR(stored.long_double      ? read_long_doubles(file, stored, tensor)
+                           : dtype == DType::kE2m1 ? read_nibbles(file, stored, tensor.bytes())
+                                                   : file.read(stored.offset, tensor.bytes()));
   if (stored.big_endian) {
     const auto width = static_cast<size_t>(size_of(dtype));
     for (size_t at = 0; at < tensor.bytes().size(); at += width)

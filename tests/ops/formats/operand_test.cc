@@ -1,6 +1,6 @@
 // `Format` and the operand types, the same for every format; and the reference with fused steps.
 #include <tilepipe/ops/formats/convert.h>
-#include <tilepipe/ops/formats/operand_file.h>
+#include <tilepipe/ops/formats/stored/checkpoint.h>
 #include <tilepipe/ops/gemm/fused_reference.h>
 #include <tilepipe/ops/gemm/pairing.h>
 
@@ -19,8 +19,12 @@ TEST_CASE("a format is described by its properties") {
   CHECK(named("fp8-block") == Format{DType::kE4m3, DType::kF32, {128, 128}});
   CHECK_EQ(named("mxfp4").packing(), 2);
   CHECK_EQ(name_of(Format::sparse(DType::kF16)), "sparse f16");
-  CHECK_FALSE(format_named("int4").has_value());
-  CHECK_EQ(format_names(), "bf16, f16, tf32, fp8-block, mxfp8, mxfp4, nvfp4 or sparse");
+  CHECK(named("int4-group64") == Format::affine(DType::kI4, {1, 64}, DType::kBf16));
+  for (const char* name : {"int4", "int4-group0", "int4-group+64", "fp8-row1"})
+    CHECK_FALSE(format_named(name).has_value());
+  CHECK_EQ(format_names(),
+           "bf16, f16, tf32, fp8-block, mxfp8, mxfp4, nvfp4, sparse, fp8-row, fp8-tensor, "
+           "fp8-group, int8-row, int8-tensor, int8-group, int4-row or int4-group");
 }
 
 TEST_CASE("an operand of each format converts, travels and is stored with no change") {
@@ -41,9 +45,9 @@ TEST_CASE("an operand of each format converts, travels and is stored with no cha
 
     const std::string path = scratch_folder() / "operand.safetensors";
     REQUIRE_OK(write_operand(path, converted));
-    const TensorFile file = must(TensorFile::open(path));
-    CHECK((operand_names(file) == std::vector<std::string>{"weight"}));
-    const HostOperand stored = must(read_operand(file, "weight"));
+    const Checkpoint file = must(Checkpoint::open(path));
+    CHECK((file.names() == std::vector<std::string>{"weight"}));
+    const HostOperand stored = must(file.read("weight"));
     CHECK(stored.format() == format);
     CHECK(same_bits(must(stored.dequantized()), numbers));
   }

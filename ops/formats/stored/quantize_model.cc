@@ -1,0 +1,248 @@
+#include <algorithm>
+#include <cmath>
+#include <fnmatch.h>
+#include <set>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
+
+#include <tilepipe/ops/formats/convert.h>
+#include <tilepipe/ops/formats/stored/detail/model_writer.h>
+#include <tilepipe/ops/formats/stored/detail/stored_weight.h>
+#include <tilepipe/ops/formats/stored/detail/target_scheme.h>
+
+namespace tilepipe {
+namespace {
+
+using namespace detail::stored;
+
+std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
+std::string last_part(const std::string& name) { return name.substr(name.rfind('.') + 1); }
+
+// A file does not say what kind of module a matrix belongs to, but Transformers' names do.
+bool is_inner_linear(const WeightInfo& weight) {
+  constexpr std::array kOthers{"wte",
+                               "wpe",
+                               "shared",
+                               "relative_attention_bias",
+                               "lm_head",
+                               "output",
+                               "head",
+                               "proj_out",
+                               "decoder",
+                               "classifier",
+                               "score",
+                               "vocab_projector",
+                               "gate",
+                               "router",
+                               "shared_expert_gate"};
+  const std::string own = last_part(module_of(weight.name));
+  return weight.shape.size() == 2 && weight.name.ends_with(".weight") &&
+         (is_float(weight.format.element) || weight.format.scale) &&
+         std::ranges::count(kOthers, own) == 0 && !absl::StrContains(own, "embed") &&
+         !absl::StrContains(own, "norm") && !absl::StrContains(weight.name, ".router.");
+}
+
+absl::StatusOr<bool> is_ignored(const std::string& name, const std::string& pattern) {
+  if (pattern.starts_with("re:")) return matches_target(module_of(name), pattern);
+  const auto matches = [&](const std::string& text) {
+    return fnmatch(pattern.c_str(), text.c_str(), 0) == 0 ||
+           fnmatch(("*." + pattern).c_str(), text.c_str(), 0) == 0;
+  };
+  return matches(name) || matches(module_of(name));
+}
+
+// Engines fuse these layers into one product, which has one tensor scale.
+std::string fused_name(const std::string& name) {
+  static const std::map<std::string, std::string> kFirstOf{{"k_proj", "q_proj"},
+                                                           {"v_proj", "q_proj"},
+                                                           {"up_proj", "gate_proj"},
+                                                           {"w3", "w1"},
+                                                           {"kv_a_proj_with_mqa", "q_a_proj"}};
+  const std::string module = module_of(name);
+  const auto first = kFirstOf.find(last_part(module));
+  return first == kFirstOf.end()
+             ? module
+             : module.substr(0, module.size() - first->first.size()) + first->second;
+}
+
+class ModelQuantizer {
+ public:
+  ModelQuantizer(const Checkpoint& model, Format format, TargetScheme scheme,
+                 const DeviceContext& device, const ModelQuantizeOptions& options)
+      : model_(model),
+        format_(format),
+        scheme_(scheme),
+        device_(device),
+        options_(options),
+        reading_{.on_warning = options.on_warning} {}
+
+  absl::StatusOr<ModelSummary> write(const std::string& folder) && {
+    TILEPIPE_ASSIGN_OR_RETURN(Json config, plain_config(model_));
+    TILEPIPE_RETURN_IF_ERROR(check_config(config));
+    TILEPIPE_ASSIGN_OR_RETURN(const std::vector<WeightInfo> weights, weights_to_rewrite(model_));
+    TILEPIPE_RETURN_IF_ERROR(choose(weights));
+
+    ModelSummary summary{
+        .converted = std::ssize(chosen_), .left_alone = {}, .method = scheme_.method()};
+    // A head that is tied to the embeddings is in no file.
+    std::set<std::string> others{"lm_head"};
+    std::vector<Rewrite> rewrites;
+    for (const WeightInfo& weight : weights) {
+      if (chosen_.contains(weight.name)) {
+        rewrites.push_back({weight, scheme_.headers(weight.name, weight.shape),
+                            [this, &weight] { return quantized(weight); }});
+        continue;
+      }
+      rewrites.push_back(as_plain(model_, weight, dtype_in(config), true, reading_));
+      if (weight.shape.size() < 2) continue;
+      summary.left_alone.push_back(weight.name);
+      others.insert(module_of(weight.name));
+    }
+    if (summary.method != "fp8" &&
+        !absl::StrContains(config.value("architectures", Json()).dump(), "ForCausalLM"))
+      others.insert(R"(re:(.*\.)?(lm_head|proj_out|decoder|vocab_projector)$)");
+    config["quantization_config"] = scheme_.config({others.begin(), others.end()});
+    TILEPIPE_ASSIGN_OR_RETURN(
+        summary.bytes, write_model_folder(model_, folder, rewrites, config, options_.on_progress));
+    return summary;
+  }
+
+ private:
+  absl::Status check_config(const Json& config) const {
+    const std::string& path = model_.file().path();
+    if (config.empty())
+      return absl::NotFoundError("'" + path +
+                                 "' has no config.json, which a quantised model needs");
+    const Json type = config.value("model_type", Json());
+    if (type != "gpt2" && type != "openai-gpt" && type != "imagegpt") return absl::OkStatus();
+    return absl::UnimplementedError(absl::StrFormat(
+        "'%s' is a %s, whose layers are Conv1D; Transformers loads only Linear ones quantised",
+        path, type.get<std::string>()));
+  }
+
+  absl::Status choose(const std::vector<WeightInfo>& weights) {
+    std::set<std::string> ignored;
+    for (const std::string& pattern : options_.ignore) {
+      bool matched = pattern == "lm_head";
+      for (const WeightInfo& weight : weights) {
+        TILEPIPE_ASSIGN_OR_RETURN(const bool matches, is_ignored(weight.name, pattern));
+        if (matches) ignored.insert(weight.name);
+        matched |= matches || (pattern.starts_with("re:") && absl::StrContains(pattern, "lm_head"));
+      }
+      if (matched) continue;
+      return bad_argument("the pattern '%s' matches no weight; the model has %s",
+                          absl::CEscape(pattern), model_.file().list_names(pattern));
+    }
+    std::vector<std::string> unfit;
+    for (const WeightInfo& weight : weights) {
+      if (ignored.contains(weight.name)) continue;
+      const bool of_experts = weight.shape.size() == 3 && absl::StrContains(weight.name, "experts");
+      if (!is_inner_linear(weight) && !of_experts) continue;
+      if (of_experts || !scheme_.takes(weight.shape)) {
+        unfit.push_back(weight.name);
+        continue;
+      }
+      chosen_.insert(weight.name);
+      scheme_.note(weight.shape);
+      fused_[fused_name(weight.name)].members.push_back(weight.name);
+    }
+    const std::string why = absl::StrFormat(
+        "%s: as %s Transformers loads only matrices%s", quoted(unfit), name_of(format_),
+        format_.is_block_fp8() || format_.scale_block.col == 0
+            ? ""
+            : absl::StrCat(" whose K is a multiple of ", format_.scale_block.col));
+    if (chosen_.empty()) {
+      return bad_argument("'%s' has no linear layer left to quantise%s", model_.file().path(),
+                          unfit.empty() ? "" : "; not " + why);
+    }
+    if (!unfit.empty()) warn("these are not quantised, " + why, options_.on_warning);
+    return absl::OkStatus();
+  }
+
+  // As compressed-tensors stores it: what the blocks' scales are divided by.
+  absl::StatusOr<float> global_scale(const std::string& name) {
+    Fused& fused = fused_.at(fused_name(name));
+    if (fused.global_scale) return *fused.global_scale;
+    double largest = 0;
+    for (const std::string& member : fused.members) {
+      TILEPIPE_ASSIGN_OR_RETURN(
+          const HostOperand stored,
+          model_.read(member, {.on_warning = [](const std::string& /*text*/) {}}));
+      TILEPIPE_RETURN_IF_ERROR(for_each_slab(stored, [&](const HostOperand& slab) -> absl::Status {
+        TILEPIPE_ASSIGN_OR_RETURN(const HostTensor values, slab.dequantized());
+        for (i64 i = 0; i < values.size(); ++i) {
+          if (const double size = std::abs(values.get(i)); std::isfinite(size))
+            largest = std::max(largest, size);
+        }
+        return absl::OkStatus();
+      }));
+    }
+    fused.global_scale =
+        largest == 0 ? 1 : static_cast<float>(std::clamp(6 * 448 / largest, 0x1p-125, 0x1p125));
+    return *fused.global_scale;
+  }
+
+  absl::StatusOr<std::vector<HostTensor>> quantized(const WeightInfo& weight) {
+    std::vector<HostTensor> parts;
+    for (const auto& [name, header] : scheme_.headers(weight.name, weight.shape)) {
+      TILEPIPE_ASSIGN_OR_RETURN(parts.emplace_back(),
+                                HostTensor::zeros(header.dtype, header.shape));
+    }
+    ConversionOptions conversion{options_.rule};
+    if (format_.tensor_scale) {
+      TILEPIPE_ASSIGN_OR_RETURN(const float global, global_scale(weight.name));
+      parts[2].set(0, global);
+      conversion.tensor_scale = static_cast<float>(1 / double{global});
+    } else if (parts.size() > 2) {
+      for (const int i : {0, 1}) parts[2].set(i, static_cast<double>(weight.shape[i]));
+    }
+
+    TILEPIPE_ASSIGN_OR_RETURN(const HostOperand stored, model_.read(weight.name, reading_));
+    std::array next{parts[0].bytes().data(), parts[1].bytes().data()};
+    const auto append = [&](int part, const TensorRef& rows) {
+      next[part] = std::copy_n(static_cast<const u8*>(rows.data),
+                               byte_size(rows.dtype, rows.shape).value_or(0), next[part]);
+    };
+    const absl::Status status = for_each_slab(stored, [&](HostOperand slab) -> absl::Status {
+      // What has the format already would keep its own scales.
+      if (!slab.format().is_plain()) {
+        TILEPIPE_ASSIGN_OR_RETURN(slab, convert(slab, Format::plain(DType::kF32), device_));
+      }
+      TILEPIPE_ASSIGN_OR_RETURN(const HostOperand result,
+                                convert(slab, format_, device_, conversion));
+      const GemmOperand view = result.view();
+      append(0, view.values);
+      append(1, view.affine ? view.affine->scales : *view.scales);
+      return absl::OkStatus();
+    });
+    TILEPIPE_RETURN_IF_ERROR(in_context(model_.file().describe(weight.name), status));
+    return parts;
+  }
+
+  struct Fused {
+    std::vector<std::string> members;
+    std::optional<float> global_scale;
+  };
+
+  const Checkpoint& model_;
+  Format format_;
+  TargetScheme scheme_;
+  const DeviceContext& device_;
+  const ModelQuantizeOptions& options_;
+  ReadOptions reading_;
+  std::set<std::string> chosen_;
+  std::map<std::string, Fused> fused_;
+};
+
+}  // namespace
+
+absl::StatusOr<ModelSummary> quantize_model(const Checkpoint& model, const std::string& folder,
+                                            Format format, const DeviceContext& device,
+                                            const ModelQuantizeOptions& options) {
+  TILEPIPE_ASSIGN_OR_RETURN(const TargetScheme scheme, TargetScheme::of(format, options.rule));
+  return ModelQuantizer(model, format, scheme, device, options).write(folder);
+}
+
+}  // namespace tilepipe
