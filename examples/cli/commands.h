@@ -52,6 +52,7 @@ struct MatmulFlags {
   bool padded = false;
   EpilogueFlags epilogue;
   ScaleRule scale_rule = ScaleRule::kFloor;
+  bool raw = false;
   std::optional<float> a_tensor_scale;
   bool transpose_a = false;
   bool transpose_b = false;
@@ -64,6 +65,7 @@ struct WeightFlags {
   std::string in;
   std::string out;
   bool transpose = false;
+  bool raw = false;
 };
 
 struct QuantizeFlags : WeightFlags {
@@ -71,6 +73,19 @@ struct QuantizeFlags : WeightFlags {
   std::optional<Fp8Block> block;
   std::optional<ScaleRule> scale_rule;
   std::optional<float> tensor_scale;
+  std::vector<std::string> ignore;
+};
+
+struct DequantizeFlags {
+  std::string in;
+  std::string out;
+  std::optional<DType> dtype;
+  bool raw = false;
+};
+
+struct ListFlags {
+  std::string in;
+  bool tensors = false;
 };
 
 struct CompressFlags : WeightFlags {
@@ -112,9 +127,14 @@ absl::Status run_demo(const DeviceFlags& flags);
 absl::Status run_matmul(const MatmulFlags& flags);
 absl::Status run_quantize(const QuantizeFlags& flags);
 absl::Status run_compress(const CompressFlags& flags);
+absl::Status run_dequantize(const DequantizeFlags& flags);
+absl::Status run_list(const ListFlags& flags);
 absl::Status run_tune(const TuneFlags& flags);
 absl::Status run_precompile(const PrecompileFlags& flags);
 absl::Status run_layout(std::vector<std::string> words);
+
+// "fp8-block, mxfp8, ... or int4-group"
+std::string scaled_format_names();
 
 // The operations of `tilepipe layout`, a line each.
 std::string layout_help();

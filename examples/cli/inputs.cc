@@ -3,73 +3,84 @@
 #include <algorithm>
 #include <filesystem>
 
-#include <tilepipe/ops/formats/checkpoint.h>
-#include <tilepipe/ops/formats/operand_file.h>
+#include <tilepipe/ops/formats/stored/model.h>
 
 namespace tilepipe::cli {
 namespace {
 
-struct NamedTensor {
-  TensorFile file;
+struct NamedWeight {
+  Checkpoint checkpoint;
   std::string name;
 };
 
-// Both a path and a name may hold colons, so the path is the longest start that exists.
-std::pair<std::string, std::optional<std::string>> split_source(const std::string& source) {
-  std::error_code ignored;
-  if (std::filesystem::exists(source, ignored)) return {source, std::nullopt};
-  for (size_t colon = source.rfind(':'); colon != std::string::npos && colon > 0;
-       colon = source.rfind(':', colon - 1)) {
-    if (std::filesystem::exists(source.substr(0, colon), ignored))
-      return {source.substr(0, colon), source.substr(colon + 1)};
-  }
-  return {source.substr(0, source.rfind(':')), std::nullopt};
-}
-
-absl::StatusOr<NamedTensor> find(const std::string& source) {
-  const auto [path, name] = split_source(source);
-  TILEPIPE_ASSIGN_OR_RETURN(TensorFile file, TensorFile::open(path));
-  if (name) return NamedTensor{std::move(file), *name};
-  const std::vector<std::string> names = operand_names(file);
-  if (names.size() == 1) return NamedTensor{std::move(file), names[0]};
-  return bad_argument("'%s' holds %s; name one tensor, as in %s:NAME", path, file.list_names(),
-                      path);
-}
-
-absl::StatusOr<HostOperand> read_stored(const std::string& source) {
-  TILEPIPE_ASSIGN_OR_RETURN(const NamedTensor found, find(source));
-  return tilepipe::read_operand(found.file, found.name);
+absl::StatusOr<NamedWeight> find(const std::string& source) {
+  const auto [path, name] = Source::of(source);
+  TILEPIPE_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::open(path));
+  if (name) return NamedWeight{std::move(checkpoint), *name};
+  const std::vector<std::string> names = checkpoint.names();
+  if (names.size() == 1) return NamedWeight{std::move(checkpoint), names[0]};
+  return bad_argument("'%s' holds %s; name one tensor, as in %s:NAME", path,
+                      checkpoint.file().list_names(), path);
 }
 
 absl::StatusOr<HostTensor> read_values(const char* flag, const std::string& source) {
-  const absl::StatusOr<HostOperand> stored = read_stored(source);
-  TILEPIPE_RETURN_IF_ERROR(in_context(flag, stored.status()));
-  return stored->dequantized();
+  TILEPIPE_ASSIGN_OR_RETURN(const HostOperand stored, read_weight(flag, source));
+  return stored.dequantized();
 }
 
 }  // namespace
 
-absl::StatusOr<HostOperand> read_operand(const char* flag, const std::string& source,
-                                         bool is_transposed, bool allow_experts) {
-  absl::StatusOr<HostOperand> operand = read_stored(source);
-  TILEPIPE_RETURN_IF_ERROR(in_context(flag, operand.status()));
-  if (const size_t rank = operand->shape().size(); rank != 2 && (rank != 3 || !allow_experts)) {
+// Both a path and a name may hold colons, so the path is the longest start that exists.
+Source Source::of(const std::string& text) {
+  std::error_code ignored;
+  if (std::filesystem::exists(text, ignored)) return {text, std::nullopt};
+  for (size_t colon = text.rfind(':'); colon != std::string::npos && colon > 0;
+       colon = text.rfind(':', colon - 1)) {
+    if (std::filesystem::exists(text.substr(0, colon), ignored))
+      return {text.substr(0, colon), text.substr(colon + 1)};
+  }
+  return {text.substr(0, text.rfind(':')), std::nullopt};
+}
+
+bool Source::is_model() const {
+  std::error_code ignored;
+  return !name && (std::filesystem::is_directory(path, ignored) || path.ends_with(".index.json"));
+}
+
+absl::StatusOr<HostOperand> read_weight(const char* flag, const std::string& source, bool raw) {
+  const absl::StatusOr<NamedWeight> found = find(source);
+  TILEPIPE_RETURN_IF_ERROR(in_context(flag, found.status()));
+  const auto& [checkpoint, name] = *found;
+  absl::StatusOr<HostOperand> operand = checkpoint.read(name, {.raw = raw});
+  if (operand.ok()) return operand;
+  const absl::Status status = in_context(flag, operand.status());
+  const std::string_view of = flag;
+  const bool has_raw_flag = of == "--a" || of == "--b" || of == "--in";
+  if (raw || !has_raw_flag || !checkpoint.file().dtype_of(name)) return status;
+  return with_message(status,
+                      absl::StrCat(status.message(), " (--raw takes the stored values alone)"));
+}
+
+absl::StatusOr<HostOperand> read_operand(const char* flag, const std::string& source, Reading how) {
+  absl::StatusOr<HostOperand> operand = read_weight(flag, source, how.raw);
+  TILEPIPE_RETURN_IF_ERROR(operand.status());
+  if (const size_t rank = operand->shape().size(); rank != 2 && (rank != 3 || !how.allow_experts)) {
     return bad_argument("%s: '%s' has the shape %s; it must be a matrix, with 2 dimensions%s", flag,
                         source, to_string(operand->shape()),
-                        allow_experts ? ", or one for each expert, [E, N, K]" : "");
+                        how.allow_experts ? ", or one for each expert, [E, N, K]" : "");
   }
-  if (is_transposed) operand = operand->transposed();
+  if (how.transposed) operand = operand->transposed();
   TILEPIPE_RETURN_IF_ERROR(in_context(flag, operand.status()));
   return operand;
 }
 
 absl::StatusOr<std::optional<float>> read_calibration(const std::string& source) {
-  TILEPIPE_ASSIGN_OR_RETURN(const NamedTensor found, find(source));
-  return read_input_scale(found.file, found.name);
+  TILEPIPE_ASSIGN_OR_RETURN(const NamedWeight found, find(source));
+  return found.checkpoint.input_scale(found.name);
 }
 
 absl::StatusOr<HostOperand> read_bias(const std::string& source, const Extents& b_shape) {
-  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor stored, read_values("--bias", source));
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor stored, read_values("--bias", source));
   const i64 n = b_shape.end()[-2];
   const bool experts = b_shape.size() == 3;
   const bool shared = stored.shape() == Extents{n} || stored.shape() == Extents{1, n};
@@ -78,11 +89,13 @@ absl::StatusOr<HostOperand> read_bias(const std::string& source, const Extents& 
                         to_string(stored.shape()), to_string(b_shape), n,
                         experts ? " or " + to_string(Extents{b_shape[0], n}) : "");
   }
-  const bool narrow = stored.dtype() == DType::kBf16 || stored.dtype() == DType::kF16;
-  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor bias,
-                            stored.converted(narrow ? stored.dtype() : DType::kF32));
+  const DType type = stored.dtype();
+  const bool narrow = type == DType::kBf16 || type == DType::kF16;
+  const absl::StatusOr<HostTensor> bias =
+      dequantized_as(HostOperand(std::move(stored)), narrow ? type : DType::kF32);
+  TILEPIPE_RETURN_IF_ERROR(in_context("--bias", bias.status()));
   return HostOperand::of(
-      HostTensor::copy_of({bias.view().data, bias.dtype(), shared ? Extents{n} : bias.shape()}));
+      HostTensor::copy_of({bias->view().data, bias->dtype(), shared ? Extents{n} : bias->shape()}));
 }
 
 absl::StatusOr<std::vector<i64>> read_counts(const std::string& source, i64 experts, i64 rows,

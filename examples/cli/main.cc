@@ -24,7 +24,9 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 
-constexpr const char* kTensorHelp = "FILE.npy, FILE.safetensors or FILE.safetensors:NAME";
+constexpr const char* kTensorHelp =
+    "FILE.npy, FILE.safetensors, FILE.safetensors:NAME or FOLDER:NAME";
+constexpr const char* kRawHelp = "Take the stored values alone, with no scales or metadata";
 
 template <class T> using Choices = std::vector<std::pair<std::string, T>>;
 
@@ -138,11 +140,12 @@ CLI::App* add_matmul(CLI::App& parent, MatmulFlags& flags) {
       ->needs(groups);
   add_epilogue_flags(app, flags.epilogue);
   add_choice(app, "--scale-rule", flags.scale_rule, rules(),
-             "In converting to mxfp8 or mxfp4 (default: floor)");
+             "round-up clamps nothing, and makes float scales powers of two (default: floor)");
   add_scale(app, "--a-tensor-scale", flags.a_tensor_scale,
-            "In converting A to nvfp4 (default: computed)");
+            "In converting A to nvfp4, fp8-tensor or int8-tensor (default: computed)");
   app.add_flag("--transpose-a", flags.transpose_a, "A is stored as [K,M]");
   app.add_flag("--transpose-b", flags.transpose_b, "B is stored as [K,N]");
+  app.add_flag("--raw", flags.raw, kRawHelp);
   app.add_flag("--check", flags.check, "Compare with float64, and fail above the bound");
   app.add_flag("--explain", flags.explain, "Show the kernel that was chosen, and why");
   add_device_flags(app, flags.device);
@@ -153,20 +156,48 @@ void add_weight_flags(CLI::App& app, WeightFlags& flags) {
   app.add_option("--in", flags.in, kTensorHelp)->required();
   app.add_option("--out", flags.out, "A .safetensors file")->required();
   app.add_flag("--transpose", flags.transpose, "The matrix is stored as [K,N], as GPT-2's are");
+  app.add_flag("--raw", flags.raw, kRawHelp);
   add_device_flags(app, flags.device);
 }
 
 CLI::App* add_quantize(CLI::App& parent, QuantizeFlags& flags) {
-  CLI::App& app =
-      *parent.add_subcommand("quantize", "Write [N,K] or [E,N,K] in a block-scaled format");
+  CLI::App& app = *parent.add_subcommand(
+      "quantize", "Write [N,K], [E,N,K] or a whole model in a format with scales");
   add_weight_flags(app, flags);
-  app.add_option("--format", flags.format, "fp8-block, mxfp8, mxfp4 or nvfp4")->required();
+  app.get_option("--in")->description(std::string(kTensorHelp) + "; or a model's FOLDER");
+  app.get_option("--out")->description("A .safetensors file, or for a model a new folder");
+  app.add_option("--ignore", flags.ignore,
+                 "For a model: leave these weights alone, as in '*.layers.0.*' or 're:.*gate$'")
+      ->check(not_empty());
+  app.add_option("--format", flags.format, scaled_format_names())->required();
   add_choice(app, "--block", flags.block,
              Choices<Fp8Block>{{"1x128", Fp8Block::k1x128}, {"128x128", Fp8Block::k128x128}},
              "For fp8-block: 128x128 for weights (the default), 1x128 for activations");
   add_choice(app, "--scale-rule", flags.scale_rule, rules(),
-             "For mxfp8 and mxfp4 (default: floor)");
-  add_scale(app, "--tensor-scale", flags.tensor_scale, "For nvfp4 (default: computed)");
+             "round-up clamps nothing, and makes float scales powers of two (default: floor)");
+  add_scale(app, "--tensor-scale", flags.tensor_scale,
+            "For nvfp4, fp8-tensor and int8-tensor (default: computed)");
+  return &app;
+}
+
+CLI::App* add_dequantize(CLI::App& parent, DequantizeFlags& flags) {
+  CLI::App& app = *parent.add_subcommand(
+      "dequantize", "Write the numbers that a weight, or a whole model, stands for");
+  app.add_option("--in", flags.in, std::string(kTensorHelp) + "; or all of a file or a FOLDER")
+      ->required();
+  app.add_option("--out", flags.out, "A .safetensors or .npy file, or for a model a new folder")
+      ->required();
+  add_choice(app, "--dtype,--out-dtype", flags.dtype, floats(), "(default: f32, or a model's own)");
+  app.add_flag("--raw", flags.raw, kRawHelp);
+  return &app;
+}
+
+CLI::App* add_list(CLI::App& parent, ListFlags& flags) {
+  CLI::App& app = *parent.add_subcommand("list", "Show a checkpoint's weights, with their formats");
+  app.add_option("CHECKPOINT,--in", flags.in,
+                 "A file, an index of shards or a model's folder, with or without :NAME")
+      ->required();
+  app.add_flag("--tensors", flags.tensors, "Also show the tensors that each weight is stored in");
   return &app;
 }
 
@@ -270,6 +301,8 @@ int run(int argc, char** argv) {
   DeviceFlags demo_flags;
   MatmulFlags matmul_flags;
   QuantizeFlags quantize_flags;
+  DequantizeFlags dequantize_flags;
+  ListFlags list_flags;
   CompressFlags compress_flags;
   TuneFlags tune_flags;
   PrecompileFlags precompile_flags;
@@ -280,6 +313,8 @@ int run(int argc, char** argv) {
   add_device_flags(*demo, demo_flags);
   const CLI::App* matmul = add_matmul(app, matmul_flags);
   const CLI::App* quantize = add_quantize(app, quantize_flags);
+  const CLI::App* dequantize = add_dequantize(app, dequantize_flags);
+  const CLI::App* list = add_list(app, list_flags);
   const CLI::App* compress = add_compress(app, compress_flags);
   const CLI::App* tune = add_tune(app, tune_flags);
   const CLI::App* precompile = add_precompile(app, precompile_flags);
@@ -298,6 +333,8 @@ int run(int argc, char** argv) {
   if (demo->parsed()) return exit_status(run_demo(demo_flags));
   if (matmul->parsed()) return exit_status(run_matmul(matmul_flags));
   if (quantize->parsed()) return exit_status(run_quantize(quantize_flags));
+  if (dequantize->parsed()) return exit_status(run_dequantize(dequantize_flags));
+  if (list->parsed()) return exit_status(run_list(list_flags));
   if (compress->parsed()) return exit_status(run_compress(compress_flags));
   if (tune->parsed()) return exit_status(run_tune(tune_flags));
   if (precompile->parsed()) return exit_status(run_precompile(precompile_flags));

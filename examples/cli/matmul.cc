@@ -39,9 +39,9 @@ absl::Status check_shapes(const MatmulFlags& flags, const HostOperand& a, const 
 
 absl::StatusOr<HostProduct> read_product(const MatmulFlags& flags) {
   TILEPIPE_ASSIGN_OR_RETURN(const HostOperand a,
-                            read_operand("--a", flags.a, flags.transpose_a, false));
+                            read_operand("--a", flags.a, {flags.raw, flags.transpose_a}));
   TILEPIPE_ASSIGN_OR_RETURN(const HostOperand b,
-                            read_operand("--b", flags.b, flags.transpose_b, true));
+                            read_operand("--b", flags.b, {flags.raw, flags.transpose_b, true}));
   TILEPIPE_RETURN_IF_ERROR(check_shapes(flags, a, b));
   HostProduct product{a, b, {}, {}, flags.epilogue.activation, flags.epilogue.gate};
   product.gate_limit = flags.epilogue.gate_limit.value_or(product.gate_limit);
@@ -57,9 +57,16 @@ absl::StatusOr<HostProduct> read_product(const MatmulFlags& flags) {
 }
 
 // A tensor scale that is computed from A would make each row's bits depend on the other rows.
-absl::StatusOr<float> batch_invariant_scale(const MatmulFlags& flags, const HostOperand& a) {
+absl::StatusOr<float> batch_invariant_scale(const MatmulFlags& flags, const HostOperand& a,
+                                            Format format) {
   TILEPIPE_ASSIGN_OR_RETURN(const std::optional<float> calibrated, read_calibration(flags.b));
   if (calibrated && std::isnormal(*calibrated)) return *calibrated;
+  if (!format.tensor_scale) {
+    return bad_argument(
+        "--batch-invariant needs a fixed scale for an A of %s; give every batch the same "
+        "--a-tensor-scale",
+        name_of(format));
+  }
   // The blocks' scales are then normal e4m3 numbers, times e2m1's largest value.
   constexpr double kLeast = 6 * 0x1p-6;
   constexpr double kMost = 6 * 448;
@@ -75,17 +82,29 @@ absl::StatusOr<float> batch_invariant_scale(const MatmulFlags& flags, const Host
       largest, largest / kMost);
 }
 
+absl::Status check_scale_rule(ScaleRule rule, FormatPair given, FormatPair formats) {
+  const auto gets_scales = [](Format from, Format to) { return from != to && to.scale; };
+  if (rule == ScaleRule::kFloor || gets_scales(given.a, formats.a) ||
+      gets_scales(given.b, formats.b))
+    return absl::OkStatus();
+  return bad_argument(
+      "--scale-rule round-up is for an operand that is converted to a format with scales; A goes "
+      "from %s to %s, and B from %s to %s",
+      name_of(given.a), name_of(formats.a), name_of(given.b), name_of(formats.b));
+}
+
 absl::StatusOr<ConversionOptions> conversion_of_a(const MatmulFlags& flags, const HostOperand& a,
                                                   Format format) {
   ConversionOptions options{flags.scale_rule, flags.a_tensor_scale};
-  if (!format.tensor_scale || format == a.format()) {
+  if (!format.has_one_scale() || format == a.format()) {
     if (!options.tensor_scale) return options;
     return bad_argument(
-        "--a-tensor-scale is for an A that is converted to nvfp4; A is %s, and is multiplied as %s",
+        "--a-tensor-scale is for an A that is converted to nvfp4, fp8-tensor or int8-tensor; A is "
+        "%s, and is multiplied as %s",
         to_string(a), name_of(format));
   }
   if (!options.tensor_scale && flags.device.batch_invariant) {
-    TILEPIPE_ASSIGN_OR_RETURN(options.tensor_scale, batch_invariant_scale(flags, a));
+    TILEPIPE_ASSIGN_OR_RETURN(options.tensor_scale, batch_invariant_scale(flags, a, format));
   }
   return options;
 }
@@ -117,14 +136,6 @@ absl::Status with_advice(const absl::Status& status, FormatPair formats, const s
       status, absl::StrFormat("%s; --a-format %s quantises A too", status.message(), name_of(b)));
 }
 
-absl::Status write_result(const std::string& path, const HostTensor& d) {
-  if (!path.ends_with(".npy")) return write_safetensors(path, {{"d", &d}});
-  if (d.dtype() != DType::kBf16) return write_npy(path, d);
-  absl::FPrintF(stderr, "NumPy has no bf16, so '%s' holds the same values as f32\n", path);
-  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor wide, d.converted(DType::kF32));
-  return write_npy(path, wide);
-}
-
 }  // namespace
 
 absl::Status run_matmul(const MatmulFlags& flags) {
@@ -132,11 +143,11 @@ absl::Status run_matmul(const MatmulFlags& flags) {
   TILEPIPE_ASSIGN_OR_RETURN(const auto only_a, parse_format("--a-format", flags.a_format));
   if (flags.epilogue.activation == Activation::kClampedSwiglu && flags.epilogue.gate == Gate::kNone)
     return bad_argument("--activation clamped-swiglu needs --gate; gpt-oss's is interleaved");
-  TILEPIPE_RETURN_IF_ERROR(prepare_outputs(
-      &flags.device,
-      {tensor_input("--a", flags.a), tensor_input("--b", flags.b),
-       tensor_input("--bias", flags.bias), tensor_input("--groups", flags.groups)},
-      {{"--out", flags.out, flags.out.ends_with(".npy") ? ".npy" : ".safetensors", true}}));
+  TILEPIPE_RETURN_IF_ERROR(
+      prepare_outputs(&flags.device,
+                      {tensor_input("--a", flags.a), tensor_input("--b", flags.b),
+                       tensor_input("--bias", flags.bias), tensor_input("--groups", flags.groups)},
+                      {tensor_output(flags.out)}));
   TILEPIPE_ASSIGN_OR_RETURN(const HostProduct given, read_product(flags));
   if (only_a && only_a->two_of_four)
     return bad_argument("--a-format is sparse, which applies to B alone; use --format sparse");
@@ -144,6 +155,8 @@ absl::Status run_matmul(const MatmulFlags& flags) {
       choose_formats({given.a.format(), given.b.format()}, both, only_a);
   TILEPIPE_RETURN_IF_ERROR(in_context("--a-format", chosen.status()));
   const FormatPair formats = *chosen;
+  TILEPIPE_RETURN_IF_ERROR(
+      check_scale_rule(flags.scale_rule, {given.a.format(), given.b.format()}, formats));
   if (given.counts && formats.b.two_of_four)
     return bad_argument("--format is sparse, which has no kernel for --groups");
   TILEPIPE_ASSIGN_OR_RETURN(const ConversionOptions of_a,
@@ -161,7 +174,7 @@ absl::Status run_matmul(const MatmulFlags& flags) {
                   .b_transposed = flags.transpose_b});
     TILEPIPE_RETURN_IF_ERROR(with_advice(result.status(), formats, bench.device.info().arch));
     const HostTensor& d = *result->d.as<HostTensor>();
-    TILEPIPE_RETURN_IF_ERROR(write_result(flags.out, d));
+    TILEPIPE_RETURN_IF_ERROR(write_tensor(flags.out, "d", d));
     return flags.check ? check(bench, given, product, d) : absl::OkStatus();
   });
 }

@@ -12,9 +12,10 @@
 
 #include <absl/strings/ascii.h>
 
-#include <tilepipe/ops/formats/operand_file.h>
 #include <tilepipe/runtime/io/file.h>
 #include <tilepipe/runtime/tuning/table.h>
+
+#include "inputs.h"
 
 namespace tilepipe::cli {
 namespace {
@@ -26,19 +27,13 @@ constexpr std::array kFormatExtensions{
     ".pkl",  ".png",  ".pt",   ".pth",  ".safetensors", ".svg", ".toml", ".tsv",     ".webp",
     ".xls",  ".xlsx", ".xml",  ".yaml", ".yml",         ".zip"};
 
-void warn_of_extension(const OutputFile& output) {
-  const std::string given = std::filesystem::path(output.path).extension();
-  const std::string promised = absl::AsciiStrToLower(given);
-  if (promised == output.extension || std::ranges::count(kFormatExtensions, promised) == 0) return;
-  absl::FPrintF(stderr, "tilepipe: warning: %s is '%s', but it is written as %s, not as %s\n",
-                output.flag, output.path, output.extension, given);
-}
-
 absl::Status check_against(const OutputFile& output, const InputFiles& input) {
   for (const std::string& path : input.paths) {
     if (!same_file(output.path, path)) continue;
     // Written directly, it would be added to the input, and leave neither whole.
-    if (output.is_result && !input.holds_other_data && !is_written_directly(output.path)) continue;
+    if (output.is_result && !input.holds_other_data && path == input.paths[0] &&
+        !is_written_directly(output.path))
+      continue;
     return bad_argument("%s is '%s', which would replace '%s', an input (%s)%s; name another file",
                         output.flag, output.path, path, input.flag,
                         input.holds_other_data ? " that holds other data" : "");
@@ -67,15 +62,44 @@ absl::Status send_text_to_standard_error() {
 }  // namespace
 
 InputFiles tensor_input(const char* flag, const std::string& source) {
-  // Both a path and a name may hold colons, so the path is the longest start that exists.
-  for (size_t end = source.size(); end != 0 && end != std::string::npos;
-       end = source.rfind(':', end - 1)) {
-    const std::string path = source.substr(0, end);
-    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) continue;
-    const absl::StatusOr<TensorFile> file = TensorFile::open(path);
-    return {flag, {path}, !file.ok() || operand_names(*file).size() != 1};
-  }
-  return {flag, {}};
+  if (source.empty()) return {flag, {}};
+  const std::string path = Source::of(source).path;
+  const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::open(path);
+  if (!checkpoint.ok()) return {flag, {path}};
+  InputFiles files{flag, checkpoint->file().paths()};
+  if (const auto folder = checkpoint->file().model_folder())
+    files.paths.insert(files.paths.end(),
+                       {*folder + "config.json", *folder + "hf_quant_config.json"});
+  const std::vector<std::string> names = checkpoint->names();
+  const bool lone = checkpoint->file().paths().size() == 1 && names.size() == 1;
+  // Neither an input scale, nor a companion that is not understood, is carried over.
+  const absl::StatusOr<std::optional<float>> calibrated =
+      checkpoint->input_scale(lone ? names[0] : "");
+  files.holds_other_data = !lone || path != checkpoint->file().paths()[0] ||
+                           !checkpoint->describe(names[0]).ok() ||
+                           calibrated.value_or(1).has_value();
+  return files;
+}
+
+void warn_of_extension(const OutputFile& output) {
+  const std::string given = std::filesystem::path(output.path).extension();
+  const std::string promised = absl::AsciiStrToLower(given);
+  if (promised == output.extension || std::ranges::count(kFormatExtensions, promised) == 0) return;
+  absl::FPrintF(stderr, "tilepipe: warning: %s is '%s', but it is written as %s, not as %s\n",
+                output.flag, output.path, output.extension, given);
+}
+
+OutputFile tensor_output(const std::string& path) {
+  return {"--out", path, path.ends_with(".npy") ? ".npy" : ".safetensors", true};
+}
+
+absl::Status write_tensor(const std::string& path, const std::string& name,
+                          const HostTensor& tensor) {
+  if (!path.ends_with(".npy")) return write_safetensors(path, {{name, &tensor}});
+  if (tensor.dtype() != DType::kBf16) return write_npy(path, tensor);
+  absl::FPrintF(stderr, "NumPy has no bf16, so '%s' holds the same values as f32\n", path);
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor wide, tensor.converted(DType::kF32));
+  return write_npy(path, wide);
 }
 
 absl::Status prepare_outputs(const DeviceFlags* device, std::vector<InputFiles> inputs,

@@ -22,8 +22,16 @@ struct OutputFile {
   bool is_result = false;
 };
 
-// The files behind a tensor's FILE or FILE:NAME. None for an empty source.
+// The files behind a tensor's source. None for an empty source.
 InputFiles tensor_input(const char* flag, const std::string& source);
+
+// An --out of one tensor, and its writing: .npy, or else safetensors with that name.
+OutputFile tensor_output(const std::string& path);
+absl::Status write_tensor(const std::string& path, const std::string& name,
+                          const HostTensor& tensor);
+
+// If the path's extension names another format than the output has.
+void warn_of_extension(const OutputFile& output);
 
 // Each command that writes a file calls this once, before it prints or works. It refuses an output
 // that cannot be written or would replace an input or another output, and warns of a misleading

@@ -1,9 +1,10 @@
 // `tilepipe quantize` and `compress`: they write weights as `matmul` reads them.
 
-#include <tilepipe/ops/formats/operand_file.h>
+#include <absl/strings/str_replace.h>
 
 #include "commands.h"
 #include "inputs.h"
+#include "models.h"
 #include "outputs.h"
 #include "product.h"
 
@@ -37,22 +38,32 @@ absl::Status check_applies(const char* flag, bool given, bool applies, const cha
 
 }  // namespace
 
+std::string scaled_format_names() {
+  return absl::StrReplaceAll(format_names(), {{"bf16, f16, tf32, ", ""}, {"sparse, ", ""}});
+}
+
 absl::Status run_quantize(const QuantizeFlags& flags) {
   Format format = format_named(flags.format).value_or(Format{});
   if (!format.scale) {
-    return bad_argument("--format is '%s'; it must be fp8-block, mxfp8, mxfp4 or nvfp4%s",
-                        flags.format, format.two_of_four ? " (see `tilepipe compress`)" : "");
+    return bad_argument("--format is '%s'; it must be %s%s", flags.format, scaled_format_names(),
+                        format.two_of_four ? " (see `tilepipe compress`)" : "");
   }
   const bool fp8 = format.is_block_fp8();
   if (fp8 && flags.block) format = Format::fp8(*flags.block);
   TILEPIPE_RETURN_IF_ERROR(
       check_applies("--block", flags.block.has_value(), fp8, "fp8-block", format));
-  TILEPIPE_RETURN_IF_ERROR(check_applies("--scale-rule", flags.scale_rule.has_value(),
+  TILEPIPE_RETURN_IF_ERROR(check_applies("--scale-rule floor",
+                                         flags.scale_rule == ScaleRule::kFloor,
                                          format.scale == DType::kUe8m0, "mxfp8 and mxfp4", format));
   TILEPIPE_RETURN_IF_ERROR(check_applies("--tensor-scale", flags.tensor_scale.has_value(),
-                                         format.tensor_scale, "nvfp4", format));
+                                         format.has_one_scale(),
+                                         "nvfp4, fp8-tensor and int8-tensor", format));
+  if (Source::of(flags.in).is_model()) return quantize_model(flags, format);
+  if (!flags.ignore.empty())
+    return bad_argument("--ignore is for a model's folder, and --in is '%s'", flags.in);
   TILEPIPE_RETURN_IF_ERROR(check_output(flags));
-  TILEPIPE_ASSIGN_OR_RETURN(HostOperand x, read_operand("--in", flags.in, flags.transpose, true));
+  TILEPIPE_ASSIGN_OR_RETURN(HostOperand x,
+                            read_operand("--in", flags.in, {flags.raw, flags.transpose, true}));
   // What is stored in this format would be kept as it is, whatever scales are asked for.
   if (x.format() == format && (flags.scale_rule || flags.tensor_scale)) {
     TILEPIPE_ASSIGN_OR_RETURN(x, HostOperand::of(x.dequantized()));
@@ -64,7 +75,7 @@ absl::Status run_quantize(const QuantizeFlags& flags) {
 absl::Status run_compress(const CompressFlags& flags) {
   TILEPIPE_RETURN_IF_ERROR(check_output(flags));
   TILEPIPE_ASSIGN_OR_RETURN(const HostOperand x,
-                            read_operand("--in", flags.in, flags.transpose, false));
+                            read_operand("--in", flags.in, {flags.raw, flags.transpose}));
   const Format stored = x.format();
   if (!flags.dtype && (stored.scale || !get_group_config(stored.element).ok())) {
     return bad_argument(
