@@ -17,6 +17,7 @@ namespace {
 static_assert(TILEPIPE_GEMM_WORKSPACE_BYTES == kMaxWorkspaceBytes);
 static_assert(TILEPIPE_ACTIVATION_CLAMPED_SWIGLU == static_cast<int>(Activation::kClampedSwiglu));
 static_assert(kFormats[TILEPIPE_FORMAT_SPARSE].format.two_of_four);
+static_assert(TILEPIPE_FORMAT_INT4_GROUP + 1 == kFormats.size());
 static_assert(TILEPIPE_GATE_HALVES == static_cast<int>(Gate::kHalves));
 static_assert(TILEPIPE_GROUPS_ALONG_K == static_cast<int>(Groups::Layout::kAlongK));
 static_assert(TILEPIPE_DETERMINISTIC_GPU_TO_GPU == static_cast<int>(DeterministicMode::kGpuToGpu));
@@ -32,8 +33,8 @@ absl::StatusOr<GemmOptions> plain_options(const tilepipe_gemm_options& given) {
       .workspace = {given.workspace, given.workspace_bytes}};
   GemmEpilogue& epilogue = options.epilogue;
   if (given.alpha != nullptr) epilogue.alpha = *given.alpha;
-  epilogue.limit_gate = given.gate_limit != 0;
-  if (epilogue.limit_gate) epilogue.gate_limit = given.gate_limit;
+  epilogue.limit_gate = given.limit_gate != 0;
+  if (given.gate_limit != 0) epilogue.gate_limit = given.gate_limit;
   TILEPIPE_ASSIGN_OR_RETURN(epilogue.activation, read_enum("activation", given.activation,
                                                            Activation{kActivationCount - 1}));
   TILEPIPE_ASSIGN_OR_RETURN(epilogue.gate, read_enum("gate", given.gate, Gate::kHalves));

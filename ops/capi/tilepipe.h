@@ -95,7 +95,15 @@ enum {
   TILEPIPE_FORMAT_MXFP8 = 3,  // ops/formats/microscaled/tensor.h
   TILEPIPE_FORMAT_MXFP4 = 4,
   TILEPIPE_FORMAT_NVFP4 = 5,
-  TILEPIPE_FORMAT_SPARSE = 6  // 2:4, ops/formats/sparse/format.h
+  TILEPIPE_FORMAT_SPARSE = 6,   // 2:4, ops/formats/sparse/format.h
+  TILEPIPE_FORMAT_FP8_ROW = 7,  // ops/formats/affine/tensor.h
+  TILEPIPE_FORMAT_FP8_TENSOR = 8,
+  TILEPIPE_FORMAT_FP8_GROUP = 9,
+  TILEPIPE_FORMAT_INT8_ROW = 10,
+  TILEPIPE_FORMAT_INT8_TENSOR = 11,
+  TILEPIPE_FORMAT_INT8_GROUP = 12,
+  TILEPIPE_FORMAT_INT4_ROW = 13,
+  TILEPIPE_FORMAT_INT4_GROUP = 14
 };
 
 // The properties of a format, for a binding that allocates its parts.
@@ -105,7 +113,7 @@ typedef struct tilepipe_format_info {
   DLDataType value_type;  // This and the next are all 0 in a format with no block scales.
   DLDataType scale_type;
   int32_t packing;     // The elements in each stored value.
-  int32_t block_rows;  // Of the elements that share a scale.
+  int32_t block_rows;  // Of the elements that share a scale. 0 is all.
   int32_t block_cols;
   int32_t microscaled;
   int32_t has_tensor_scale;
@@ -121,9 +129,11 @@ typedef struct tilepipe_operand {
   const DLTensor* values;
   const DLTensor* scales;        // For 2:4, the metadata.
   const DLTensor* tensor_scale;  // For NVFP4.
-  int64_t k;                     // For microscaled formats. 0 is as many as `values` has room for.
+  int64_t k;                     // For 4-bit formats. 0 is as many as `values` has room for.
   int32_t format;
-  int32_t interleaved_scales;  // For microscaled formats. Otherwise they are row-major.
+  int32_t interleaved_scales;   // For microscaled formats. Otherwise they are row-major.
+  const DLTensor* zero_points;  // For INT8 and INT4, if they have any: int8, shaped as the scales.
+  int64_t group_size;           // For a format of groups. 0 is 128.
 } tilepipe_operand;
 
 enum {
@@ -157,7 +167,7 @@ typedef struct tilepipe_gemm_options {
   void* workspace;         // The device's memory, aligned to 16 bytes. The simulator has its own.
   size_t workspace_bytes;
   float beta;
-  float gate_limit;  // It needs a gate. 0 is no limit, or 7 for the clamped SwiGLU.
+  float gate_limit;  // 0 is 7, which limits only the clamped SwiGLU. Others limit any gate.
   int32_t activation;
   int32_t gate;
   int32_t group_layout;
@@ -167,6 +177,7 @@ typedef struct tilepipe_gemm_options {
   int32_t constant_weights;
   int32_t fast_accumulation;
   int64_t max_sms;
+  int64_t limit_gate;  // Even a `gate_limit` of 7 limits any gate.
 } tilepipe_gemm_options;
 
 // D[M, N] = A[M, K] * B[N, K]^T. The operands may have any formats that the device multiplies.
@@ -176,8 +187,8 @@ tilepipe_code tilepipe_gemm(tilepipe_device* device, void* stream, const tilepip
 
 typedef struct tilepipe_quantize_options {
   size_t size;
-  int32_t round_scales_up;     // For MXFP8 and MXFP4, so that no element clamps.
-  int32_t given_tensor_scale;  // For NVFP4: `out` already holds it.
+  int32_t round_scales_up;     // So that no element clamps. Float scales become powers of two.
+  int32_t given_tensor_scale;  // For NVFP4, FP8_TENSOR and INT8_TENSOR: `out` holds it.
 } tilepipe_quantize_options;
 
 // From plain `x` to the format of `out`. For 2:4, `x` must already be pruned, and only its data can
@@ -185,12 +196,45 @@ typedef struct tilepipe_quantize_options {
 tilepipe_code tilepipe_quantize(tilepipe_device* device, void* stream, const DLTensor* x,
                                 const tilepipe_operand* out,
                                 const tilepipe_quantize_options* options);
-// Back from a microscaled format, or from 2:4, which waits in the same way.
+// Back from a format with scales, or from 2:4, which waits in the same way.
 tilepipe_code tilepipe_dequantize(tilepipe_device* device, void* stream, const tilepipe_operand* x,
                                   const DLTensor* out);
 // Keeps the larger half of each 2:4 group. `out` may be `x`.
 tilepipe_code tilepipe_prune(tilepipe_device* device, void* stream, const DLTensor* x,
                              const DLTensor* out);
+
+// The weights of a safetensors file, of an index of shards or of a model's folder, each with its
+// scales: ops/formats/stored/checkpoint.h.
+typedef struct tilepipe_checkpoint tilepipe_checkpoint;
+
+tilepipe_code tilepipe_checkpoint_open(const char* path, tilepipe_checkpoint** checkpoint);
+void tilepipe_checkpoint_close(tilepipe_checkpoint* checkpoint);
+// Null past the last weight. The text lives as long as the checkpoint.
+const char* tilepipe_checkpoint_name(const tilepipe_checkpoint* checkpoint, int64_t index);
+
+typedef struct tilepipe_read_options {
+  size_t size;
+  int32_t raw;            // Takes the stored values alone, with no scales or metadata.
+  int32_t describe_only;  // Reads no values, and leaves `operand` null.
+} tilepipe_read_options;
+
+// The library allocates it, with all that it points to. It outlives its checkpoint.
+typedef struct tilepipe_weight {
+  size_t size;
+  const char* name;      // The logical one.
+  const char* format;    // In words: "bf16" or "int4-group128 with zero points".
+  const int64_t* shape;  // Of the numbers that it stands for.
+  int64_t ndim;
+  const tilepipe_operand* operand;  // Row-major, in the CPU's memory.
+  const float* input_scale;         // The calibrated scale of the layer's activations, or null.
+  const char* warning;              // Show it to the user, unless it is null.
+} tilepipe_weight;
+
+// `name` is the logical one, or that of the stored values.
+tilepipe_code tilepipe_checkpoint_read(const tilepipe_checkpoint* checkpoint, const char* name,
+                                       const tilepipe_read_options* options,
+                                       const tilepipe_weight** weight);
+void tilepipe_weight_free(const tilepipe_weight* weight);
 
 enum {
   TILEPIPE_DETERMINISTIC_NOT_GUARANTEED = 0,

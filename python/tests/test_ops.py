@@ -220,11 +220,16 @@ def test_an_option_takes_effect_or_is_refused():
     a = torch.ones(8, 64, dtype=torch.bfloat16)
     b = torch.tensor([0.25, -0.5]).repeat(64)[:, None].repeat(1, 64).bfloat16()
     options = {"activation": "silu", "gate": "interleaved", "dtype": torch.float32}
-    for limit, expected in ((None, -512), (10, -99.9955), (7, -48.95536)):
-        d = tilepipe.gemm(a, b, gate_limit=limit, **options)
+    for limit, expected in (
+        ({}, -512),
+        ({"gate_limit": 7}, -512),
+        ({"gate_limit": 10}, -99.9955),
+        ({"limit_gate": True}, -48.95536),
+    ):
+        d = tilepipe.gemm(a, b, **limit, **options)
         torch.testing.assert_close(d, torch.full((8, 64), float(expected)))
-    with pytest.raises(ValueError, match="gate_limit is 7, but there is no gate"):
-        tilepipe.gemm(a, b, gate_limit=7)
+    with pytest.raises(ValueError, match="gate_limit is 10, but there is no gate"):
+        tilepipe.gemm(a, b, gate_limit=10)
     q = tilepipe.quantize(a, "fp8-1x128")
     with pytest.raises(ValueError, match=r"a\.k is 60"):
         tilepipe.gemm(tilepipe.Quantized(q.format, q.values, q.scales, k=60), q)

@@ -19,6 +19,11 @@ absl::Status read_struct(const char* name, const void* given, std::span<u8> own,
 // The size of each struct in the first release of this ABI version. A struct that grows gets a
 // specialisation with that number.
 template <class T> inline constexpr size_t kFirstSize = sizeof(T);
+template <>
+inline constexpr size_t kFirstSize<tilepipe_operand> = offsetof(tilepipe_operand, zero_points);
+template <>
+inline constexpr size_t kFirstSize<tilepipe_gemm_options> =
+    offsetof(tilepipe_gemm_options, limit_gate);
 
 // The caller's struct as this library knows it. Null is all defaults, as are the members that an
 // older caller lacks. A newer caller's further members must be 0.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstring>
 
 #include <tilepipe/ops/capi/detail/call.h>
@@ -117,10 +118,31 @@ void copy_elements(const TensorRef& view, int dimension, const u8* from, u8* to)
   }
 }
 
+// Checkpoints store the scales of rows as a vector, and that of a matrix with no dimensions.
+TensorRef with_rank(TensorRef grid, int rank) {
+  while (grid.rank() < rank) {
+    grid.shape.push_back(1);
+    grid.strides.push_back(1);
+  }
+  return grid;
+}
+
 }  // namespace
 
 GemmOperand Operand::view() const {
   const Format format = kFormats.at(given.format).format;
+  if (format.is_affine()) {
+    AffineRef parts{
+        is_float(format.element) && values.dtype == DType::kE5m2 ? DType::kE5m2 : format.element,
+        format.scale_block,
+        values,
+        with_rank(scales, values.rank()),
+        {},
+        given.k};
+    if (given.group_size != 0) parts.block.col = static_cast<int>(given.group_size);
+    if (given.zero_points != nullptr) parts.zero_points = with_rank(zero_points, values.rank());
+    return parts;
+  }
   GemmOperand operand = GemmOperand::of(format, values, scales, tensor_scale);
   if (!format.is_microscaled()) return operand;
   if (given.k != 0) operand.k = given.k;
@@ -168,6 +190,13 @@ absl::Status Call::bind_parts(const char* name, const tilepipe_operand* given, U
     return bad_argument("%s has scales, but its format is plain", name);
   if (parts.tensor_scale != nullptr && !format.tensor_scale)
     return bad_argument("%s.tensor_scale is set, but %s has none", name, format_name);
+  if (parts.zero_points != nullptr && !format.is_affine())
+    return bad_argument("%s.zero_points is set, but %s has none", name, format_name);
+  if (parts.group_size != 0 && (!format.is_affine() || format.scale_block.col == 0))
+    return bad_argument("%s.group_size is %d, but %s has no groups", name, parts.group_size,
+                        format_name);
+  if (parts.group_size < 0 || parts.group_size > INT_MAX)
+    return bad_argument("%s.group_size is %d; it must be 0 to %d", name, parts.group_size, INT_MAX);
   if (parts.interleaved_scales != 0 && !format.is_microscaled()) {
     return bad_argument("%s.interleaved_scales is set, but %s is not microscaled", name,
                         format_name);
@@ -175,12 +204,14 @@ absl::Status Call::bind_parts(const char* name, const tilepipe_operand* given, U
   TILEPIPE_RETURN_IF_ERROR(
       bind_part(name, format.is_plain() ? "" : ".values", parts.values, use, operand.values));
   if (const i64 k = operand.values.cols() * (format.two_of_four ? 2 : 1);
-      parts.k != 0 && parts.k != k && !format.is_microscaled()) {
+      parts.k != 0 && parts.k != k && !format.is_microscaled() && format.packing() == 1) {
     return bad_argument("%s.k is %d; for %s it must be 0, or the %d that its values give", name,
                         parts.k, format_name, k);
   }
   if (format.is_plain()) return absl::OkStatus();
   TILEPIPE_RETURN_IF_ERROR(bind_part(name, ".scales", parts.scales, use, operand.scales));
+  if (parts.zero_points != nullptr)
+    return bind_part(name, ".zero_points", parts.zero_points, use, operand.zero_points);
   if (!format.tensor_scale) return absl::OkStatus();
   return bind_part(name, ".tensor_scale", parts.tensor_scale, use, operand.tensor_scale);
 }

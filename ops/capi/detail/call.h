@@ -28,6 +28,7 @@ struct Operand {
   TensorRef values;
   TensorRef scales;
   TensorRef tensor_scale;
+  TensorRef zero_points;
 
   // Call it within `Call::run`, which moves the parts.
   GemmOperand view() const;

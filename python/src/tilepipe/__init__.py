@@ -11,6 +11,7 @@ operators `torch.ops.tilepipe.*`.
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from ._checkpoint import Checkpoint, WeightInfo
 from ._devices import (
     check_faults,
     device_name,
@@ -36,6 +37,7 @@ from ._types import GemmOptions, Groups, Quantized, Sparse
 __version__: str = library.tilepipe_version().decode()
 
 __all__ = [
+    "Checkpoint",
     "Error",
     "GemmOptions",
     "Groups",
@@ -43,6 +45,7 @@ __all__ = [
     "Quantized",
     "Sparse",
     "UnimplementedError",
+    "WeightInfo",
     "check_faults",
     "column_sum",
     "compress",

@@ -25,10 +25,6 @@ class Arrays(Protocol):
         self, like: Array, shape: Sequence[int], dtype: str, strides: Sequence[int] | None = None
     ) -> Array: ...
 
-    def converted(self, array: Array, dtype: str) -> Array: ...
-
-    def indices(self, like: Array, count: int) -> Array: ...
-
     def describe(self, array: Array) -> DLTensor: ...
 
     def device_and_stream(self, array: Array) -> tuple[Device, int | None]: ...
@@ -50,12 +46,6 @@ class NumpyArrays:
         last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         memory = np.empty(last + 1, dtype)
         return np.ndarray(shape, dtype, memory, 0, [stride * memory.itemsize for stride in strides])
-
-    def converted(self, array: Array, dtype: str) -> Array:
-        return array.astype(dtype)
-
-    def indices(self, like: Array, count: int) -> Array:
-        return np.arange(count)
 
     def describe(self, array: Array) -> DLTensor:
         if not isinstance(array, np.ndarray):

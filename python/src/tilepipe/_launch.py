@@ -6,6 +6,7 @@ fake implementations of those, and the ops for NumPy. An operand is a list of it
 
 from __future__ import annotations
 
+import math
 from ctypes import c_double, c_float, pointer
 from typing import Any
 
@@ -21,14 +22,15 @@ def _pointers(arrays: Arrays, **tensors: Array | None) -> dict[str, Any]:
 
 
 def _operand(arrays: Arrays, parts: list[Array], format: str, k: int = 0) -> capi.Operand:
-    named = dict(zip(("values", "scales", "tensor_scale"), parts, strict=False))
-    members = _pointers(arrays, **named)
     of = properties_of(format)
+    third = "zero_points" if format.startswith("int") else "tensor_scale"
+    members = _pointers(arrays, **dict(zip(("values", "scales", third), parts, strict=False)))
     if of.microscaled and len(parts) > 1:
         _, rows, cols = storage.split(parts[0].shape)
         k = k or cols * of.packing
         members.update(interleaved_scales=storage.is_interleaved(parts[1], format, rows, k))
-    return capi.Operand(k=k, format=position_of("format", format, capi.FORMATS), **members)
+    kind, group_size = capi.split_format(format)
+    return capi.Operand(k=k, format=capi.FORMATS.index(kind), group_size=group_size, **members)
 
 
 def _level(arrays: Arrays, deterministic: str) -> int:
@@ -36,7 +38,7 @@ def _level(arrays: Arrays, deterministic: str) -> int:
 
 
 def _product_type(arrays: Arrays, a: Array, a_format: str) -> str:
-    name = arrays.name_of(a.dtype) if a_format not in capi.SCALED_FORMATS else ""
+    name = arrays.name_of(a.dtype) if not properties_of(a_format).scale_type else ""
     if name in ("float16", "float32"):
         return name
     return "int32" if name in ("int8", "uint8") else "bfloat16"
@@ -65,12 +67,13 @@ def gemm(
     bias: Array | None = None,
     activation: str | None = None,
     gate: str | None = None,
-    gate_limit: float | None = None,
+    gate_limit: float = 7.0,
     residual: Array | None = None,
     batch_invariant: bool = False,
     constant_weights: bool = False,
     fast_accumulation: bool = False,
     max_sms: int = 0,
+    limit_gate: bool = False,
 ) -> list[Array]:
     like = a[0]
     leading, m, _ = storage.split(like.shape)
@@ -89,7 +92,7 @@ def gemm(
 
     if beta != 0 and c is None:
         raise InvalidArgumentError(f"beta is {beta:g}, but there is no c; it needs one")
-    if gate_limit is not None and not c_float(gate_limit).value > 0:
+    if not c_float(gate_limit).value > 0:
         raise InvalidArgumentError(f"gate_limit is {gate_limit:g}; it must be positive")
     if counts is not None and zero_padding and group_layout != "along_k":
         for part in d:
@@ -103,7 +106,8 @@ def gemm(
         workspace=arrays.describe(workspace).data,
         workspace_bytes=capi.GEMM_WORKSPACE_BYTES,
         beta=float(beta),
-        gate_limit=float(gate_limit or 0),
+        gate_limit=float(gate_limit),
+        limit_gate=bool(limit_gate),
         activation=position_of("activation", activation, capi.ACTIVATIONS),
         gate=position_of("gate", gate, capi.GATES),
         group_layout=position_of("the groups' layout", group_layout, capi.GROUP_LAYOUTS),
@@ -124,6 +128,18 @@ def gemm(
     return d
 
 
+def _fill_tensor_scale(arrays: Arrays, scales: Array, given: Array, format: str) -> None:
+    if not format.endswith("-tensor"):
+        raise InvalidArgumentError(f"tensor_scale is set, but {format} has none")
+    position_of("the type of tensor_scale", arrays.name_of(given.dtype), ("float32",))
+    if math.prod(given.shape) not in (1, math.prod(scales.shape)):
+        raise InvalidArgumentError(
+            f"tensor_scale has the shape {list(given.shape)}; it must hold one value, or one for "
+            "each matrix"
+        )
+    scales[...] = given.reshape([-1, 1, 1] if scales.ndim == 3 else [1, 1])
+
+
 def quantize(
     arrays: Arrays,
     x: Array,
@@ -133,7 +149,7 @@ def quantize(
     tensor_scale: Array | None = None,
 ) -> list[Array]:
     """A given `tensor_scale` is not among the results, which may not alias an argument."""
-    position_of("format", format, capi.FORMATS[1:])
+    position_of("format", capi.split_format(format)[0], capi.FORMATS[1:])
     of = properties_of(format)
     if of.two_of_four:
         parts = storage.empty_sparse(arrays, x)
@@ -143,10 +159,14 @@ def quantize(
     if of.has_tensor_scale and not given:
         parts.append(arrays.empty(x, [1], "float32"))
     if arrays.has_data:
+        extra = given
+        if given and not of.has_tensor_scale:
+            _fill_tensor_scale(arrays, parts[1], given[0], format)
+            extra = []
         library.tilepipe_quantize(
             *arrays.device_and_stream(x),
             arrays.describe(x),
-            _operand(arrays, parts + given, format, storage.split(x.shape)[2]),
+            _operand(arrays, parts + extra, format, storage.split(x.shape)[2]),
             capi.QuantizeOptions(
                 round_scales_up=bool(round_scales_up), given_tensor_scale=bool(given)
             ),
@@ -154,38 +174,12 @@ def quantize(
     return parts
 
 
-def _dequantize_fp8(arrays: Arrays, values: Array, scales: Array, format: str, out: Array) -> None:
-    """The library has no kernel for this one multiplication."""
-    of = properties_of(format)
-    leading, rows, cols = storage.split(values.shape)
-    shape = [*leading, *storage.scale_shape(format, rows, cols)]
-    if values.shape != out.shape:
-        raise InvalidArgumentError(
-            f"x.values has the shape {list(values.shape)}; it must be {list(out.shape)}"
-        )
-    for name, array, types in (
-        ("x.values", values, (of.value_type, "float8_e5m2")),
-        ("x.scales", scales, (of.scale_type,)),
-        ("the result", out, ("bfloat16", "float16", "float32")),
-    ):
-        position_of(f"the type of {name}", arrays.name_of(array.dtype), types)
-    if list(scales.shape) != shape:
-        raise InvalidArgumentError(
-            f"x.scales has the shape {list(scales.shape)}; it must be {shape} for {format}"
-        )
-    each_row = scales[..., arrays.indices(scales, rows) // of.block_rows, :]
-    each_element = each_row[..., arrays.indices(scales, cols) // of.block_cols]
-    out[...] = arrays.converted(values, "float32") * each_element
-
-
 def dequantize(arrays: Arrays, x: list[Array], format: str, dtype: str, k: int = 0) -> Array:
     leading, rows, cols = storage.split(x[0].shape)
     of = properties_of(format)
     cols *= 2 if of.two_of_four else of.packing
     out = arrays.empty(x[0], [*leading, rows, k or cols], dtype)
-    if arrays.has_data and of.scale_type and not of.microscaled:
-        _dequantize_fp8(arrays, x[0], x[1], format, out)
-    elif arrays.has_data:
+    if arrays.has_data:
         library.tilepipe_dequantize(
             *arrays.device_and_stream(x[0]), _operand(arrays, x, format, k), arrays.describe(out)
         )

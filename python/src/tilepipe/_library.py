@@ -43,6 +43,7 @@ DL_TYPES = {
     "float8_e8m0fnu": (14, 8, 1),
     "float4_e2m1fn_x2": (17, 4, 2),
 }
+TYPE_NAMES = {(code, bits): name for name, (code, bits, _) in DL_TYPES.items()}
 
 
 def column_sum_workspace_bytes(columns: int) -> int:
@@ -119,6 +120,8 @@ class Operand(Struct):
         *_members(POINTER(DLTensor), "values scales tensor_scale"),
         ("k", c_int64),
         *_members(c_int32, "format interleaved_scales"),
+        ("zero_points", POINTER(DLTensor)),
+        ("group_size", c_int64),
     )
 
 
@@ -133,7 +136,7 @@ class GemmOptions(Struct):
         *_members(c_float, "beta gate_limit"),
         *_members(c_int32, "activation gate group_layout group_alignment expected_count"),
         *_members(c_int32, "batch_invariant constant_weights fast_accumulation"),
-        ("max_sms", c_int64),
+        *_members(c_int64, "max_sms limit_gate"),
     )
 
 
@@ -151,6 +154,22 @@ class ColumnSumOptions(Struct):
         ("workspace", c_void_p),
         ("workspace_bytes", c_size_t),
         ("deterministic", c_int64),
+    )
+
+
+class ReadOptions(Struct):
+    _fields_ = (("size", c_size_t), *_members(c_int32, "raw describe_only"))
+
+
+class Weight(Struct):
+    _fields_ = (
+        ("size", c_size_t),
+        *_members(c_char_p, "name format"),
+        ("shape", POINTER(c_int64)),
+        ("ndim", c_int64),
+        ("operand", POINTER(Operand)),
+        ("input_scale", POINTER(c_float)),
+        ("warning", c_char_p),
     )
 
 
@@ -187,6 +206,17 @@ def _load() -> ctypes.CDLL:
         "device_check": (status, c_void_p),
         "device_close": (None, c_void_p),
         "device_name": (c_char_p, c_void_p),
+        "checkpoint_open": (status, c_char_p, POINTER(c_void_p)),
+        "checkpoint_close": (None, c_void_p),
+        "checkpoint_name": (c_char_p, c_void_p, c_int64),
+        "checkpoint_read": (
+            status,
+            c_void_p,
+            c_char_p,
+            POINTER(ReadOptions),
+            POINTER(POINTER(Weight)),
+        ),
+        "weight_free": (None, POINTER(Weight)),
         "set_deterministic_mode": (None, c_int32),
         "use_deterministic_mode": (c_int32,),
         "describe_format": (POINTER(FormatInfo), c_int32),
@@ -212,7 +242,7 @@ class Properties(NamedTuple):
     value_type: str
     scale_type: str
     packing: int
-    block_rows: int
+    block_rows: int  # 0 is all.
     block_cols: int
     microscaled: bool
     has_tensor_scale: bool
@@ -220,8 +250,7 @@ class Properties(NamedTuple):
 
 
 def _properties(info: FormatInfo) -> Properties:
-    names = {(code, bits): name for name, (code, bits, _) in DL_TYPES.items()}
-    values, scales = (names.get((t[0], t[1]), "") for t in (info.value_type, info.scale_type))
+    values, scales = (TYPE_NAMES.get((t[0], t[1]), "") for t in (info.value_type, info.scale_type))
     return Properties(values, scales, *(getattr(info, name) for name in Properties._fields[2:]))
 
 
@@ -239,6 +268,16 @@ ACTIVATIONS = (None, *(name.decode() for name in _listed(library.tilepipe_activa
 SCALED_FORMATS = tuple(name for name in FORMATS if PROPERTIES[name].scale_type)
 
 
+def split_format(format: str) -> tuple[str, int]:
+    """The kind of a name such as "int4-group64", and its number or 0."""
+    kind = format.rstrip("0123456789") if isinstance(format, str) else ""
+    if kind.endswith("-group") and kind != format and format[len(kind)] != "0":
+        return kind, int(format[len(kind) :])
+    return format, 0
+
+
 def properties_of(format: str) -> Properties:
-    position_of("format", format, FORMATS)
-    return PROPERTIES[format]
+    kind, group_size = split_format(format)
+    position_of("format", kind, FORMATS)
+    of = PROPERTIES[kind]
+    return Properties(*of[:4], group_size, *of[5:]) if group_size else of

@@ -35,12 +35,6 @@ class TorchArrays:
             return torch.empty(shape, dtype=kind, device=like.device)
         return torch.empty_strided(shape, strides, dtype=kind, device=like.device)
 
-    def converted(self, array: Tensor, dtype: str) -> Tensor:
-        return array.to(getattr(torch, dtype))
-
-    def indices(self, like: Tensor, count: int) -> Tensor:
-        return torch.arange(count, device=like.device)
-
     def describe(self, array: Tensor) -> DLTensor:
         if not array.is_cuda and not array.is_cpu:
             raise InvalidArgumentError(f"a tensor is on {array.device}; it must be on cuda or cpu")
@@ -65,7 +59,6 @@ _SCHEMA_TYPES = {
     "None": "()",
     "bool": "bool",
     "float": "float",
-    "float | None": "float?",
     "int": "SymInt",
     "str": "str",
     "str | None": "str?",

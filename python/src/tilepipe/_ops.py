@@ -13,7 +13,7 @@ import numpy as np
 from . import _launch
 from ._arrays import NumpyArrays
 from ._errors import InvalidArgumentError
-from ._library import SCALED_FORMATS, position_of
+from ._library import SCALED_FORMATS, position_of, split_format
 from ._types import A, Format, GemmOptions, Groups, Level, Quantized, Sparse
 
 _HAS_TORCH = find_spec("torch") is not None
@@ -56,12 +56,19 @@ def _flatten(operand: object) -> tuple[list[Any], str, int]:
         return [operand.values, operand.meta], "sparse", 0
     if not isinstance(operand, Quantized):
         return [operand], "plain", 0
-    position_of("format", operand.format, SCALED_FORMATS)
+    position_of("format", split_format(operand.format)[0], SCALED_FORMATS)
     if operand.k < 0:
         raise InvalidArgumentError(f"k is {operand.k}; it must not be negative")
     parts = [operand.values, operand.scales]
-    if operand.tensor_scale is not None:
-        parts.append(operand.tensor_scale)
+    integers = operand.format.startswith("int")
+    for name, part, allowed in (
+        ("tensor_scale", operand.tensor_scale, not integers),
+        ("zero_points", operand.zero_points, integers),
+    ):
+        if part is not None and not allowed:
+            raise InvalidArgumentError(f"{name} is set, but {operand.format} has none")
+        if part is not None:
+            parts.append(part)
     return parts, operand.format, operand.k
 
 
@@ -142,13 +149,16 @@ def quantize(
     """`x` is bf16, f16 or f32, [N, K] or [E, N, K]. In FP8, activations are 1x128.
 
     Microscaled scales are interleaved as the kernels like them, or else row-major as checkpoints
-    have them. `round_scales_up` keeps MX elements from clamping. `tensor_scale` is a calibrated one
-    for NVFP4, f32 [1]; without it, one is computed.
+    have them. `round_scales_up` keeps elements from clamping, and makes float scales powers of two.
+    `tensor_scale` is a calibrated one for "nvfp4", "fp8-tensor" or "int8-tensor", f32 [1]; without
+    it, one is computed.
     """
-    position_of("format", format, SCALED_FORMATS)
+    position_of("format", split_format(format)[0], SCALED_FORMATS)
     parts = _run("quantize", x, x, format, interleave_scales, round_scales_up, tensor_scale)
     if len(parts) > 2:
         tensor_scale = parts[2]
+    elif format.endswith("-tensor"):
+        tensor_scale = None  # It is the scale itself.
     origin = origin_of(cast(Any, x), parts) if _is_tensor(x) else None
     return Quantized(format, parts[0], parts[1], tensor_scale, x.shape[-1], _origin=origin)
 

@@ -50,7 +50,10 @@ def padded(
 def scale_shape(format: str, rows: int, k: int) -> tuple[int, int]:
     """Of row-major scales."""
     of = properties_of(format)
-    return ceil_div(rows, of.block_rows), ceil_div(k, of.block_cols)
+    return (
+        ceil_div(rows, of.block_rows) if of.block_rows else 1,
+        ceil_div(k, of.block_cols) if of.block_cols else 1,
+    )
 
 
 def empty_scaled(
@@ -62,9 +65,10 @@ def empty_scaled(
     down, along = scale_shape(format, rows, k)
     if not of.microscaled:
         scales = [*leading, down, along]
+        width = 4 if of.scale_type == "float32" else 2
         return [
             values,
-            padded(arrays, like, scales, of.scale_type, 4, column_major=of.block_rows == 1),
+            padded(arrays, like, scales, of.scale_type, width, column_major=of.block_rows == 1),
         ]
     if interleaved:
         down, along = ceil_div(rows, _ATOM_ROWS), ceil_div(along, _ATOM_COLS) * _ATOM_BYTES

@@ -8,16 +8,21 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 A = TypeVar("A", "Tensor", "NDArray[Any]")
-Format = Literal["fp8-1x128", "fp8-128x128", "mxfp8", "mxfp4", "nvfp4"]
+# "fp8-1x128", "fp8-128x128", "mxfp8", "mxfp4" or "nvfp4"; or "fp8", "int8" or "int4" followed by
+# "-row", by "-group" with or without its size (128), or for 8 bits by "-tensor".
+Format = str
 Level = Literal["off", "run-to-run", "gpu-to-gpu"]
 
 
 @dataclass(frozen=True, eq=False)
 class Quantized(Generic[A]):
-    """[N, K] or [E, N, K] in a scaled format. A checkpoint's tensors can be its parts as they are.
+    """[N, K] or [E, N, K] in a scaled format.
 
     FP8 has e4m3 values and f32 scales. MXFP4 and NVFP4 have two values in each uint8, and need `k`
     if it is odd. Microscaled scales are row-major or interleaved; their shape tells which.
+
+    The other formats stand for (values - zero_points) * scales. INT4 has two values in each uint8,
+    each plus 8. `Checkpoint` reads all of these as their tools store them.
     """
 
     format: Format
@@ -25,6 +30,7 @@ class Quantized(Generic[A]):
     scales: A
     tensor_scale: A | None = None  # For NVFP4
     k: int = 0
+    zero_points: A | None = None  # For int8 and INT4: int8, shaped as the scales.
     # Integer parts cannot say that what was quantised requires grad, so this does.
     _origin: Any = field(default=None, repr=False, kw_only=True)
 
@@ -72,8 +78,10 @@ class GemmOptions(TypedDict, total=False):
     activation: str | None  # Such as "relu", "gelu", "gelu_tanh" or "silu".
     # Which rows of b are gates. The result is activation(gate) * value, with N / 2 columns.
     gate: Literal["interleaved", "halves"] | None
-    # Limits the gate from above and the value on both sides. None is 7 for "clamped_swiglu".
-    gate_limit: float | None
+    # Limits the gate from above and the value on both sides. Its default of 7 limits only
+    # "clamped_swiglu", unless `limit_gate` is set.
+    gate_limit: float
+    limit_gate: bool
     residual: "Tensor | NDArray[Any] | None"
     batch_invariant: bool  # A row's bits depend on nothing but that row and b.
     constant_weights: bool  # No kernel still running writes b, so its loads may start early.

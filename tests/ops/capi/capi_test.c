@@ -80,7 +80,8 @@ static void multiplies_into_a_view(tilepipe_device* device) {
   CHECK_REFUSED(tilepipe_gemm(device, NULL, operands, operands + 1, operands + 2, &options), \
                 TILEPIPE_INVALID_ARGUMENT, text)
   d_tensor = tensor(d, kF32, 2, (int64_t[]){kM, kN}, NULL);
-  CHECK_IDLE(.gate_limit = 7, "gate_limit is 7, but there is no gate");
+  CHECK_IDLE(.gate_limit = 10, "gate_limit is 10, but there is no gate");
+  CHECK_IDLE(.limit_gate = 1, "gate_limit is 7, but there is no gate");
   CHECK_IDLE(.group_layout = TILEPIPE_GROUPS_MASKED, "but counts is null");
   CHECK_IDLE(.group_alignment = 128, "but counts is null");
 }
