@@ -290,7 +290,8 @@ TEST_CASE("quantize refuses a flag of another format") {
   const Words words{"quantize", "--in", in.b_file, "--out", in.weights, "--format"};
   refuses(words + Words{"sparse"}, "tilepipe compress");
   refuses(words + Words{"mxfp4", "--block", "1x128"}, "--block is for fp8-block");
-  refuses(words + Words{"nvfp4", "--scale-rule", "floor"}, "--scale-rule is for mxfp8 and mxfp4");
+  refuses(words + Words{"nvfp4", "--scale-rule", "floor"},
+          "--scale-rule floor is for mxfp8 and mxfp4");
   refuses(words + Words{"nvfp4", "--tensor-scale", "nan"}, "not a positive, normal f32");
 }
 

@@ -86,6 +86,45 @@ static void multiplies_into_a_view(tilepipe_device* device) {
   CHECK_IDLE(.group_alignment = 128, "but counts is null");
 }
 
+// The file has FP8's 2 and -1 in one row, with the scale 0.25 in the name that compressed-tensors uses.
+static void reads_a_checkpoint(tilepipe_device* device, const char* path) {
+  static const char kHeader[] =
+      "{\"l.weight_scale\":{\"dtype\":\"F32\",\"shape\":[1,1],\"data_offsets\":[0,4]},"
+      "\"l.weight\":{\"dtype\":\"F8_E4M3\",\"shape\":[1,2],\"data_offsets\":[4,6]}}";
+  const uint64_t length = sizeof kHeader - 1;
+  FILE* file = fopen(path, "wb");
+  CHECK(file != NULL && fwrite(&length, 8, 1, file) == 1 && fwrite(kHeader, length, 1, file) == 1 &&
+        fwrite("\x00\x00\x80\x3e\x40\xb8", 6, 1, file) == 1 && fclose(file) == 0);
+
+  tilepipe_checkpoint* checkpoint = NULL;
+  const tilepipe_weight* weight = NULL;
+  const tilepipe_weight* raw = NULL;
+  const tilepipe_read_options options = {sizeof options, .raw = 1};
+  CHECK(tilepipe_checkpoint_open(path, &checkpoint) == TILEPIPE_OK);
+  CHECK(strcmp(tilepipe_checkpoint_name(checkpoint, 0), "l.weight") == 0);
+  CHECK(tilepipe_checkpoint_name(checkpoint, 1) == NULL);
+  CHECK_REFUSED(tilepipe_checkpoint_read(checkpoint, "w", NULL, &weight), TILEPIPE_NOT_FOUND, "has no tensor 'w'");
+  CHECK(tilepipe_checkpoint_read(checkpoint, "l.weight", NULL, &weight) == TILEPIPE_OK);
+  CHECK(tilepipe_checkpoint_read(checkpoint, "l.weight", &options, &raw) == TILEPIPE_OK);
+  tilepipe_checkpoint_close(checkpoint);
+  CHECK(remove(path) == 0);
+  CHECK(strcmp(weight->format, "fp8-row") == 0 && weight->warning == NULL && weight->shape[1] == 2);
+  CHECK(raw->operand->format == TILEPIPE_FORMAT_PLAIN && raw->operand->scales == NULL);
+
+  float values[2] = {0};
+  const DLTensor out = tensor(values, kF32, 2, (int64_t[]){1, 2}, NULL);
+  tilepipe_operand operand = *weight->operand;
+  CHECK(tilepipe_dequantize(device, NULL, &operand, &out) == TILEPIPE_OK);
+  CHECK(values[0] == 0.5F && values[1] == -0.25F);
+  operand.group_size = 64;
+  CHECK_REFUSED(tilepipe_dequantize(device, NULL, &operand, &out), TILEPIPE_INVALID_ARGUMENT, "fp8-row has no groups");
+  // A program from before that member has no room for it.
+  operand.size = offsetof(tilepipe_operand, zero_points);
+  CHECK(tilepipe_dequantize(device, NULL, &operand, &out) == TILEPIPE_OK);
+  tilepipe_weight_free(weight);
+  tilepipe_weight_free(raw);
+}
+
 static void quantises_to_fp8(tilepipe_device* device) {
   float x[4] = {896, -2, 0, 4};
   unsigned char values[4] = {0};
@@ -200,6 +239,7 @@ int main(void) {
 
   multiplies_into_a_view(device);
   quantises_to_fp8(device);
+  reads_a_checkpoint(device, "capi_test.safetensors");
   takes_structs_of_a_later_release(device);
   refuses_bad_tensors(device);
   tilepipe_device_close(device);

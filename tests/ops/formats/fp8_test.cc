@@ -110,7 +110,7 @@ TEST_CASE("checkpoints may store scales in 16 bits, and other quantised forms ar
   const TensorFile file = must(TensorFile::open(path));
   CHECK(same_bits(must(dequantize(must(read_fp8(file, "a.weight")))),
                   filled(DType::kF64, {130, 64}, 1)));
-  CHECK_REFUSED(is_stored_as_fp8(file, "b.weight"), "is quantised with 'b.weight_scale'");
+  CHECK(must(is_stored_as_fp8(file, "b.weight")));
   CHECK_REFUSED(read_fp8(file, "c.weight"),
                 "c.weight_scale_inv has the shape [3, 1]; it must be [2, 1]");
   CHECK_FALSE(must(is_stored_as_fp8(file, "d.weight")));

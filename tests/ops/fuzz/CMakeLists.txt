@@ -25,8 +25,13 @@ set(parsers
   runtime/module/detail/cache.cc runtime/device/detail/digest.cc runtime/module/options.cc
   runtime/tuning/detail/table_file.cc
   ops/detail/arguments.cc ops/formats/microscaled/reference.cc ops/formats/microscaled/tensor.cc
-  ops/formats/checkpoint.cc ops/formats/fp8/quantize.cc ops/formats/fp8/reference.cc
-  ops/formats/sparse/checkpoint.cc ops/formats/sparse/format.cc ops/formats/sparse/reference.cc)
+  ops/formats/fp8/quantize.cc ops/formats/fp8/reference.cc
+  ops/formats/sparse/format.cc ops/formats/sparse/reference.cc
+  runtime/io/shards.cc ops/formats/format.cc ops/formats/operand.cc ops/formats/detail/parts.cc
+  ops/formats/affine/tensor.cc ops/formats/affine/reference.cc ops/formats/stored/checkpoint.cc
+  ops/formats/stored/one_kind.cc ops/formats/stored/write.cc ops/formats/stored/detail/companions.cc
+  ops/formats/stored/detail/decode.cc ops/formats/stored/detail/model_config.cc
+  ops/formats/stored/detail/recognise.cc)
 list(TRANSFORM parsers PREPEND "${PROJECT_SOURCE_DIR}/")
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 add_executable(fuzzer libfuzzer.cc ${targets} ${parsers})

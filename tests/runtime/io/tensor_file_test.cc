@@ -155,7 +155,7 @@ TEST_CASE("a safetensors file may have metadata, padding, empty tensors and type
   const std::string entries =
       absl::StrCat(entry("late", "U8", "[2]", 5, 7), R"(,"__metadata__":{"format":"pt","n":3},)",
                    entry("early", "F32", "[]", 1, 5), ",", entry("none", "F32", "[0,3]", 5, 5), ",",
-                   entry("packed", "F4", "[2]", 0, 1));
+                   entry("packed", "F6_E2M3", "[1]", 0, 1));
   const std::string data = "?" + bytes_of({2.5F}) + "\7\11";
   const TensorFile file =
       must(TensorFile::open(put("a.safetensors", safetensors(entries, data, 512))));
@@ -164,7 +164,7 @@ TEST_CASE("a safetensors file may have metadata, padding, empty tensors and type
   CHECK_EQ(values_of(must(file.read("early"))), Numbers{2.5});
   CHECK_EQ(values_of(must(file.read("late"))), Numbers{7, 9});
   CHECK_EQ(must(file.read("none")).size(), 0);
-  CHECK_REFUSED(file.read("packed"), "the type 'F4'");
+  CHECK_REFUSED(file.read("packed"), "the type 'F6_E2M3'");
   CHECK_REFUSED(file.read("lat"), "has no tensor 'lat'; it holds late, early, none, packed");
 }
 

@@ -39,6 +39,11 @@ template <int Sm> struct MoreInstructions {
     lane.log(isa::max_nan(x, isa::lane_index() == 0 ? bit_cast<float>(~0U) : y));
     lane.log(isa::prmt(bit_cast<u32>(x), bit_cast<u32>(y), lane.word() & 0x7777));
     lane.log(isa::mul_bf16x2(bit_cast<u32>(x), bit_cast<u32>(y)));
+    lane.log(isa::mul_pair<f16>(bit_cast<u32>(x), bit_cast<u32>(y)));
+    // Bytes as subnormals, raised and offset, for which the sum is exact.
+    const u32 bytes = isa::mask_and_flip(bit_cast<u32>(x), 0x00ff00ff, 0x00800080);
+    lane.log(isa::fma_pair<bf16>(bytes, 0x7f007f00, 0xc000c000));
+    lane.log(isa::fma_pair<f16>(bytes, 0x78007800, 0xb400b400));
     lane.log(isa::both_halves(bit_cast<u32>(x), isa::lane_index() % 2));
     lane.log(isa::cvt<f16>(isa::cvt_e2m1x2(x, y)));
     lane.log(isa::cvt_ue8m0<true>(x));

@@ -210,7 +210,8 @@ TEST_CASE("errors that are planted in that PTX are caught") {
                 {"cp.async.mbarrier.arrive.shared.b64", "prefetch.shared.L2"},
                 {"global.min.s32", "global.min.u32"},
                 {"add.noftz.bf16", "add.noftz.f16"},
-                {"mul.rn.bf16x2", "mul.rn.f16x2"}});
+                {"mul.rn.bf16x2", "mul.rn.f16x2"},
+                {"fma.rn.f16x2", "fma.rn.bf16x2"}});
   check_caught("100", "MoreInstructions<100>",
                {{"cvt.rp.satfinite.ue8m0x2", "cvt.rz.satfinite.ue8m0x2"},
                 {"16x256b.x1", "16x128b.x2"},
