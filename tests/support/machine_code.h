@@ -1,10 +1,14 @@
 // What NVRTC makes of a kernel. None of it needs a GPU.
 #pragma once
 
+#include <algorithm>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
 #include <tilepipe/runtime/module/precompile.h>
 
@@ -57,6 +61,46 @@ inline std::string checked_listing(const Cubin& cubin) {
 inline std::string listing_of(const std::string& arch, const KernelSpec& kernel) {
   INFO(kernel.type);
   return checked_listing(compiled(arch, kernel));
+}
+
+using Lines = std::vector<std::string>;
+
+// The instructions of the shortest loop that both multiplies and releases a stage.
+inline Lines main_loop_in(const std::string& listing) {
+  const Lines lines = absl::StrSplit(listing, '\n');
+  Lines shortest;
+  for (auto last = lines.begin(); last != lines.end(); ++last) {
+    const size_t target = last->find("`(");
+    if (!absl::StrContains(*last, "BRA") || target == std::string::npos) continue;
+    const std::string label = last->substr(target + 2, last->find(')', target) - target - 2);
+    Lines loop(std::find(lines.begin(), last, label + ":"), last + 1);
+    std::erase_if(loop, [](const std::string& line) { return !absl::StrContains(line, ';'); });
+    const auto has = [&](const char* text) {
+      return std::ranges::any_of(loop, [&](auto& line) { return absl::StrContains(line, text); });
+    };
+    if (has("GMMA.") && has("SYNCS.ARRIVE") && !has("EXIT") &&
+        (shortest.empty() || loop.size() < shortest.size()))
+      shortest = loop;
+  }
+  return shortest;
+}
+
+// A letter for each instruction that matters: Barrier wait, Fence, Mma, Wait, Arrive, Load, or that
+// of the first of `more` whose text it holds.
+inline std::string letters_of(const Lines& loop, std::vector<std::pair<const char*, char>> more) {
+  more.insert(more.begin(), {{"SYNCS.PHASECHK", 'B'},
+                             {"WARPGROUP.ARRIVE", 'F'},
+                             {"GMMA.", 'M'},
+                             {"WARPGROUP.DEPBAR", 'W'},
+                             {"SYNCS.ARRIVE", 'A'},
+                             {" LDS", 'L'}});
+  std::string text;
+  for (const std::string& line : loop) {
+    const auto known = std::ranges::find_if(
+        more, [&](const auto& each) { return absl::StrContains(line, each.first); });
+    if (known != more.end()) text += known->second;
+  }
+  return text;
 }
 #endif
 

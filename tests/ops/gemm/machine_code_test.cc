@@ -323,36 +323,11 @@ TEST_CASE("the check sees local memory and a serialized wgmma") {
   CHECK(absl::StrContains(warnings_of({faulty, "Faulty<false>"}), "K waits for each wgmma"));
 }
 
-// The shortest loop that both multiplies and releases a stage, as a letter for each instruction
-// that matters: Barrier wait, Fence, Mma, Wait, Arrive, Load, Proxy fence, and x for an FFMA. R is
-// a descriptor that had to be moved to the uniform registers.
+// With P for a proxy fence and x for an FFMA. R is a descriptor that had to be moved to the uniform
+// registers.
 std::string main_loop(const Cubin& cubin) {
-  const std::string listing = checked_listing(cubin);
-  const std::vector<std::pair<const char*, char>> letters{
-      {"SYNCS.PHASECHK", 'B'}, {"WARPGROUP.ARRIVE", 'F'},
-      {"GMMA.", 'M'},          {"WARPGROUP.DEPBAR", 'W'},
-      {"SYNCS.ARRIVE", 'A'},   {"LDS", 'L'},
-      {"FENCE.VIEW", 'P'},     {"FFMA", 'x'},
-      {"R2UR", 'R'},           {"EXIT", 'E'}};
-  std::string code;
-  std::string shortest;
-  std::map<std::string, size_t> labels;
-  for (const absl::string_view line : absl::StrSplit(listing, '\n')) {
-    if (absl::StartsWith(line, ".L_"))
-      labels[std::string(line.substr(0, line.find(':')))] = code.size();
-    for (const auto& [name, letter] : letters) {
-      if (absl::StrContains(line, name)) code += letter;
-    }
-    const size_t target = line.find("`(");
-    if (!absl::StrContains(line, "BRA") || target == absl::string_view::npos) continue;
-    const auto start =
-        labels.find(std::string(line.substr(target + 2, line.find(')', target) - target - 2)));
-    const std::string loop = start == labels.end() ? "" : code.substr(start->second);
-    const bool is_main = absl::StrContains(loop, "M") && absl::StrContains(loop, "A") &&
-                         !absl::StrContains(loop, "E");
-    if (is_main && (shortest.empty() || loop.size() < shortest.size())) shortest = loop;
-  }
-  return shortest;
+  return letters_of(main_loop_in(checked_listing(cubin)),
+                    {{"FENCE.VIEW", 'P'}, {"FFMA", 'x'}, {"R2UR", 'R'}});
 }
 
 TEST_CASE("the quantiser has a thread's four loads in flight at once" *

@@ -1,9 +1,6 @@
 // What NVRTC makes of the sparse kernels. None of it needs a GPU.
 #include <algorithm>
-#include <map>
 #include <regex>
-
-#include <absl/strings/str_split.h>
 
 #include <tilepipe/ops/default_kernels.h>
 #include <tilepipe/ops/formats/convert.h>
@@ -108,54 +105,13 @@ TEST_CASE("every tile is as clean, for each type and way" * doctest::test_suite(
   }
 }
 
-using Lines = std::vector<std::string>;
-
-// The shortest loop that both multiplies and releases a stage.
-Lines main_loop(const KernelSpec& kernel) {
-  const Lines lines = absl::StrSplit(listing_of(kArch, kernel), '\n');
-  const std::regex branch(R"(BRA.*`\((\S+)\))");
-  Lines shortest;
-  for (auto end = lines.begin(); end != lines.end(); ++end) {
-    std::smatch target;
-    if (!absl::StrContains(*end, "BRA") || !std::regex_search(*end, target, branch)) continue;
-    const Lines loop(std::find(lines.begin(), end, target.str(1) + ":"), end);
-    const auto has = [&](const char* text) {
-      return std::ranges::any_of(loop, [&](auto& line) { return absl::StrContains(line, text); });
-    };
-    if (has("GMMA.SP") && has("SYNCS.ARRIVE") && !has("EXIT") &&
-        (shortest.empty() || loop.size() < shortest.size()))
-      shortest = loop;
-  }
-  return shortest;
-}
-
-// Barrier wait, Load, Fence, Mma, Wait and Arrive, and what must not be there: a Division and a
-// move to a uniform Register.
-std::string letters_of(const Lines& loop) {
-  const std::map<std::string, char> letters{{"SYNCS.PHASECHK", 'B'},
-                                            {"LDS", 'L'},
-                                            {"WARPGROUP.ARRIVE", 'F'},
-                                            {"GMMA.SP", 'M'},
-                                            {"WARPGROUP.DEPBAR", 'W'},
-                                            {"SYNCS.ARRIVE", 'A'},
-                                            {"MUFU", 'D'},
-                                            {"R2UR", 'R'}};
-  std::string text;
-  for (const std::string& line : loop) {
-    for (const auto& [name, letter] : letters) {
-      if (absl::StrContains(line, name)) text += letter;
-    }
-  }
-  return text;
-}
-
 // ptxas does not see to it that a metadata register keeps its value until its MMA has ended.
 void check_metadata_is_left_alone(const Lines& loop) {
   const std::regex mma(R"(GMMA\.SP.*, (R\d+)(, 0x\d)?(, gsb0)? ;)");
   Lines in_use;
   for (const std::string& line : loop) {
     std::smatch match;
-    if (absl::StrContains(line, "GMMA.SP")) {
+    if (absl::StrContains(line, "GMMA.")) {
       REQUIRE_MESSAGE(std::regex_search(line, match, mma), line);
       in_use.push_back(match.str(1));
     } else if (absl::StrContains(line, "WARPGROUP.DEPBAR.LE gsb0, 0x0")) {
@@ -177,8 +133,9 @@ TEST_CASE("the main loops hold nothing but their work" * doctest::test_suite("di
         {kernel_for(given(kBf16), kPacked, {.tile_n = 64}, 16), "BLLLLFMMMMMMMMWA"}}) {
     const std::string type = kernel.type;
     INFO(type);
-    const Lines loop = main_loop(kernel);
-    CHECK_EQ(letters_of(loop), std::string(expected));
+    const Lines loop = main_loop_in(listing_of(kArch, kernel));
+    // There must be no Division, and no move to a uniform Register.
+    CHECK_EQ(letters_of(loop, {{"MUFU", 'D'}, {"R2UR", 'R'}}), std::string(expected));
     check_metadata_is_left_alone(loop);
   }
 }

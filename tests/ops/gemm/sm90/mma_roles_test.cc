@@ -1,9 +1,6 @@
 // `PromotedMma` in tilings that no product chooses, and its main loop and `UnpackingMma`'s in
 // machine code. None of it needs a GPU.
-#include <map>
 #include <regex>
-
-#include <absl/strings/str_split.h>
 
 #include <tilepipe/ops/gemm/detail/launch.h>
 #include <tilepipe/ops/gemm/detail/problem.h>
@@ -82,44 +79,13 @@ TEST_CASE("a sum of zeros keeps the sign that its scales give it") {
   }
 }
 
-// The shortest loop that both multiplies and releases a stage, as a letter for each instruction:
-// Barrier wait, Fence, Mma, Wait, Arrive, Load, Proxy fence, x for an FFMA, * for an FMUL, and a
-// dot for any other.
+// With P for a proxy fence, x for an FFMA, * for an FMUL, and a dot for any other instruction.
 std::string loop_of(const detail::GemmProblem& problem, const GemmConfig& config) {
   const KernelSpec kernel = detail::kernel_of(problem, config);
   INFO(kernel.type);
   check_clean("sm_90a", kernel);
-  const std::string listing = listing_of("sm_90a", kernel);
-  const std::vector<std::pair<const char*, char>> letters{{"SYNCS.PHASECHK", 'B'},
-                                                          {"WARPGROUP.ARRIVE", 'F'},
-                                                          {"GMMA.", 'M'},
-                                                          {"WARPGROUP.DEPBAR", 'W'},
-                                                          {"SYNCS.ARRIVE", 'A'},
-                                                          {" LDS", 'L'},
-                                                          {"FENCE.VIEW", 'P'},
-                                                          {"FFMA", 'x'},
-                                                          {"FMUL", '*'},
-                                                          {"EXIT", 'E'},
-                                                          {";", '.'}};
-  std::string code;
-  std::string shortest;
-  std::map<std::string, size_t> labels;
-  for (const absl::string_view line : absl::StrSplit(listing, '\n')) {
-    if (absl::StartsWith(line, ".L_"))
-      labels[std::string(line.substr(0, line.find(':')))] = code.size();
-    const auto known = std::ranges::find_if(
-        letters, [&](const auto& each) { return absl::StrContains(line, each.first); });
-    if (known != letters.end()) code += known->second;
-    const size_t target = line.find("`(");
-    if (!absl::StrContains(line, "BRA") || target == absl::string_view::npos) continue;
-    const auto start =
-        labels.find(std::string(line.substr(target + 2, line.find(')', target) - target - 2)));
-    const std::string loop = start == labels.end() ? "" : code.substr(start->second);
-    const bool is_main = absl::StrContains(loop, "M") && absl::StrContains(loop, "A") &&
-                         !absl::StrContains(loop, "E");
-    if (is_main && (shortest.empty() || loop.size() < shortest.size())) shortest = loop;
-  }
-  return shortest;
+  return letters_of(main_loop_in(listing_of("sm_90a", kernel)),
+                    {{"FENCE.VIEW", 'P'}, {"FFMA", 'x'}, {"FMUL", '*'}, {";", '.'}});
 }
 
 std::string fp8_loop(const GemmConfig& config) {
