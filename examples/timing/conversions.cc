@@ -1,5 +1,7 @@
 // The quantisers and the 2:4 compressor, beside a copy of as many bytes. Their results must match
 // the host's byte for byte.
+#include <tilepipe/ops/formats/affine/reference.h>
+#include <tilepipe/ops/formats/convert.h>
 #include <tilepipe/ops/formats/fp8/reference.h>
 #include <tilepipe/ops/formats/microscaled/quantize.h>
 #include <tilepipe/ops/formats/microscaled/reference.h>
@@ -73,17 +75,33 @@ absl::StatusOr<std::vector<Tensor>> several(size_t count, Make make) {
   return all;
 }
 
-absl::Status to_fp8(i64 size, Fp8Block block, Session& session, const Row& row) {
+// With f32 scales. One for the whole matrix is given, as NVFP4's is.
+absl::Status to_bytes(i64 size, Format format, Session& session, const Row& row) {
+  const DeviceContext& device = session.device();
+  const bool given = format.has_one_scale();
   Conversion conversion(session, row, size);
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor pattern, conversion.normal_pattern());
-  TILEPIPE_ASSIGN_OR_RETURN(const HostFp8 expected, reference_quantize_fp8(pattern, block));
-  TILEPIPE_ASSIGN_OR_RETURN(const auto out, several<Fp8Tensor>(conversion.copies(), [&] {
-                              return Fp8Tensor::allocate(session.device(), size, size, block);
+  TILEPIPE_ASSIGN_OR_RETURN(
+      const HostOperand reference,
+      format.is_block_fp8() ? HostOperand::of(reference_quantize_fp8(pattern, format.fp8_block()))
+                            : HostOperand::of(reference_quantize_affine(pattern, format)));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostAffine expected,
+                            HostAffine::copy_of(reference.view().as_affine()));
+  TILEPIPE_ASSIGN_OR_RETURN(const auto out, several<DeviceOperand>(conversion.copies(), [&] {
+                              return DeviceOperand::allocate(device, format, {size, size});
                             }));
-  const Fp8Ref& first = out[0];
-  return conversion.race(
-      pattern, {{first.values, expected.values}, {first.scales, expected.scales}}, 0.9,
-      [&](const TensorRef& x, size_t copy) { return quantize_fp8(x, out[copy], session.stream); });
+  const AffineRef first = out[0].view().as_affine();
+  std::vector<Part> parts{{first.values, expected.values}};
+  if (given) {
+    for (const DeviceOperand& each : out)
+      TILEPIPE_RETURN_IF_ERROR(
+          device.write(each.view().as_affine().scales.data, expected.scales.bytes()));
+  } else {
+    parts.push_back({first.scales, expected.scales});
+  }
+  return conversion.race(pattern, parts, 0.9, [&](const TensorRef& x, size_t copy) {
+    return quantize(x, out[copy], session.stream, {.given_tensor_scale = given});
+  });
 }
 
 absl::Status to_microscaled(i64 size, MicroFormat format, Session& session, const Row& row) {
@@ -140,7 +158,11 @@ std::vector<Case> conversion_cases(const std::string& suite, bool small) {
   if (suite == "compress") add("2:4 compress", std::bind_front(to_sparse, size));
   if (suite != "quantize") return cases;
   for (const Fp8Block block : {Fp8Block::k1x128, Fp8Block::k128x128})
-    add("quantize fp8 " + name_of(block), std::bind_front(to_fp8, size, block));
+    add("quantize fp8 " + name_of(block), std::bind_front(to_bytes, size, Format::fp8(block)));
+  for (const Format& format : {Format::affine(DType::kE4m3, Format::kEachRow),
+                               Format::affine(DType::kI8, Format::kEachRow),
+                               Format::affine(DType::kE4m3, Format::kWholeMatrix)})
+    add("quantize " + name_of(format), std::bind_front(to_bytes, size, format));
   for (const MicroFormat format : kMicroFormats)
     add("quantize " + name_of(format), std::bind_front(to_microscaled, size, format));
   return cases;

@@ -63,40 +63,85 @@ absl::Status count_product(const Awkward& input, std::optional<double> most, Ses
   return absl::OkStatus();
 }
 
-// `row` has its target.
-absl::Status count_listed(const KernelSpec& kernel, Row row, Session& session,
-                          absl::FunctionRef<absl::StatusOr<int>(const std::string&)> count) {
+// Nothing if there is no nvdisasm, as a note in `row` then says.
+absl::StatusOr<std::optional<double>> count_listed(
+    const KernelSpec& kernel, Row& row,
+    absl::FunctionRef<absl::StatusOr<int>(const std::string&)> count) {
   TILEPIPE_ASSIGN_OR_RETURN(
       const Cubin cubin, kernel.module.find_or_compile_for_gpu(kernel.type, {}, kernel.overrides));
   const absl::StatusOr<std::string> listing = disassemble(cubin.bytes);
   if (absl::IsNotFound(listing.status())) {
     row.add_note(std::string(listing.status().message()));
-  } else {
-    TILEPIPE_RETURN_IF_ERROR(listing.status());
-    TILEPIPE_ASSIGN_OR_RETURN(row.count, count(*listing));
+    return std::nullopt;
   }
-  session.options.report(row);
-  return absl::OkStatus();
+  TILEPIPE_RETURN_IF_ERROR(listing.status());
+  TILEPIPE_ASSIGN_OR_RETURN(const int instructions, count(*listing));
+  return instructions;
+}
+
+absl::StatusOr<std::optional<double>> count_loop(const GemmShape& shape, const GemmTiling& tiling,
+                                                 Row& row) {
+  TILEPIPE_ASSIGN_OR_RETURN(const GemmArguments arguments, placeholders_for(shape));
+  TILEPIPE_ASSIGN_OR_RETURN(const std::vector<KernelSpec> kernels,
+                            gemm_kernels(arguments, kH100Sms, {.tiling = tiling}));
+  return count_listed(kernels[0], row, main_loop_length);
 }
 
 absl::Status count_main_loop(bool fp8, int raw_instructions, Session& session, Row row) {
-  TILEPIPE_ASSIGN_OR_RETURN(const GemmArguments arguments,
-                            placeholders_for({.m = 4096,
-                                              .n = 4096,
-                                              .k = 4096,
-                                              .input = fp8 ? DType::kE4m3 : DType::kBf16,
-                                              .block_scaled = fp8}));
+  const GemmShape shape{.m = 4096,
+                        .n = 4096,
+                        .k = 4096,
+                        .input = fp8 ? DType::kE4m3 : DType::kBf16,
+                        .block_scaled = fp8};
   const GemmTiling large{.schedule = Schedule::kCooperative,
                          .tile_m = 128,
                          .tile_n = 256,
                          .cluster_m = 2,
                          .cluster_n = 1};
-  TILEPIPE_ASSIGN_OR_RETURN(const std::vector<KernelSpec> kernels,
-                            gemm_kernels(arguments, kH100Sms, {.tiling = large}));
   row.peer = "raw";
   row.peer_count = raw_instructions;
   row.max_count_ratio = 1.05;
-  return count_listed(kernels[0], row, session, main_loop_length);
+  TILEPIPE_ASSIGN_OR_RETURN(row.count, count_loop(shape, large, row));
+  session.options.report(row);
+  return absl::OkStatus();
+}
+
+struct UnpackedWeights {
+  Format format;
+  bool prepared = false;
+  i64 experts = 0;
+};
+
+std::vector<UnpackedWeights> counted_weights() {
+  std::vector<UnpackedWeights> all;
+  for (const Format& format : kUnpackedFormats) {
+    if (!format.is_affine()) continue;
+    if (format.packing() == 2) all.push_back({format, true});
+    all.push_back({format});
+  }
+  all.push_back({Format::fp8(Fp8Block::k128x128)});
+  all.push_back({*format_named("int4-group"), true, 8});
+  return all;
+}
+
+absl::Status count_unpacking(const UnpackedWeights& weights, Session& session, Row row) {
+  const GemmTiling tiling{.tile_m = 16, .tile_n = 128, .split_k = 1, .blocks_per_sm = 2};
+  GemmShape shape{.m = 16,
+                  .n = 7168,
+                  .k = 16384,
+                  .experts = weights.experts,
+                  .format = weights.format,
+                  .a_format = Format::plain(DType::kBf16),
+                  .prepared_for = weights.prepared ? "sm_90a" : ""};
+  row.peer = "mxfp4";
+  row.max_count_ratio = 1.10;
+  TILEPIPE_ASSIGN_OR_RETURN(row.count, count_loop(shape, tiling, row));
+  if (row.count) {
+    shape.format = Format::microscaled(MicroFormat::kMxFp4);
+    TILEPIPE_ASSIGN_OR_RETURN(row.peer_count, count_loop(shape, tiling, row));
+  }
+  session.options.report(row);
+  return absl::OkStatus();
 }
 
 absl::Status count_quantiser(Session& session, Row row) {
@@ -105,9 +150,12 @@ absl::Status count_quantiser(Session& session, Row row) {
   row.add_note("of one thread, in an inner patch");
   // The first is for bf16 and 1 x 128.
   const KernelSpec kernel = conversion_kernels(Format::fp8(Fp8Block::k1x128), false)[0];
-  return count_listed(kernel, row, session, [](const std::string& listing) {
-    return path_length(listing, kElements * sizeof(bf16), kElements + sizeof(float));
-  });
+  TILEPIPE_ASSIGN_OR_RETURN(row.count, count_listed(kernel, row, [](const std::string& listing) {
+                              return path_length(listing, kElements * sizeof(bf16),
+                                                 kElements + sizeof(float));
+                            }));
+  session.options.report(row);
+  return absl::OkStatus();
 }
 
 absl::Status count_winners(bool WinnerStanding::* what, Session& session, Row row) {
@@ -160,13 +208,20 @@ std::vector<Case> count_cases(bool small) {
     input.sms = 1;
     add_product(input, std::nullopt);
   }
-  const auto listed = [](const char* op, const char* shape) {
+  const auto listed = [](const std::string& op, const char* shape) {
     return Row{.op = op, .shape = shape, .device = "sm_90a", .measured = "machine instructions"};
   };
   add(listed("main loop, bf16", "128x256"), std::bind_front(count_main_loop, false, 45));
-  if (!small)
+  if (!small) {
     add(listed("main loop, fp8 block-scaled", "128x256"),
         std::bind_front(count_main_loop, true, 202));
+    for (const UnpackedWeights& weights : counted_weights()) {
+      Row row = listed("main loop, " + name_of(weights.format), "16x128");
+      row.variant = std::string(weights.prepared ? "prepared" : "stored") +
+                    (weights.experts > 0 ? ", grouped" : "");
+      add(row, std::bind_front(count_unpacking, weights));
+    }
+  }
   add(listed("quantize fp8 1x128, from bf16", "32 elements"), count_quantiser);
   for (const auto& [op, what] :
        {std::pair{"H100's winners that tune times", &WinnerStanding::timed},

@@ -57,6 +57,20 @@ std::vector<Listed> instructions_in(const std::string& listing) {
   return code;
 }
 
+// The fewest instructions from the first of a loop to its last, with all its MMAs and barriers.
+int shortest_pass(const std::vector<Listed>& code, int first, int last) {
+  const auto is_needed = [](const Listed& in) { return in.has("GMMA.") || in.has("SYNCS."); };
+  std::vector<int> rest(last + 1, 1);
+  for (int at = last - 1; at >= first; --at) {
+    const int target = code[at].target.value_or(at);
+    const bool skips =
+        target > at && target <= last && std::none_of(&code[at], &code[target], is_needed);
+    const int taken = rest[skips ? target : at + 1];
+    rest[at] = 1 + (code[at].conditional ? std::min(taken, rest[at + 1]) : taken);
+  }
+  return rest[first];
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> disassemble(const std::string& cubin) {
@@ -90,8 +104,10 @@ absl::StatusOr<int> main_loop_length(const std::string& listing) {
       return std::any_of(&code[first], &code[last], [&](const Listed& in) { return in.has(part); });
     };
     if (first < last && holds("GMMA.") && holds("SYNCS.ARRIVE") &&
-        std::ranges::none_of(&code[first], &code[last], &Listed::exits))
-      shortest = std::min(shortest.value_or(last - first + 1), last - first + 1);
+        std::ranges::none_of(&code[first], &code[last], &Listed::exits)) {
+      const int length = shortest_pass(code, first, last);
+      shortest = std::min(shortest.value_or(length), length);
+    }
   }
   if (!shortest) return absl::InternalError("the listing has no main loop");
   return *shortest;

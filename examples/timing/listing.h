@@ -10,7 +10,8 @@ namespace tilepipe::timing {
 // kNotFound if there is no nvdisasm on PATH.
 absl::StatusOr<std::string> disassemble(const std::string& cubin);
 
-// Of the shortest loop that both multiplies and releases a stage.
+// Of the shortest loop that both multiplies and releases a stage. Where it branches around
+// arithmetic, the shorter way counts.
 absl::StatusOr<int> main_loop_length(const std::string& listing);
 
 // Of a thread's shortest way through the kernel that loads and stores so many bytes of global

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include <tilepipe/ops/formats/affine/reference.h>
 #include <tilepipe/ops/formats/microscaled/reference.h>
 #include <tilepipe/ops/formats/sparse/reference.h>
 
@@ -19,6 +20,8 @@ constexpr i64 kSamplePatch = 64;
 // A pattern is a prime number of blocks, so that rows agree only when they are that far apart.
 constexpr i64 kBlock = 128;
 constexpr i64 kPatternBlocks = 7817;
+// With a scale for each row, it is a prime number of whole rows instead.
+constexpr i64 kWholeRows = 61;
 // Block-scaled values fill e4m3's range, as quantised ones do.
 constexpr double kSpread = 64;
 
@@ -26,7 +29,10 @@ constexpr double kSpread = 64;
 constexpr i64 kMaxDistinctExperts = 256;
 
 absl::StatusOr<HostTensor> normal_pattern(const Shape& shape, i64 rows, u64 seed) {
-  const Extents extents{std::min(ceil_div(rows * shape.k, kBlock), kPatternBlocks), kBlock};
+  const Extents extents =
+      shape.format().scale_block == Format::kEachRow
+          ? Extents{std::min(rows, kWholeRows), shape.k}
+          : Extents{std::min(ceil_div(rows * shape.k, kBlock), kPatternBlocks), kBlock};
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor wide, HostTensor::normal(DType::kF32, extents, seed));
   for (i64 i = 0; shape.block_scaled() && i < wide.size(); ++i)
     wide.set(i, std::clamp(wide.get(i) * kSpread, -448.0, 448.0));
@@ -132,6 +138,36 @@ absl::StatusOr<HostMicro> microscale(const Shape& shape, HostTensor& pattern) {
   return micro;
 }
 
+// Replaces `pattern` with the weights that the kernel multiplies. A peer gets those in bf16, so
+// scales that the kernel applies to its sums are powers of two.
+absl::StatusOr<HostAffine> affine_weights(const Shape& shape, HostTensor& pattern) {
+  Format format = shape.format();
+  const bool zero_points = std::exchange(format.zero_points, false);
+  TILEPIPE_ASSIGN_OR_RETURN(
+      HostAffine q,
+      reference_quantize_affine(
+          pattern, format, format.has_outer_scales() ? ScaleRule::kRoundUp : ScaleRule::kFloor));
+  if (zero_points) {
+    TILEPIPE_ASSIGN_OR_RETURN(q.zero_points, HostTensor::zeros(DType::kI8, q.scales.shape()));
+  }
+  // Neighbours differ, so that the check sees one taken for another.
+  for (i64 i = 0; i < q.scales.size(); ++i) {
+    if (format.has_outer_scales() && i % 2 == 1) q.scales.set(i, q.scales.get(i) / 2);
+    if (q.zero_points) q.zero_points->set(i, static_cast<double>(i % 3 - 1));
+  }
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor exact, reference_unpack(q.view(), DType::kBf16));
+  TILEPIPE_ASSIGN_OR_RETURN(pattern, exact.converted(DType::kBf16));
+  q.k = shape.k;
+  const Extents grid = scale_shape({shape.n, shape.k}, q.block);
+  TILEPIPE_ASSIGN_OR_RETURN(q.values,
+                            repeat_on_host(q.values, {shape.n, shape.k / format.packing()}));
+  TILEPIPE_ASSIGN_OR_RETURN(q.scales, repeat_on_host(q.scales, grid));
+  if (q.zero_points) {
+    TILEPIPE_ASSIGN_OR_RETURN(q.zero_points, repeat_on_host(*q.zero_points, grid));
+  }
+  return q;
+}
+
 absl::StatusOr<HostSparse> compressed(const Shape& shape, const HostTensor& pattern) {
   TILEPIPE_ASSIGN_OR_RETURN(HostSparse sparse, reference_compress(pattern));
   const i64 words = sparse.meta.shape()[1] * (shape.k / kBlock);
@@ -148,17 +184,9 @@ std::vector<double> values_of(const HostTensor& tensor) {
 
 }  // namespace
 
-Format Shape::format() const {
-  if (weights == Weights::kDense)
-    return fp8 ? Format::fp8(Fp8Block::k128x128) : Format::plain(plain);
-  if (weights == Weights::kSparse) return Format::sparse(fp8 ? DType::kE4m3 : DType::kBf16);
-  return Format::microscaled(weights == Weights::kMxFp4 ? MicroFormat::kMxFp4
-                                                        : MicroFormat::kNvFp4);
-}
-
 std::string Shape::op() const {
-  if (format().is_microscaled()) return name_of(format()) + " weights";
-  if (weights == Weights::kSparse) return fp8 ? "2:4 fp8" : "2:4 bf16";
+  if (sparse()) return fp8 ? "2:4 fp8" : "2:4 bf16";
+  if (weights) return name_of(*weights) + (weights->zero_points ? "" : " weights");
   return absl::StrFormat("%s%s", experts > 0 ? "grouped " : "",
                          fp8 ? "fp8 block-scaled" : name_of(plain));
 }
@@ -172,7 +200,9 @@ i64 Shape::weight_bytes() const {
   const Format of = format();
   const i64 values = count * size_of(of.stored_type()) / of.packing();
   if (of.two_of_four) return values / 2 + count / 8;
-  return values + (of.is_microscaled() ? count / of.scale_block.col : 0);
+  if (!weights || !of.scale) return values;
+  const Extents grid = scale_shape({n, k}, of.scale_block);
+  return values + groups() * grid[0] * grid[1] * (size_of(*of.scale) + (of.zero_points ? 1 : 0));
 }
 
 struct Problem::Patterns {
@@ -198,11 +228,13 @@ absl::Status Problem::fill(i64 rotation_bytes) {
   Patterns p;
   TILEPIPE_ASSIGN_OR_RETURN(p.a, normal_pattern(shape_, rows, 1));
   TILEPIPE_ASSIGN_OR_RETURN(p.b, normal_pattern(shape_, shape_.groups() * shape_.n, 2));
-  if (shape_.weights == Weights::kSparse) {
+  if (shape_.sparse()) {
     TILEPIPE_ASSIGN_OR_RETURN(p.b, reference_prune(p.b));
     TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(compressed(shape_, p.b)));
   } else if (shape_.format().is_microscaled()) {
     TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(microscale(shape_, p.b)));
+  } else if (shape_.unpacked()) {
+    TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(affine_weights(shape_, p.b)));
   } else if (shape_.fp8) {
     Extents extents{ceil_div(shape_.n, kBlock), blocks};
     if (shape_.experts > 0) extents.insert(extents.begin(), shape_.experts * shape_.spacing);
@@ -220,7 +252,7 @@ absl::Status Problem::fill(i64 rotation_bytes) {
   TILEPIPE_ASSIGN_OR_RETURN(const TensorRef workspace,
                             arena_.allocate(DType::kU8, {static_cast<i64>(kMaxWorkspaceBytes)}));
   workspace_ = {workspace.data, kMaxWorkspaceBytes};
-  const i64 most = shape_.format().is_microscaled() ? kMaxPackedCopies : kMaxCopies;
+  const i64 most = shape_.unpacked() ? kMaxPackedCopies : kMaxCopies;
   for (i64 i = 0; i < std::min(rotation_bytes / shape_.bytes() + 1, most); ++i)
     TILEPIPE_RETURN_IF_ERROR(add_copy(p));
   sample(p);

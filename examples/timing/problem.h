@@ -1,6 +1,7 @@
 // One product of the benchmark: its operands on the device, and the check of a result.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,8 +16,6 @@ namespace tilepipe::timing {
 
 // Copies of the operands add up to this, so that a launch does not find its inputs in L2.
 inline constexpr i64 kRotationBytes = i64{1} << 30;
-
-enum class Weights : u8 { kDense, kSparse, kMxFp4, kNvFp4 };
 
 // The first is what `Fp8Tensor` has. The others have no padding.
 enum class ScaleOrder : u8 { kPadded, kRowMajor, kColumnMajor };
@@ -35,25 +34,30 @@ struct Storage {
 // What is added to the sums. Only `kAlphaAndBeta` has factors other than 1.
 enum class Addend : u8 { kNone, kBias, kResidual, kC, kAlphaAndBeta };
 
-// With weights that are not dense, K is a multiple of 512, and the members after them are unused.
+// With `weights`, K is a multiple of 512, and the members after it are unused.
 struct Shape {
   bool fp8 = false;
   i64 m = 0;  // For each expert, if there are any.
   i64 n = 0;
   i64 k = 0;
-  i64 experts = 0;  // Those that have rows.
-  Weights weights = Weights::kDense;
-  DType plain = DType::kBf16;  // Of both operands, without `fp8`.
+  i64 experts = 0;                     // Those that have rows.
+  std::optional<Format> weights = {};  // If they are sparse, or are unpacked to bf16.
+  DType plain = DType::kBf16;          // Of both operands, without `fp8`.
   DType output = DType::kBf16;
   Storage storage = {};
   Addend addend = Addend::kNone;
   i64 spacing = 1;  // One expert in so many has rows.
 
-  Format format() const;  // Of the weights.
+  // Of the weights.
+  Format format() const {
+    return weights.value_or(fp8 ? Format::fp8(Fp8Block::k128x128) : Format::plain(plain));
+  }
+  bool sparse() const { return weights && weights->two_of_four; }
+  bool unpacked() const { return weights && !sparse(); }
   DType input() const { return fp8 ? DType::kE4m3 : plain; }
   std::string op() const;
   std::string text() const;
-  bool block_scaled() const { return fp8 && weights == Weights::kDense; }
+  bool block_scaled() const { return fp8 && !weights; }
   i64 groups() const { return std::max<i64>(experts, 1); }
   // cuBLASLt's block-scaled mode needs this many rows.
   i64 padded_m() const {
@@ -69,6 +73,15 @@ struct Shape {
 
   friend bool operator==(const Shape&, const Shape&) = default;
 };
+
+// The weights that the suite "fp4" multiplies by bf16 tokens.
+inline constexpr std::array kUnpackedFormats{
+    Format::microscaled(MicroFormat::kMxFp4),
+    Format::microscaled(MicroFormat::kNvFp4),
+    Format::affine(DType::kI4, {1, 128}, DType::kBf16),
+    Format::affine(DType::kI4, {1, 128}, DType::kBf16, true),
+    Format::affine(DType::kI8, Format::kEachRow),
+    Format::affine(DType::kE4m3, Format::kEachRow)};
 
 // Those of the dense, middle, fp8, decode, grouped and sparse suites.
 std::vector<Shape> product_shapes();

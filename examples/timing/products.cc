@@ -15,13 +15,13 @@ using Shapes = std::vector<Shape>;
 constexpr i64 kMostDecodeRows = 128;
 constexpr Timing kShortTiming{.sample_seconds = 0.005, .rounds = 11};
 
-void add(Shapes& shapes, bool fp8, Weights weights,
+void add(Shapes& shapes, bool fp8, std::optional<Format> weights,
          std::initializer_list<std::array<i64, 4>> sizes) {
   for (const auto& [m, n, k, experts] : sizes) shapes.push_back({fp8, m, n, k, experts, weights});
 }
 
 Shapes shapes_of(const std::string& suite) {
-  using enum Weights;
+  constexpr std::nullopt_t kDense = std::nullopt;
   const auto has = [&](const char* part) { return suite == part || suite == "invariant"; };
   Shapes s;
   if (has("dense")) {
@@ -42,12 +42,13 @@ Shapes shapes_of(const std::string& suite) {
       add(s, fp8, kDense, {{128, 4096, 7168, 32}, {16, 7168, 2048, 32}});
     }
     if (has("sparse")) {
-      add(s, fp8, kSparse, {{4096, 4096, 4096}, {8192, 8192, 8192}, {4096, 14336, 4096}});
-      add(s, fp8, kSparse, {{16, 14336, 4096}, {128, 14336, 4096}});
+      const Format sparse = Format::sparse(fp8 ? DType::kE4m3 : DType::kBf16);
+      add(s, fp8, sparse, {{4096, 4096, 4096}, {8192, 8192, 8192}, {4096, 14336, 4096}});
+      add(s, fp8, sparse, {{16, 14336, 4096}, {128, 14336, 4096}});
     }
     if (suite == "host") add(s, fp8, kDense, {{16, 4096, 4096}, {2048, 2048, 2048}});
   }
-  for (const Weights format : {kMxFp4, kNvFp4}) {
+  for (const Format& format : kUnpackedFormats) {
     if (suite == "fp4")
       add(s, false, format, {{1, 7168, 16384}, {16, 7168, 16384}, {4096, 7168, 16384}});
   }
@@ -70,7 +71,7 @@ struct Variant {
 };
 
 std::vector<Variant> variants_of(const Shape& s) {
-  if (s.weights == Weights::kSparse) {
+  if (s.sparse()) {
     return {
         {"", {}},
         {"constant weights, fast sums", {.constant_weights = true, .fast_accumulation = s.fp8}}};
@@ -90,12 +91,15 @@ constexpr const char* kCopy = "copy";
 
 std::vector<Rival> rivals_of(const Shape& s) {
   const std::optional<double> none;
-  if (s.weights == Weights::kSparse) {
+  if (s.sparse()) {
     return {{"cuSPARSELt", none, kSparseGoal.name, cusparselt_product},
             {"dense cuBLASLt", s.fp8 ? none : 1.5, "", cublaslt_product}};
   }
-  if (s.weights != Weights::kDense)
-    return {{"cuBLASLt bf16", s.m <= 16 ? 3.2 : 0.85, "", cublaslt_product}};
+  if (s.unpacked()) {
+    // Both are 85% of what the bytes allow: 16 bits over MXFP4's 4.25, and over 8.
+    const double for_few_tokens = s.format().packing() == 2 ? 3.2 : 1.7;
+    return {{"cuBLASLt bf16", s.m <= 16 ? for_few_tokens : 0.85, "", cublaslt_product}};
+  }
   if (s.experts > 0 && !s.fp8) return {{"cuBLASLt, batched", none, "", cublaslt_product}};
 
   const bool decode = s.experts == 0 && s.m <= kMostDecodeRows;

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <regex>
 #include <set>
 
@@ -122,6 +123,26 @@ TEST_CASE("counts need no GPU, and never pass for times") {
   CHECK_EQ(bench({"--from", path("out.csv"), "--chart", path("counts.svg")}).status, 2);
 }
 
+TEST_CASE("affine weights unpack in at most 1.10x of MXFP4's instructions" *
+          doctest::test_suite("disassembly")) {
+  const std::string tools = std::filesystem::path(TILEPIPE_NVDISASM).parent_path();
+  const char* others = std::getenv("PATH");
+  REQUIRE_EQ(setenv("PATH", (tools + ":" + (others != nullptr ? others : "")).c_str(), 1), 0);
+  std::vector<Row> rows;
+  timing::Session session(simulator().stream(),
+                          {.report = [&](const Row& row) { rows.push_back(row); }});
+  for (const timing::Case& each : timing::count_cases(false)) {
+    if (each.row.shape == "16x128") REQUIRE_OK(each.run(session, each.row));
+  }
+  REQUIRE_EQ(rows.size(), 8);
+  CHECK_EQ(rows.back().variant, "prepared, grouped");
+  for (const Row& row : rows) {
+    INFO(to_csv(row));
+    CHECK_LE(row.count_ratio().value_or(2), 1.10);
+    CHECK_EQ(row.met(), "yes");
+  }
+}
+
 TEST_CASE("a count has a verdict of its own") {
   const auto met = [](Row row) {
     row.suite = "counts";
@@ -164,6 +185,25 @@ TEST_CASE("a listing's main loop and its path of wide accesses are found") {
   CHECK_EQ(must(timing::path_length(listing, 16, 8)), 7);
   CHECK_REFUSED(timing::path_length(listing, 32, 8), "no path");
   CHECK_REFUSED(timing::main_loop_length(""), "no main loop");
+}
+
+TEST_CASE("a main loop counts its shorter branch, but skips no barrier") {
+  const std::string listing = R"(
+.L_x_0:
+        /*0000*/   @P0 BRA `(.L_x_1) ;
+        /*0010*/       HMUL2 R0, R0, R1 ;
+        /*0020*/       HMUL2 R0, R0, R2 ;
+        /*0030*/       BRA `(.L_x_2) ;
+.L_x_1:
+        /*0040*/       HMUL2 R0, R0, R3 ;
+.L_x_2:
+        /*0050*/       HGMMA.64x16x16.F32.BF16 R24, R0, gdesc[UR4], R24 ;
+        /*0060*/   @P1 BRA `(.L_x_3) ;
+        /*0070*/       SYNCS.ARRIVE.TRANS64.A1T0 RZ, [UR7], RZ ;
+.L_x_3:
+        /*0080*/   @P2 BRA `(.L_x_0) ;
+)";
+  CHECK_EQ(must(timing::main_loop_length(listing)), 6);
 }
 
 TEST_CASE("an awkward input has no padding, and its neighbour needs none") {
@@ -269,15 +309,19 @@ void check_bits_of_simulator(const DeviceContext& device, const std::vector<Shap
 }
 
 TEST_CASE("every product gives the simulator's bits" * doctest::test_suite("gpu")) {
-  using enum timing::Weights;
   std::vector<Shape> shapes;
   for (const i64 m : {16, 512}) {
     for (const bool fp8 : {false, true}) {
       shapes.push_back({fp8, m, 512, 1024});
       shapes.push_back({fp8, m, 256, 512, 2});
-      shapes.push_back({fp8, m, 512, 1024, 0, kSparse});
+      shapes.push_back({fp8, m, 512, 1024, 0, Format::sparse(fp8 ? DType::kE4m3 : DType::kBf16)});
     }
-    for (const auto format : {kMxFp4, kNvFp4}) shapes.push_back({false, m, 512, 1024, 0, format});
+    for (const auto format : {MicroFormat::kMxFp4, MicroFormat::kNvFp4})
+      shapes.push_back({false, m, 512, 1024, 0, Format::microscaled(format)});
+  }
+  // At the size of `--small`, whose kernels they share.
+  for (const Format& format : timing::kUnpackedFormats) {
+    if (format.is_affine()) shapes.push_back({false, 16, 128, 512, 0, format});
   }
   check_bits_of_simulator(gpu(), shapes);
 }
