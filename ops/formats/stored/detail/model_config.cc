@@ -205,6 +205,7 @@ absl::StatusOr<Statement> ModelConfig::from_config(const Companions& weight) con
   TILEPIPE_RETURN_IF_ERROR(status_);
   Statement says{.source = "'" + quantized_by_.value_or("") + "'"};
   says.block = block_in(member(quantization_, "weight_block_size"));
+  says.block_is_of_fp8 = says.block.has_value();
 
   const Json& of_layer = member(member(quantization_, "quantized_layers"), weight.module());
   const Json& modelopt = of_layer.is_object() ? of_layer : quantization_;

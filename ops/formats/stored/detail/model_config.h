@@ -22,6 +22,7 @@ std::string text_of(const Json& json);
 struct Statement {
   std::string source = {};  // For messages: "config.json"
   std::optional<Coord> block = {};
+  bool block_is_of_fp8 = false;       // FP4 beside it has blocks of its own.
   std::optional<DType> element = {};  // Where the values' own type does not tell.
   int bits = 0;
   bool asymmetric = false;

@@ -136,6 +136,7 @@ class Recogniser {
                                                                    : kUe8m0;
     if (!is_float(weight_.scale)) return refuse_parts({parts_[kScales]});
     TILEPIPE_RETURN_IF_ERROR(find_coding());
+    if (says_.block_is_of_fp8 && weight_.element == kE2m1) says_.block = {};
     TILEPIPE_RETURN_IF_ERROR(find_block());
     TILEPIPE_RETURN_IF_ERROR(check_further_parts());
     choose_format();
@@ -179,8 +180,8 @@ class Recogniser {
                           bits);
     };
     // DeepSeek's FP4 is typed as int8.
-    const bool hides_fp4 =
-        type == kI8 && weight_.scale == kUe8m0 && scales_.cols() * 16 == shape.back();
+    const bool hides_fp4 = type == kI8 && weight_.scale == kUe8m0 && says_.bits == 0 &&
+                           !parts_.of_torchao && scales_.cols() * 16 == shape.back();
     weight_.element = type;
     if (type == kI32 && parts_.values.ends_with("_packed")) {
       TILEPIPE_RETURN_IF_ERROR(read_logical_shape());
@@ -192,7 +193,6 @@ class Recogniser {
     } else if (type == kU8 && says_.element) {
       return stream(*says_.element, 6);
     } else if ((type == kU8 && has_byte_scales()) || hides_fp4) {
-      if (hides_fp4) says_.block = {};
       return stream(kE2m1, 4);
     } else if (type == kU8 && says_.packed_along_rows) {
       weight_.element = kI8;
@@ -240,7 +240,9 @@ class Recogniser {
     return squeezed(scales_.shape) == squeezed(grid) || is_one_for_all(block);
   }
   bool is_one_for_all(Coord block) const {
-    return block == Format::kWholeMatrix && count_of(scales_.shape) == 1;
+    const Extents grid = scale_shape(weight_.shape, block);
+    const bool whole = block == Format::kWholeMatrix || (grid.back() == 1 && grid.end()[-2] == 1);
+    return whole && count_of(scales_.shape) == 1;
   }
 
   // The first is the one that a refusal names.
