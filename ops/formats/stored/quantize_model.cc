@@ -158,7 +158,36 @@ class ModelQuantizer {
                           unfit.empty() ? "" : "; not " + why);
     }
     if (!unfit.empty()) warn("these are not quantised, " + why, options_.on_warning);
+    warn_of_loading(weights);
     return absl::OkStatus();
+  }
+
+  // The files are right all the same, and other engines have loaders of their own.
+  void warn_of_loading(const std::vector<WeightInfo>& weights) const {
+    const auto misread = std::ranges::find_if(weights, [&](const WeightInfo& weight) {
+      return absl::StrContains(weight.name, ".experts.") && is_inner_linear(weight) &&
+             !(chosen_.contains(weight.name) ? scheme_.suits_experts()
+                                             : scheme_.suits_plain_experts());
+    });
+    if (misread != weights.end()) {
+      warn(
+          absl::StrFormat(
+              "Transformers 5.27 misreads or refuses experts such as %s %s %s%s; it loads them "
+              "rightly with the format fp8-row",
+              quoted({misread->name}), chosen_.contains(misread->name) ? "in" : "left plain beside",
+              name_of(format_), format_.is_block_fp8() ? " if any layer has ragged blocks" : ""),
+          options_.on_warning);
+    }
+    // T5's code asks for its layers' `weight`, which packed ones lack.
+    const auto of_t5 = [](const std::string& name) {
+      return absl::StrContains(name, "DenseReluDense");
+    };
+    if (format_.packing() == 2 && std::ranges::any_of(weights, of_t5, &WeightInfo::name)) {
+      warn(absl::StrFormat("Transformers loads a T5 in %s only with "
+                           "quantization_config=CompressedTensorsConfig(dequantize=True)",
+                           name_of(format_)),
+           options_.on_warning);
+    }
   }
 
   // As compressed-tensors stores it: what the blocks' scales are divided by.

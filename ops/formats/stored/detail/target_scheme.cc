@@ -25,6 +25,11 @@ void TargetScheme::note(const Extents& shape) {
   for (const i64 size : shape) ragged_ |= size > 128 && size % 128 != 0;
 }
 
+bool TargetScheme::suits_experts() const {
+  if (format_.packing() == 2) return !format_.tensor_scale;
+  return is_deepseek() || (is_float(format_.element) && format_.scale_block == Format::kEachRow);
+}
+
 std::string TargetScheme::storage() const {
   if (format_.is_microscaled())
     return name_of(format_) + (format_.packing() == 2 ? "-pack-quantized" : "-quantized");

@@ -15,6 +15,12 @@ class TargetScheme {
   // Call it for each layer that is quantised, before the rest.
   void note(const Extents& shape);
 
+  // Whether Transformers reads them rightly as it stacks a layer's experts. Version 5.27 drops
+  // NVFP4's tensor scale and all of int8, and takes compressed-tensors' FP8 to be scaled by row.
+  bool suits_experts() const;
+  // The same for experts that are left plain, which it drops beside anything but FP8.
+  bool suits_plain_experts() const { return format_.element == DType::kE4m3; }
+
   std::string method() const { return is_deepseek() ? "fp8" : "compressed-tensors"; }
   // `others` are the modules, or compressed-tensors' patterns for them, that stay as they are.
   Json config(const std::vector<std::string>& others) const;
