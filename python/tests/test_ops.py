@@ -192,7 +192,11 @@ def test_errors_have_the_library_s_sentence(ones):
         (ValueError, "out of range", lambda: tilepipe.use_simulator(sms=2**32 + 1)),
         (NotImplementedError, "b is sparse f32 and d", lambda: tilepipe.gemm(sparse, sparse)),
         (TypeError, "no option 'bais'", lambda: tilepipe.gemm(a, a, bais=a)),
-        (ValueError, r"the type of x\.values is 'float32'", lambda: tilepipe.dequantize(fp8)),
+        (
+            ValueError,
+            r"x\.values is f32; it must be e4m3 or e5m2",
+            lambda: tilepipe.dequantize(fp8),
+        ),
         (TypeError, r"must be a tilepipe\.Quantized", lambda: tilepipe.dequantize(a)),
         (TypeError, "is a list", lambda: tilepipe.gemm([[1.0]], a)),
         (TypeError, "both be tensors", lambda: tilepipe.gemm(torch.ones(1, 1), np.ones((1, 1)))),

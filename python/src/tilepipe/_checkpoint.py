@@ -84,7 +84,10 @@ class Checkpoint:
             )
 
     def read(self, name: str, *, raw: bool = False) -> Any:
-        """A `Quantized`, a `Sparse` or a plain array. `raw` takes the stored values alone."""
+        """A `Quantized`, a `Sparse` or a plain array. `raw` takes the stored values alone.
+
+        FP4 without scales comes as f32.
+        """
         with self._weight(name, raw=bool(raw)) as weight:
             if weight.warning:
                 warnings.warn(weight.warning.decode(errors="replace"), stacklevel=2)
@@ -92,7 +95,8 @@ class Checkpoint:
             format: Any = capi.FORMATS[operand.format]
             of = capi.properties_of(format)
             if format == "plain":
-                return self._copy(operand.values[0])
+                # The C interface gives truth values as bytes.
+                return self._copy(operand.values[0], "bool" if weight.format == b"bool" else None)
             values = self._copy(operand.values[0], padded=True)
             by_column = of.block_rows == 1 and not of.microscaled
             scales = self._copy(operand.scales[0], padded=True, column_major=by_column)
@@ -121,9 +125,16 @@ class Checkpoint:
         finally:
             library.tilepipe_weight_free(weight)
 
-    def _copy(self, part: capi.DLTensor, padded: bool = False, column_major: bool = False) -> Array:
+    def _copy(
+        self,
+        part: capi.DLTensor,
+        dtype: str | None = None,
+        *,
+        padded: bool = False,
+        column_major: bool = False,
+    ) -> Array:
         """Out of the library's memory, and with `padded` to the strides that kernels like best."""
-        dtype = capi.TYPE_NAMES[part.code, part.bits]
+        dtype = dtype or capi.TYPE_NAMES[part.code, part.bits]
         if padded and dtype == "float8_e8m0fnu":
             dtype = "uint8"
         shape, width = part.shape[: part.ndim], part.bits // 8
