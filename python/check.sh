@@ -1,21 +1,27 @@
 #!/usr/bin/env bash
 # usage: python/check.sh [PYTEST_ARGUMENT...]
-# Lints and tests the package against the library that `./dev build` has made. The tools go into
-# build/python; with PYTHON set, that interpreter's own are used and nothing is installed.
+# Lints and tests the package against the library and command that `./dev build` has made. The tools
+# go into build/python; with PYTHON set, that interpreter's own are used and nothing is installed.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 root=$(realpath ..)
 work=$root/build/python
 
 export TILEPIPE_LIBRARY=${TILEPIPE_LIBRARY:-$root/build/default/lib/libtilepipe_c.so}
+export TILEPIPE_COMMAND=${TILEPIPE_COMMAND:-$root/build/default/bin/tilepipe}
 export TILEPIPE_CACHE_PATH=${TILEPIPE_CACHE_PATH:-$root/build/default/kernel-cache}
-export PYTHONPATH=$PWD/src
-if [[ ! -f $TILEPIPE_LIBRARY ]]; then
-  echo "python: there is no $TILEPIPE_LIBRARY; run ./dev build first" >&2
+export PYTHONPATH=$PWD/src${PYTHONPATH:+:$PYTHONPATH}
+for built in "$TILEPIPE_LIBRARY" "$TILEPIPE_COMMAND"; do
+  [[ -f $built ]] && continue
+  echo "python: there is no $built; run ./dev build first" >&2
   exit 2
-fi
+done
 
 from_pypi=('ml_dtypes==0.5.*' 'mypy==2.3.*' 'pytest==9.*' 'ruff==0.16.*' 'transformers==5.27.*')
+# These write the checkpoints that the tests read. Their dependencies could bring another PyTorch,
+# so those are named here.
+writers=('accelerate==1.16.*' 'compressed-tensors==0.21.*' 'torchao==0.18.*')
+from_pypi+=('loguru==0.8.*' 'psutil==7.*' 'pydantic==2.*')
 
 install() {
   rm -rf "$work"
@@ -27,12 +33,14 @@ install() {
     python3 -m venv "$work/env"
     from_pypi+=('torch==2.13.*')
   fi
-  "$work/env/bin/python" -m pip install --quiet --no-compile --root-user-action=ignore "${from_pypi[@]}"
+  local pip=("$work/env/bin/python" -m pip install --quiet --no-compile --root-user-action=ignore)
+  "${pip[@]}" "${from_pypi[@]}"
+  "${pip[@]}" --no-deps "${writers[@]}"
 }
 
 if [[ ! ${PYTHON:-} ]]; then
   PYTHON=$work/env/bin/python
-  wanted=$(declare -p from_pypi; declare -f install)
+  wanted=$(declare -p from_pypi writers; declare -f install)
   if [[ ! -f $work/installed || $(<"$work/installed") != "$wanted" ]]; then
     install
     echo "$wanted" >"$work/installed"
@@ -50,9 +58,10 @@ pytest=("$PYTHON" -m pytest --quiet -p no:cacheprovider)
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 export OMP_NUM_THREADS=1
-{ "$PYTHON" -m mypy --cache-dir "$work/mypy" && "${pytest[@]}" tests/test_examples.py; } >"$log" 2>&1 &
+models=(tests/test_examples.py tests/test_models.py)
+{ "$PYTHON" -m mypy --cache-dir "$work/mypy" && "${pytest[@]}" "${models[@]}"; } >"$log" 2>&1 &
 status=0
-"${pytest[@]}" --ignore tests/test_examples.py || status=$?
+"${pytest[@]}" "${models[@]/#/--ignore=}" || status=$?
 wait $! || status=$?
 cat "$log"
 echo "python: $SECONDS s"
