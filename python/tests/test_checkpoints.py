@@ -198,7 +198,8 @@ def test_blocks_that_only_the_config_tells(tmp_path):
     assert_within(numbers(tilepipe.Checkpoint(tmp_path), NAME), truths[NAME])
 
 
-def test_each_layer_takes_its_own_group(tmp_path):
+@pytest.mark.parametrize("order", [None, list, reversed])
+def test_each_layer_takes_its_own_group(tmp_path, order):
     schemes = [
         scheme_of(4, "group", 64),
         scheme_of(8, "channel", targets=["re:.*proj$"], symmetric=False),
@@ -208,7 +209,12 @@ def test_each_layer_takes_its_own_group(tmp_path):
         ct.preset_name_to_scheme("FP8_BLOCK", ["re:o_"]),
     ]
     layers = ("layer", "q_proj", "up_proj", "down_proj", "gate", "o_proj")
-    check_compressed(tmp_path, compress(tmp_path, schemes, WHOLE, layers), ["up_proj.weight"])
+    truths = compress(tmp_path, schemes, WHOLE, layers)
+    if order:  # The tool saves the names that matched. Older versions kept the patterns.
+        groups = {f"group_{i}": s.model_dump(mode="json") for i, s in enumerate(order(schemes))}
+        config = {"quantization_config": {"config_groups": groups}}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+    check_compressed(tmp_path, truths, ["up_proj.weight"])
 
 
 @pytest.mark.parametrize(("preset", "scale"), [("FP8", 4), ("NVFP4", 0.25), ("W4A16", None)])

@@ -89,16 +89,21 @@ void read_arguments(const Json& weights, Statement& says) {
   if (strategy == "tensor") says.block = Format::kWholeMatrix;
 }
 
-// 3 for the module's own name, 2 for a pattern, 1 for a class, which a file does not show, else 0.
-absl::StatusOr<int> closeness(const std::string& module, const Json& targets) {
-  int best = 0;
+// compressed-tensors takes the least: a module's own name, then the first pattern in the alphabet,
+// then a class, which a file does not show.
+using Distance = std::pair<int, std::string>;
+constexpr int kNoMatch = 3;
+
+absl::StatusOr<Distance> distance_of(const std::string& module, const Json& targets) {
+  Distance best{kNoMatch, ""};
   for (const Json& each : targets) {
     const std::string target = text_in(each);
     TILEPIPE_ASSIGN_OR_RETURN(const bool matches, matches_target(module, target));
     const bool is_class = !target.empty() && absl::ascii_isupper(target[0]);
     const bool fits_class = is_class && absl::StrContains(target, "Embedding") ==
                                             absl::StrContains(module, "embed_tokens");
-    best = std::max(best, !matches ? (fits_class ? 1 : 0) : target == module ? 3 : 2);
+    if (matches) best = std::min(best, {target == module ? 0 : 1, target});
+    if (fits_class) best = std::min(best, {2, ""});
   }
   return best;
 }
@@ -218,15 +223,15 @@ absl::StatusOr<Statement> ModelConfig::from_config(const Companions& weight) con
 
   // A lone scheme is the one, whatever a loader has renamed its targets to.
   const Json& groups = member(quantization_, "config_groups");
-  int best = groups.size() == 1 ? -1 : 0;
+  Distance best{kNoMatch, ""};
   for (const Json& scheme : groups) {
     const Json& weights = member(scheme, "weights");
     if (!weights.is_object()) continue;
     TILEPIPE_ASSIGN_OR_RETURN(
-        const int close,
-        groups.size() == 1 ? 0 : closeness(weight.module(), member(scheme, "targets")));
-    if (close <= best) continue;
-    best = close;
+        const Distance distance,
+        groups.size() == 1 ? Distance() : distance_of(weight.module(), member(scheme, "targets")));
+    if (distance >= best) continue;
+    best = distance;
     says = {.source = says.source};
     read_arguments(weights, says);
   }
