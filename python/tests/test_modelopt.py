@@ -1,6 +1,7 @@
 """ModelOpt quantises and exports a tiny Llama. It is heavy, so check.sh does not install it."""
 
 import copy
+import json
 
 import pytest
 import torch
@@ -90,6 +91,10 @@ def test_what_modelopt_exports(tmp_path, recipe):
             )
             assert_within(got, truth * factors, 4)
 
+    # Older versions describe the formats in hf_quant_config.json alone.
+    settings = json.loads((tmp_path / "small/config.json").read_text())
+    del settings["quantization_config"]
+    (tmp_path / "small/config.json").write_text(json.dumps(settings))
     command("dequantize", "--in", tmp_path / "small", "--out", tmp_path / "plain")
     plain, report = AutoModelForCausalLM.from_pretrained(
         tmp_path / "plain", output_loading_info=True

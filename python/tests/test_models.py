@@ -72,7 +72,13 @@ def quantized_names(folder):
 
 
 def round_trip(
-    source, folder, flags, kind=transformers.AutoModelForCausalLM, tokens=TOKENS, warns=False
+    source,
+    folder,
+    flags,
+    kind=transformers.AutoModelForCausalLM,
+    tokens=TOKENS,
+    warns=False,
+    noise=0.02,
 ):
     """The logits of the quantised model, which must be the model that `dequantize` makes of it."""
     assert ("warning: Transformers" in quantize(source, folder / "small", *flags).stderr) == warns
@@ -88,7 +94,7 @@ def round_trip(
     # `dequantize` knows nothing of the rounding of activations.
     for module in small.modules():
         module.quantization_enabled = False
-    assert relative_error(logits(small, tokens), logits(plain, tokens)) < 0.02
+    assert relative_error(logits(small, tokens), logits(plain, tokens)) < noise
     return result
 
 
@@ -115,6 +121,39 @@ def test_ignored_weights_stay_as_they_are(llamas, tmp_path, format):
     name = "model.layers.0.mlp.down_proj.weight"
     before, after = (tilepipe.Checkpoint(path) for path in (llamas["whole"], tmp_path / "small"))
     assert torch.equal(before.read(name), after.read(name))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize(
+    "format",
+    ["nvfp4", *(pytest.param(f, marks=pytest.mark.exhaustive) for f in FORMATS if f != "nvfp4")],
+)
+def test_models_of_other_types_run(tmp_path, format, dtype):
+    config = decoder(transformers.Qwen2Config, num_hidden_layers=1)
+    transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(
+        tmp_path / "source"
+    )
+    flags, most = FORMATS[format]
+    got = round_trip(tmp_path / "source", tmp_path, flags)
+    assert 0 < relative_error(got, logits(load(tmp_path / "source"))) < most
+
+
+@pytest.mark.parametrize("ignore", ["*vision*", "language_model.*.layers.0.*"])
+def test_parts_that_transformers_renames_stay_ignored(tmp_path, ignore):
+    vision = transformers.CLIPVisionConfig(
+        hidden_size=128,
+        intermediate_size=136,
+        num_hidden_layers=1,
+        num_attention_heads=4,
+        image_size=32,
+    )
+    config = transformers.LlavaConfig(
+        text_config=decoder(transformers.LlamaConfig), vision_config=vision, image_token_index=1
+    )
+    kind = transformers.AutoModelForImageTextToText
+    round_trip(
+        save(tmp_path / "source", config, kind), tmp_path, ["nvfp4", "--ignore", ignore], kind
+    )
 
 
 def test_a_pattern_that_matches_nothing_is_refused(llamas, tmp_path):
@@ -224,20 +263,51 @@ def test_gpt_oss_is_dequantised_as_transformers_does(tmp_path):
     torch.testing.assert_close(ours, theirs.state_dict(), rtol=0, atol=0)
 
 
+TEXT = (
+    "The capital of France is Paris, and the river that runs through it is called the Seine. "
+    "Water boils at one hundred degrees and freezes at zero. She opened the door, looked down the "
+    "empty street, and decided that the letter could wait until the morning. To sort a list, "
+    "compare each item with the next, and swap the two if they are in the wrong order. Plants use "
+    "the light of the sun to turn water and carbon dioxide into sugar and oxygen."
+)
+
+
+def rounded_by_torchao(weight, format):
+    from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor
+    from torchao.quantization import Float8Tensor
+
+    if format == "mxfp4":
+        return mx_tensor.MXTensor.to_mx(weight, torch.float4_e2m1fn_x2).dequantize()
+    if format == "nvfp4":
+        scale = nvfp4_tensor.per_tensor_amax_to_scale(weight.abs().max())
+        return nvfp4_tensor.NVFP4Tensor.to_nvfp4(weight, per_tensor_scale=scale).dequantize()
+    return Float8Tensor.from_hp(weight).dequantize()  # By row, as it has no ragged blocks.
+
+
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("format", "most"), [("fp8-block", 0.03), ("nvfp4", 0.4), ("mxfp4", 0.8)])
-def test_a_real_model_still_predicts(tmp_path, format, most):
+@pytest.mark.parametrize("format", ["fp8-block", "nvfp4", "mxfp4"])
+def test_a_real_model_loses_no_more_than_with_torchao(tmp_path, format):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         source = transformers.utils.cached_file(name, "model.safetensors").rpartition("/")[0]
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     except OSError as error:
         pytest.skip(f"{name} cannot be fetched: {error}")
-    text = "The capital of France is Paris, and the river that runs through it is called the Seine."
-    tokens = tokenizer(text, return_tensors="pt").input_ids
-    got = round_trip(source, tmp_path, [format, "--no-checks"], tokens=tokens).log_softmax(-1)
-    original = logits(load(source), tokens).log_softmax(-1)
-    divergence = (original.exp() * (original - got)).sum(-1).mean()
-    print(f"{format}: {divergence:.4f} nats a token")
-    assert 0 < divergence < most
-    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "small")(text) == tokenizer(text)
+    tokens = tokenizer(TEXT, return_tensors="pt").input_ids
+    model = load(source)
+    original = logits(model, tokens)
+    # Over 30 layers, bf16's own roundings add up. Two runs may differ by those of both.
+    noise = relative_error(original, logits(load(source).float(), tokens))
+    ours = round_trip(source, tmp_path, [format, "--no-checks"], tokens=tokens, noise=2 * noise)
+    for layer in model.model.layers.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.weight.data = rounded_by_torchao(layer.weight.data, format)
+
+    def divergence(other):
+        change = original.log_softmax(-1) - other.log_softmax(-1)
+        return (original.softmax(-1) * change).sum(-1).mean().item()
+
+    lost, by_torchao = divergence(ours), divergence(logits(model, tokens))
+    print(f"{format}: {lost:.4f} nats a token; torchao {by_torchao:.4f}; bf16's noise {noise:.4f}")
+    assert 0 < lost < 1.5 * by_torchao
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "small")(TEXT) == tokenizer(TEXT)

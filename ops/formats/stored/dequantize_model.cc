@@ -41,10 +41,7 @@ absl::StatusOr<ModelSummary> dequantize_model(const Checkpoint& model, const std
   TILEPIPE_ASSIGN_OR_RETURN(Json config, plain_config(model));
   const DType type = options.dtype.value_or(dtype_in(config));
   TILEPIPE_RETURN_IF_ERROR(check_wide(type));
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (options.dtype && config.contains(key))
-      config[key] = type == DType::kBf16 ? "bfloat16" : type == DType::kF16 ? "float16" : "float32";
-  }
+  if (options.dtype) set_dtype(config, type);
   const bool one_file = out.ends_with(".safetensors") || is_written_directly(out);
   for (const std::string& input : model.file().paths()) {
     if (same_file(out, input))

@@ -6,6 +6,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
 
 #include <tilepipe/ops/formats/convert.h>
 #include <tilepipe/ops/formats/stored/detail/model_writer.h>
@@ -67,6 +68,28 @@ std::string fused_name(const std::string& name) {
              : module.substr(0, module.size() - first->first.size()) + first->second;
 }
 
+// Whether the model is made of others, such as one for text and one for images.
+bool is_composite(const Json& config) {
+  return config.contains("text_config") || config.contains("vision_config") ||
+         config.contains("audio_config");
+}
+
+// Transformers moves those parts as it loads them: `language_model.model.layers` becomes
+// `model.language_model.layers`. This is a pattern for the module under either name.
+std::string wherever_moved(const std::string& module) {
+  std::string rest;
+  for (const absl::string_view part : absl::StrSplit(module, '.')) {
+    const bool wraps = part == "model" || part == "language_model";
+    if (wraps && rest.empty()) continue;
+    std::string literal;
+    for (const char c : part)
+      literal += absl::ascii_ispunct(c) && c != '_' ? std::string{'\\', c} : std::string{c};
+    const bool optional = wraps || (part == "vision_model" && !rest.empty());
+    rest += rest.empty() ? literal : optional ? "(\\." + literal + ")?" : "\\." + literal;
+  }
+  return R"(re:(model\.|language_model\.)*)" + rest + "$";
+}
+
 class ModelQuantizer {
  public:
   ModelQuantizer(const Checkpoint& model, Format format, TargetScheme scheme,
@@ -99,10 +122,19 @@ class ModelQuantizer {
       if (weight.shape.size() < 2) continue;
       summary.left_alone.push_back(weight.name);
       others.insert(module_of(weight.name));
+      if (summary.method != "fp8" && is_composite(config))
+        others.insert(wherever_moved(module_of(weight.name)));
     }
     if (summary.method != "fp8" &&
         !absl::StrContains(config.value("architectures", Json()).dump(), "ForCausalLM"))
       others.insert(R"(re:(.*\.)?(lm_head|proj_out|decoder|vocab_projector)$)");
+    if (format_.is_microscaled() && dtype_in(config) != DType::kBf16) {
+      warn(absl::StrFormat("the config's dtype was %s and is now bf16, the only type in which "
+                           "Transformers runs %s",
+                           name_of(dtype_in(config)), name_of(format_)),
+           options_.on_warning);
+      set_dtype(config, DType::kBf16);
+    }
     config["quantization_config"] = scheme_.config({others.begin(), others.end()});
     TILEPIPE_ASSIGN_OR_RETURN(
         summary.bytes, write_model_folder(model_, folder, rewrites, config, options_.on_progress));

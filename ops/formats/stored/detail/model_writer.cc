@@ -126,6 +126,17 @@ DType dtype_in(const Json& config) {
   return name == "float16" ? DType::kF16 : name == "float32" ? DType::kF32 : DType::kBf16;
 }
 
+void set_dtype(Json& config, DType type) {
+  for (const auto& item : config.items()) {
+    const std::string& key = item.key();
+    if (key == "dtype" || key == "torch_dtype")
+      item.value() = type == DType::kBf16  ? "bfloat16"
+                     : type == DType::kF16 ? "float16"
+                                           : "float32";
+    if (key.ends_with("_config") && item.value().is_object()) set_dtype(item.value(), type);
+  }
+}
+
 bool is_copied(const Checkpoint& model, const WeightInfo& weight) {
   return weight.format.is_plain() &&
          model.file().dtype_of(weight.tensors[0]) == weight.format.element;

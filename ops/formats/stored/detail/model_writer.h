@@ -19,6 +19,8 @@ absl::StatusOr<std::vector<WeightInfo>> weights_to_rewrite(const Checkpoint& mod
 absl::StatusOr<Json> plain_config(const Checkpoint& model);
 // That of the config's unquantised weights, or else bf16.
 DType dtype_in(const Json& config);
+// Wherever the config, or that of a part of the model, states one.
+void set_dtype(Json& config, DType type);
 
 // Whether the weight is stored as plain numbers, and so can be copied.
 bool is_copied(const Checkpoint& model, const WeightInfo& weight);
