@@ -91,6 +91,21 @@ TEST_CASE("tune and precompile take every format, on every architecture") {
   says(list + Words{"sm_120a", shapes[2], "--a-format", "nvfp4"}, "Sm120Gemm");
 }
 
+TEST_CASE("tune and precompile take affine weights, with any tokens that suit them") {
+  std::filesystem::remove(path("table.json"));
+  // Too large to be launched, so nothing is compiled.
+  const Words shapes{"int4-group64:16x1024x1024", "fp8-row:16x1024x1024",
+                     "int8-row:4x16x1024x1024"};
+  CHECK((shapes_in(succeeds(tune(shapes))) == shapes));
+  says(tune({"--list"}), "affine gemm m=16 n=1024 k=1024");
+
+  const Words list{"precompile", "--out", path("unused"), "--list", "--arch", "sm_90a"};
+  says(list + Words{shapes[0]}, ".group = 64, .packed = true");
+  says(list + Words{shapes[1], "--a-format", "fp8-row"},
+       "SwappedGemm<GemmConfig{.input = DType::kE4m3");
+  says(list + Words{"fp8-block:16x128x256", "--a-format", "bf16"}, ".square = true");
+}
+
 TEST_CASE("the guarantees change the kernel, and hold") {
   const auto first_row = [](i64 rows, const Words& flags) {
     succeeds(thin_product(rows, flags));
