@@ -53,7 +53,7 @@ absl::StatusOr<HostOperand> read_weight(const char* flag, const std::string& sou
   const auto& [checkpoint, name] = *found;
   absl::StatusOr<HostOperand> operand = checkpoint.read(name, {.raw = raw});
   if (operand.ok()) return operand;
-  const absl::Status status = in_context(flag, operand.status());
+  absl::Status status = in_context(flag, operand.status());
   const std::string_view of = flag;
   const bool has_raw_flag = of == "--a" || of == "--b" || of == "--in";
   if (raw || !has_raw_flag || !checkpoint.file().dtype_of(name)) return status;

@@ -143,11 +143,11 @@ absl::Status run_matmul(const MatmulFlags& flags) {
   TILEPIPE_ASSIGN_OR_RETURN(const auto only_a, parse_format("--a-format", flags.a_format));
   if (flags.epilogue.activation == Activation::kClampedSwiglu && flags.epilogue.gate == Gate::kNone)
     return bad_argument("--activation clamped-swiglu needs --gate; gpt-oss's is interleaved");
-  TILEPIPE_RETURN_IF_ERROR(
-      prepare_outputs(&flags.device,
-                      {tensor_input("--a", flags.a), tensor_input("--b", flags.b),
-                       tensor_input("--bias", flags.bias), tensor_input("--groups", flags.groups)},
-                      {tensor_output(flags.out)}));
+  TILEPIPE_RETURN_IF_ERROR(prepare_outputs(
+      &flags.device,
+      {tensor_input("--a", flags.a, flags.raw), tensor_input("--b", flags.b, flags.raw),
+       tensor_input("--bias", flags.bias), tensor_input("--groups", flags.groups)},
+      {tensor_output(flags.out)}));
   TILEPIPE_ASSIGN_OR_RETURN(const HostProduct given, read_product(flags));
   if (only_a && only_a->two_of_four)
     return bad_argument("--a-format is sparse, which applies to B alone; use --format sparse");

@@ -89,8 +89,8 @@ absl::Status run_dequantize(const DequantizeFlags& flags) {
     if (source.is_model() || checkpoint.names().size() != 1)
       return dequantize_all(flags, checkpoint);
   }
-  TILEPIPE_RETURN_IF_ERROR(
-      prepare_outputs(nullptr, {tensor_input("--in", flags.in)}, {tensor_output(flags.out)}));
+  TILEPIPE_RETURN_IF_ERROR(prepare_outputs(nullptr, {tensor_input("--in", flags.in, flags.raw)},
+                                           {tensor_output(flags.out)}));
   TILEPIPE_ASSIGN_OR_RETURN(const HostOperand stored, read_weight("--in", flags.in, flags.raw));
   const absl::StatusOr<HostTensor> plain =
       dequantized_as(stored, flags.dtype.value_or(DType::kF32));

@@ -61,23 +61,23 @@ absl::Status send_text_to_standard_error() {
 
 }  // namespace
 
-InputFiles tensor_input(const char* flag, const std::string& source) {
+InputFiles tensor_input(const char* flag, const std::string& source, bool raw) {
   if (source.empty()) return {flag, {}};
-  const std::string path = Source::of(source).path;
+  const auto [path, name] = Source::of(source);
   const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::open(path);
   if (!checkpoint.ok()) return {flag, {path}};
   InputFiles files{flag, checkpoint->file().paths()};
   if (const auto folder = checkpoint->file().model_folder())
     files.paths.insert(files.paths.end(),
                        {*folder + "config.json", *folder + "hf_quant_config.json"});
+  if (checkpoint->file().paths() != std::vector{path}) return files;
   const std::vector<std::string> names = checkpoint->names();
-  const bool lone = checkpoint->file().paths().size() == 1 && names.size() == 1;
-  // Neither an input scale, nor a companion that is not understood, is carried over.
-  const absl::StatusOr<std::optional<float>> calibrated =
-      checkpoint->input_scale(lone ? names[0] : "");
-  files.holds_other_data = !lone || path != checkpoint->file().paths()[0] ||
-                           !checkpoint->describe(names[0]).ok() ||
-                           calibrated.value_or(1).has_value();
+  if (names.size() != 1) return files;
+  // A companion that the result is not made from would be lost.
+  const absl::StatusOr<WeightInfo> weight = checkpoint->describe(name.value_or(names[0]));
+  const size_t used = !weight.ok() ? 0 : raw ? 1 : weight->tensors.size();
+  files.holds_other_data = used != checkpoint->file().names().size() ||
+                           checkpoint->input_scale(names[0]).value_or(1).has_value();
   return files;
 }
 

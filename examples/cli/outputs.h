@@ -23,7 +23,7 @@ struct OutputFile {
 };
 
 // The files behind a tensor's source. None for an empty source.
-InputFiles tensor_input(const char* flag, const std::string& source);
+InputFiles tensor_input(const char* flag, const std::string& source, bool raw = false);
 
 // An --out of one tensor, and its writing: .npy, or else safetensors with that name.
 OutputFile tensor_output(const std::string& path);

@@ -15,7 +15,7 @@ absl::Status check_output(const WeightFlags& flags) {
   if (flags.out.ends_with(".npy"))
     return bad_argument(
         "--out is '%s'; the values and what goes with them need a .safetensors file", flags.out);
-  return prepare_outputs(&flags.device, {tensor_input("--in", flags.in)},
+  return prepare_outputs(&flags.device, {tensor_input("--in", flags.in, flags.raw)},
                          {{"--out", flags.out, ".safetensors", true}});
 }
 

@@ -39,6 +39,18 @@ std::string short_name(Format format) {
   return format.two_of_four ? "sparse" : format.is_affine() ? affine_kind(format) : name_of(format);
 }
 
+std::optional<Format> symmetric_format_named(const std::string& name) {
+  for (Format format : formats_with_names()) {
+    if (name == short_name(format)) return format;
+    absl::string_view rest = name;
+    if (has_groups(format) && absl::ConsumePrefix(&rest, short_name(format)) &&
+        absl::SimpleAtoi(rest, &format.scale_block.col) && format.scale_block.col > 0 &&
+        name == name_of(format))
+      return format;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::string name_of(Format format) {
@@ -60,15 +72,11 @@ std::string full_name_of(Format format) {
 }
 
 std::optional<Format> format_named(const std::string& name) {
-  for (Format format : formats_with_names()) {
-    if (name == short_name(format)) return format;
-    absl::string_view rest = name;
-    if (has_groups(format) && absl::ConsumePrefix(&rest, short_name(format)) &&
-        absl::SimpleAtoi(rest, &format.scale_block.col) && format.scale_block.col > 0 &&
-        name == name_of(format))
-      return format;
-  }
-  return std::nullopt;
+  const bool asymmetric = name.starts_with("int") && name.ends_with("-asym");
+  std::optional<Format> format =
+      symmetric_format_named(asymmetric ? name.substr(0, name.rfind('-')) : name);
+  if (format) format->zero_points = asymmetric;
+  return format;
 }
 
 std::string format_names() {

@@ -115,7 +115,8 @@ std::string name_of(Format format);
 std::string full_name_of(Format format);
 
 // The format of weights with that name: "fp8-block" has blocks of 128x128, "sparse" is bf16, and
-// "int4-group" has groups of 128 unless a number follows it.
+// "int4-group" has groups of 128 unless a number follows it. "-asym" after an integer format
+// gives it zero points.
 std::optional<Format> format_named(const std::string& name);
 // Those names, for a message: "bf16, f16, ... or sparse".
 std::string format_names();

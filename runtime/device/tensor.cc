@@ -47,6 +47,29 @@ template <class T> T clamped(double value) {
   return static_cast<T>(std::nearbyint(value));
 }
 
+// Whole models pass through these two, for which the general conversion is several times slower.
+double byte_float(DType type, u8 code) {
+  constexpr auto kFirst = static_cast<size_t>(DType::kE4m3);
+  static const auto kValues = [] {
+    std::array<std::array<double, 256>, static_cast<size_t>(DType::kUe8m0) - kFirst> values{};
+    for (size_t i = 0; i < values.size() * 256; ++i) {
+      const FloatParts parts = detail::decode(static_cast<DType>(kFirst + i / 256), i % 256);
+      values[i / 256][i % 256] = bit_cast<double>(detail::encode(DType::kF64, parts));
+    }
+    return values;
+  }();
+  return kValues[static_cast<size_t>(type) - kFirst][code];
+}
+
+bf16 to_bf16(double value) {
+  if (!(std::abs(value) >= 0x1p-126 && std::abs(value) < 0x1p127)) return bf16::from(value);
+  constexpr int kDropped = 52 - 7;
+  const auto bits = bit_cast<u64>(value);
+  const u64 rounded = (bits + (u64{1} << (kDropped - 1)) - 1 + (bits >> kDropped & 1)) >> kDropped;
+  return {static_cast<u16>(
+      bit_cast<u32>(static_cast<float>(bit_cast<double>(rounded << kDropped))) >> 16)};
+}
+
 // One element of `view` after another along its last dimension, from dimension `depth` inward.
 u8* gather(const TensorRef& view, size_t depth, const u8* from, u8* to) {
   const i64 width = size_of(view.dtype);
@@ -171,8 +194,7 @@ double HostTensor::get(i64 index) const {
     case DType::kUe8m0: return read<ue8m0>(at).to_float();
     default: break;
   }
-  if (is_float(dtype_))
-    return bit_cast<double>(detail::encode(DType::kF64, detail::decode(dtype_, *at)));
+  if (is_float(dtype_)) return byte_float(dtype_, *at);
   return with_integer(dtype_,
                       [&](auto zero) { return static_cast<double>(read<decltype(zero)>(at)); });
 }
@@ -183,7 +205,7 @@ void HostTensor::set(i64 index, double value) {
     case DType::kF64: return write(at, value);
     case DType::kF32: return write(at, static_cast<float>(value));
     case DType::kTf32: return write(at, tf32::from(value));
-    case DType::kBf16: return write(at, bf16::from(value));
+    case DType::kBf16: return write(at, to_bf16(value));
     case DType::kF16: return write(at, f16::from(value));
     case DType::kUe4m3: return write(at, ue4m3::from(value));
     case DType::kUe8m0:

@@ -39,6 +39,8 @@ TEST_CASE("scales are applied or refused, and --raw leaves them out on purpose")
   REQUIRE_OK(write_safetensors(file, {{"l.weight", &values}, {"l.scale", &scales}}));
   succeeds(matmul(ones, file + ":l.weight", {"--check"}));
   CHECK((result().get(0) == 128 && result().get(255) == 32));
+  refuses({"dequantize", "--in", file, "--raw", "--out", file}, "holds other data");
+  refuses({"dequantize", "--in", file + ":l.scale", "--out", file}, "holds other data");
 
   REQUIRE_OK(write_safetensors(file, {{"l.weight", &values}, {"l.factors", &scales}}));
   refuses(matmul(ones, file + ":l.weight"),

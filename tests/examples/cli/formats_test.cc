@@ -74,9 +74,8 @@ TEST_CASE("each microscaled format is written as the reference has it, and read 
   for (const MicroFormat format : kMicroFormats) {
     const std::string name = name_of(format);
     INFO(name);
-    const bool nvfp4 = format == MicroFormat::kNvFp4;
-    succeeds(Words{"quantize", "--in", in.b_file, "--format", name, "--out", in.weights} +
-             (nvfp4 ? Words{} : Words{"--scale-rule", "round-up"}));
+    succeeds(Words{"quantize", "--in", in.b_file, "--format", name, "--out", in.weights,
+                   "--scale-rule", "round-up"});
     const HostMicro expected =
         must(reference_quantize_microscaled(in.b, format, ScaleRule::kRoundUp));
     CHECK(same_bits(must(dequantize(stored_micro(in.weights))), must(dequantize(expected))));

@@ -245,6 +245,9 @@ TEST_CASE_FIXTURE(Halves, "a dequantised model keeps its shards, its config and 
 
   CHECK_REFUSED(dequantize_model(model, folder), "it must be a new or an empty folder");
   CHECK_REFUSED(dequantize_model(model, folder / "." / shard_name(1, 2)), "is the model's own");
+  CHECK_REFUSED(
+      dequantize_model(must(Checkpoint::open(folder / shard_name(0, 2))), folder / "lost"),
+      "is one shard");
   const HostTensor huge = filled(kF32, {2, 1}, 1000);
   CHECK_REFUSED(dequantize_model(model_of({{"l.weight", &values}, {"l.scale", &huge}}),
                                  folder / "lost", {kF16}),

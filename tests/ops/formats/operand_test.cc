@@ -20,7 +20,8 @@ TEST_CASE("a format is described by its properties") {
   CHECK_EQ(named("mxfp4").packing(), 2);
   CHECK_EQ(name_of(Format::sparse(DType::kF16)), "sparse f16");
   CHECK(named("int4-group64") == Format::affine(DType::kI4, {1, 64}, DType::kBf16));
-  for (const char* name : {"int4", "int4-group0", "int4-group+64", "fp8-row1"})
+  CHECK(named("int4-group-asym") == Format::affine(DType::kI4, {1, 128}, DType::kBf16, true));
+  for (const char* name : {"fp8-row-asym", "int4", "int4-group0", "int4-group+64", "fp8-row1"})
     CHECK_FALSE(format_named(name).has_value());
   CHECK_EQ(format_names(),
            "bf16, f16, tf32, fp8-block, mxfp8, mxfp4, nvfp4, sparse, fp8-row, fp8-tensor, "

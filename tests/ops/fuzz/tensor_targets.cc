@@ -254,20 +254,18 @@ std::vector<Target> tensor_targets() {
              "\ntilepipe_columns=1\n \ntilepipe_format=mxfp8\n")},
       {"checkpoint",
        run_checkpoint,
-       {("l.weight_packed i32 9 8|\x1f\xe2\nl.weight_scale bf16 9 2|?\nl.weight_zero_point i32 2 "
-         "2|x\n"
-         "l.weight_shape u8 2|\x09\x40"),
+       {("l.weight_packed i32 9 8|\x1f\xe2\nl.weight_scale bf16 9 2|?\n"
+         "l.weight_zero_point i32 2 2|x\nl.weight_shape u8 2|\x09\x40"),
         "l.weight i8 2 3 32|a\nl.weight_scale f32 2 3|?\nl.weight_zero_point i8 2 3|\x01",
-        "l.weight i8 2 32|a\nl.weight_scale f16 2 2|<\nl.weight_g_idx u8 "
-        "32|\x01\nl.pre_quant_scale f16 32|<\nm e4m3 1 1\nm_scale f32|?",
+        ("l.weight i8 2 32|a\nl.weight_scale f16 2 2|<\nl.weight_g_idx u8 32|\x01\n"
+         "l.pre_quant_scale f16 32|<\nm e4m3 1 1\nm_scale f32|?"),
         "l.weight i8 2 32|7\nl.scale ue8m0 2 2|}\nx e2m1 2 32|\x03\nx_scale u8 2 1|~",
         ("l._w_qdata u8 2 16|7\nl._w_scale ue8m0 32 16|}\n"
          R"(l.w={"_type":"MXTensor","_data":{"block_size":32,"is_swizzled_scales":true}})"),
-        "tilepipe_format=int4-group16\ntilepipe_block=1x16\ntilepipe_columns=31\nweight u8 2 "
-        "16|7\nweight_scale f16 2 2|<"},
+        ("tilepipe_format=int4-group16\ntilepipe_block=1x16\ntilepipe_columns=31\n"
+         "weight u8 2 16|7\nweight_scale f16 2 2|<")},
        words("f32 f16 bf16 e4m3 e5m2 e2m1 ue8m0 i8 u8 i32 i64 0 1 128 weight weight_scale_inv "
-             "weight_scale_2 "
-             "weight_meta NVFP4Tensor Int8Tensor [0,0] [3,5] \x1b \xff")},
+             "weight_scale_2 weight_meta NVFP4Tensor Int8Tensor [0,0] [3,5] \x1b \xff")},
       {"sparse",
        run_sparse,
        {"weight f16 2 8|abc\nweight_meta i16 2 1|\x48\x9c",

@@ -46,6 +46,19 @@ TEST_CASE("a host tensor rounds and clamps as it converts") {
   CHECK_EQ(filled(DType::kI32, {1}, std::nan("")).get(0), 0);
 }
 
+TEST_CASE("a host tensor rounds to bf16 as the type does, at and beside every tie") {
+  HostTensor x = filled(DType::kBf16, {1}, 0);
+  int wrong = 0;
+  for (u32 code = 0; code < 0x10000; ++code) {
+    const double tie = bit_cast<float>(code << 16 | 0x8000);
+    for (const double value : {tie, std::nextafter(tie, 0.0), std::nextafter(tie, 2 * tie)}) {
+      x.set(0, value);
+      wrong += (x.bytes()[0] | x.bytes()[1] << 8) != bf16::from(value).bits ? 1 : 0;
+    }
+  }
+  CHECK_EQ(wrong, 0);
+}
+
 TEST_CASE("a device is opened by its name, and never stands in for another") {
   const DeviceInfo info = simulator({.sms = 7}).info();
   CHECK(info.simulated);

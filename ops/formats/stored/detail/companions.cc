@@ -64,7 +64,7 @@ std::string without(const std::string& name, const char* suffix) {
 
 bool sounds_like_a_part(const std::string& text) {
   constexpr std::array kWords{"scale", "zero",  "absmax", "amax",     "scb",     "g_idx",
-                              "quant", "_meta", "lut",    "codebook", "bitmask", "exponent"};
+                              "quant", "_meta", "_lut",   "codebook", "bitmask", "exponent"};
   const std::string lower = absl::AsciiStrToLower(text);
   return std::ranges::any_of(kWords,
                              [&](const char* word) { return absl::StrContains(lower, word); });
@@ -85,8 +85,10 @@ std::string values_named(const TensorFile& file, const std::string& name) {
 
 class Finder {
  public:
-  Finder(const TensorFile& file, const std::string& values)
-      : file_(file), found_{values, values}, module_(prefix_of(values)) {}
+  // Without `thorough`, only a layer's weight looks through its whole module, so that the time for
+  // all of a file is linear.
+  Finder(const TensorFile& file, const std::string& values, bool thorough = true)
+      : file_(file), thorough_(thorough), found_{values, values}, module_(prefix_of(values)) {}
 
   Companions find() && {
     const std::string own = found_.values.substr(module_.size());
@@ -137,7 +139,8 @@ class Finder {
       for (const auto& [sibling, role] : kSiblings) take(module_ + sibling, role);
     }
     // Scales that were found leave only a layer's other tensors in doubt, and those named after it.
-    const bool whole_module = !found_.has(kScales) || (of_layer && !module_.empty());
+    const bool whole_module =
+        (!found_.has(kScales) && (thorough_ || of_layer)) || (of_layer && !module_.empty());
     for (const std::string& name : file_.names_starting(whole_module ? module_ : found_.name)) {
       if (name != values && !seen_.contains(name) && is_suspect(name, of_layer))
         found_.unknown.push_back(name);
@@ -176,6 +179,7 @@ class Finder {
   }
 
   const TensorFile& file_;
+  bool thorough_;
   Companions found_;
   std::string module_;
   TensorRef header_;
@@ -208,7 +212,7 @@ std::vector<Companions> weights_in(const TensorFile& file) {
   std::vector<Companions> weights;
   std::set<std::string> parts;
   for (const std::string& name : file.names()) {
-    weights.push_back(Finder(file, name).find());
+    weights.push_back(Finder(file, name, false).find());
     const Companions& found = weights.back();
     for (const auto& [role, part] : found.known) parts.insert(part);
   }

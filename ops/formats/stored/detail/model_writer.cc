@@ -182,6 +182,12 @@ absl::Status for_each_slab(const HostOperand& operand,
 absl::StatusOr<i64> write_model_folder(const Checkpoint& model, const std::string& folder,
                                        const std::vector<Rewrite>& weights, const Json& config,
                                        const std::function<void(double)>& on_progress) {
+  if (const std::vector<std::string> files = model.file().paths();
+      model.file().missing_index() ||
+      (files.size() > 2 && std::count(files.begin(), files.end() - 1, model.file().path()) > 0)) {
+    return bad_argument("'%s' is one shard; a model's folder is made from a folder or an index",
+                        model.file().path());
+  }
   TILEPIPE_ASSIGN_OR_RETURN(Draft draft, Draft::folder(folder));
   const fs::path to = draft.path();
   if (const auto from = model.file().model_folder())
