@@ -51,8 +51,10 @@ fi
 pytest=("$PYTHON" -m pytest --quiet -p no:cacheprovider)
 (($# == 0)) || exec "${pytest[@]}" "$@"
 
-"$PYTHON" -m ruff check --no-cache
-"$PYTHON" -m ruff format --no-cache --check
+reference=$root/docs/reference/generate.py
+"$PYTHON" -m ruff check --no-cache --config pyproject.toml . "$reference"
+"$PYTHON" -m ruff format --no-cache --check --config pyproject.toml . "$reference"
+"$PYTHON" -m mypy --cache-dir "$work/mypy" "$reference"
 
 # Two halves side by side, of about the same length.
 log=$(mktemp)
