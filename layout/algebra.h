@@ -16,9 +16,11 @@ namespace tilepipe {
 struct Tiler {
   Layout modes;
 
+  // From a layout for each mode.
   template <class... Modes> static constexpr Tiler of(const Modes&... modes) {
     return {Layout::tuple(modes...)};
   }
+  // From a tile's size in each mode: adjacent elements, with stride 1.
   template <class... Ints> static constexpr Tiler of_shape(Ints... extents) {
     return of(Layout::leaf(extents, 1)...);
   }
@@ -181,6 +183,7 @@ constexpr Layout composition(const Layout& a, const Layout& b) {
   return detail::Composer(coalesce(a)).compose(b).swizzled(a.swizzle);
 }
 
+// Each top-level mode of a is composed with the tiler's layout for it.
 constexpr Layout composition(const Layout& a, const Tiler& tiler) {
   return detail::by_mode(a, tiler,
                          [](const Layout& x, const Layout& y) { return composition(x, y); });
@@ -219,6 +222,7 @@ constexpr Layout logical_divide(const Layout& a, const Tiler& tiler) {
                          [](const Layout& x, const Layout& y) { return logical_divide(x, y); });
 }
 
+// With one layout as the tile, the same as `logical_divide`.
 constexpr Layout zipped_divide(const Layout& a, const Layout& b) { return logical_divide(a, b); }
 
 // ((within the tile, by mode), (which tile, by mode, then the modes that the tiler leaves))

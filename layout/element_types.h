@@ -12,6 +12,7 @@
 
 namespace tilepipe {
 
+// An element type as a value. `kDTypeOf` and `FloatOf` go between the two.
 // clang-format off
 enum class DType : u8 {
   kF64, kF32, kTf32, kF16, kBf16, kE4m3, kE5m2, kE3m2, kE2m3, kE2m1, kUe4m3, kUe8m0,
@@ -28,6 +29,7 @@ constexpr int size_of(DType type) {
   return type == DType::kI16 || type == DType::kU16 ? 2 : 1;
 }
 
+// True of the scale types too.
 constexpr bool is_float(DType type) { return type < DType::kBool; }
 
 // The encoding of a float type other than ue8m0, which has no sign and no mantissa.
@@ -83,6 +85,7 @@ template <DType Type, class Bits> struct NarrowFloat {
   }
 };
 
+// eXmY has X bits of exponent and Y of mantissa. ue4m3 is e4m3 with no sign, the scale of NVFP4.
 using tf32 = NarrowFloat<DType::kTf32, u32>;
 using f16 = NarrowFloat<DType::kF16, u16>;
 using bf16 = NarrowFloat<DType::kBf16, u16>;
@@ -99,6 +102,7 @@ struct ue8m0 {
   static constexpr u8 kNan = 0xff;
   u8 bits;
 
+  // 2^exponent, with the exponent clamped to that range.
   static constexpr ue8m0 from_exponent(int exponent) {
     return {static_cast<u8>(min_of(max_of(exponent, -127), 127) + 127)};
   }
@@ -118,6 +122,7 @@ struct e2m1x2 {
   constexpr e2m1 operator[](int i) const { return {static_cast<u8>(bits >> (4 * i) & 0xf)}; }
 };
 
+// The `DType` of an element type. A type of your own gives it as a member `kType`.
 template <class T> inline constexpr DType kDTypeOf = T::kType;
 template <class T> inline constexpr DType kDTypeOf<const T> = kDTypeOf<T>;
 template <> inline constexpr DType kDTypeOf<double> = DType::kF64;

@@ -9,6 +9,7 @@
 
 namespace tilepipe {
 
+// The two nearest modes differ in where a tie goes: to the even code, or away from zero.
 enum class Rounding : u8 { kNearestEven, kNearestAway, kTowardZero };
 
 // How a value becomes a narrower one, in the terms of PTX's `cvt`.
@@ -34,19 +35,25 @@ struct FloatParts {
   constexpr bool is_zero() const { return kind == Kind::kFinite && significand == 0; }
 };
 
+// A sign, a biased exponent and a mantissa, with subnormals.
 struct FloatFormat {
+  // IEEE's infinities and NaNs; one NaN of each sign and no infinity, as in e4m3; or neither.
   enum class Specials : u8 { kIeee, kNanOnly, kNone };
 
   int exponent_bits = 0;
   int mantissa_bits = 0;
   Specials specials = Specials::kIeee;
 
-  constexpr int bits() const { return 1 + exponent_bits + mantissa_bits; }
+  constexpr int bits() const { return 1 + exponent_bits + mantissa_bits; }  // With the sign.
+  // Of the normal numbers.
   constexpr int least_exponent() const { return 2 - (1 << (exponent_bits - 1)); }
+  // The sign's bit in a code.
   constexpr u64 sign_mask() const { return u64{1} << (bits() - 1); }
   // The one NaN that the GPU produces. In a format without NaN it is the largest value.
   constexpr u64 nan() const { return sign_mask() - 1; }
+  // The code of +infinity, for `kIeee` only.
   constexpr u64 infinity() const { return nan() >> mantissa_bits << mantissa_bits; }
+  // The code of the largest finite value.
   constexpr u64 largest() const {
     if (specials == Specials::kIeee) return infinity() - 1;
     return specials == Specials::kNanOnly ? nan() - 1 : nan();

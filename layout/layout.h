@@ -14,6 +14,7 @@
 
 namespace tilepipe {
 
+// Why a layout is not `valid()`.
 enum class LayoutError : u8 {
   kNone,
   kBadArgument,  // A shape below 1, a negative stride, or a mode that is not there.
@@ -41,6 +42,7 @@ struct Layout {
   Swizzle swizzle;  // A view applies it to the byte address, after the offset is added.
   LayoutError error = LayoutError::kNone;
 
+  // A layout that is not `valid()`. In a constant expression, it stops the build with `why`.
   static constexpr Layout failure(LayoutError error, const char* why) {
     if (__builtin_is_constant_evaluated()) detail::layout_error(why);
     Layout none;
@@ -68,12 +70,14 @@ struct Layout {
     return result;
   }
 
+  // One mode for each extent, with no gaps. The first has stride 1.
   template <class... Ints> static constexpr Layout col_major(Ints... extents) {
     Layout result;
     ((result = result.appended(leaf(extents, result.size()))), ...);
     return result;
   }
 
+  // The same, but the last has stride 1.
   template <class... Ints> static constexpr Layout row_major(Ints... extents) {
     const Layout columns = col_major(extents...);
     Layout result = columns;
@@ -84,8 +88,8 @@ struct Layout {
   }
 
   constexpr bool valid() const { return error == LayoutError::kNone; }
-  constexpr bool is_tuple() const { return opens[0] > 0; }
-  constexpr int size() const { return static_cast<int>(size_wide()); }
+  constexpr bool is_tuple() const { return opens[0] > 0; }              // Not a bare leaf.
+  constexpr int size() const { return static_cast<int>(size_wide()); }  // How many indices.
   // The largest offset plus 1.
   constexpr int cosize() const { return static_cast<int>(cosize_wide()); }
 
@@ -96,6 +100,7 @@ struct Layout {
     return count;
   }
 
+  // Top-level mode `index`, without the swizzle.
   constexpr Layout mode(int index) const {
     if (!valid()) return *this;
     if (index < 0 || index >= rank()) {
@@ -130,6 +135,7 @@ struct Layout {
     return fits ? result : too_large();
   }
 
+  // This layout with `by` in place of its swizzle.
   constexpr Layout swizzled(Swizzle by) const {
     Layout result = *this;
     result.swizzle = by;
@@ -210,6 +216,7 @@ template <Layout L> constexpr int offset_in(int index) {
   return static_cast<int>(detail::folded_offset<L>(static_cast<u32>(index)));
 }
 
+// The same for `L(row, col)`.
 template <Layout L> constexpr int offset_in(int row, int col) {
   static_assert(L.rank() == 2, "A row and a column index a layout of two modes.");
   return offset_in<L.mode(0)>(row) + offset_in<L.mode(1)>(col);

@@ -23,11 +23,13 @@ enum class ScaleRule : u8 {
   kRoundUp,  // cuBLAS's: nothing clamps.
 };
 
+// How a matrix's scales lie in global memory.
 enum class ScaleLayout : u8 {
   kRowMajor,     // As checkpoints store them.
   kInterleaved,  // Atoms of 128 rows by 4 scales, as Blackwell's tensor cores read them.
 };
 
+// The atom of `ScaleLayout::kInterleaved`.
 inline constexpr int kScaleAtomRows = 128;
 inline constexpr int kScaleAtomCols = 4;
 inline constexpr int kScaleAtomBytes = kScaleAtomRows * kScaleAtomCols;
@@ -40,6 +42,7 @@ struct MicroProperties {
   bool tensor_scale;  // Whether one f32 scales the whole tensor as well.
 };
 
+// The one table of the formats.
 constexpr MicroProperties properties_of(MicroFormat format) {
   switch (format) {
     case MicroFormat::kMxFp8: return {DType::kE4m3, DType::kUe8m0, 32, false};
@@ -48,10 +51,12 @@ constexpr MicroProperties properties_of(MicroFormat format) {
   }
 }
 
+// Each gives one of those properties.
 constexpr int block_of(MicroFormat format) { return properties_of(format).block; }
 constexpr DType element_type_of(MicroFormat format) { return properties_of(format).element; }
 constexpr DType scale_type_of(MicroFormat format) { return properties_of(format).scale; }
 constexpr bool has_tensor_scale(MicroFormat format) { return properties_of(format).tensor_scale; }
+// As they are stored: 2 of fp4, or 1.
 constexpr int elements_per_byte(MicroFormat format) {
   return element_type_of(format) == DType::kE2m1 ? 2 : 1;
 }

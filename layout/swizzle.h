@@ -24,6 +24,7 @@ struct Swizzle {
     return bits == 0 ? 1 : 1 << (bits + base + max_of(shift, -shift));
   }
 
+  // The swizzled offset.
   template <class Offset> constexpr Offset operator()(Offset offset) const {
     const Offset low_field = ((Offset{1} << bits) - 1) << base;
     return offset ^ (shift >= 0 ? offset >> shift & low_field : (offset & low_field) << -shift);

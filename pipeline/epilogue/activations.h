@@ -49,6 +49,7 @@ TILEPIPE_DEVICE float logistic2(float x) {
 
 }  // namespace detail
 
+// The function of `Activation::kNone`.
 struct Unchanged {
   TILEPIPE_DEVICE float operator()(float x) const { return x; }
 };

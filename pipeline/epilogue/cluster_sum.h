@@ -34,11 +34,13 @@ template <class Team, class Math, class Result, int Slices = Team::kCluster.k> c
   using Barriers = SMemArray<SharedMemBarrier, Math::kWarps>;
 
  public:
+  // For the kernel's `Smem`.
   struct Storage {
     typename Words::Storage words;
     typename Barriers::Storage barriers;
   };
 
+  // Every thread constructs it, and passes it to `wire` after the links.
   TILEPIPE_DEVICE explicit ClusterSum(Storage& storage)
       : words_(storage.words.view()), barriers_(storage.barriers.view()) {}
 

@@ -42,6 +42,7 @@ template <class T, class Result> class PreloadedInput {
   static constexpr int kSlabs = Tile::kChunks * kSlabsPerChunk;
   float factor = 1;
 
+  // Call it for each slab below `kSlabs` before the step runs. `warp` is the index in the role.
   TILEPIPE_DEVICE void load_slab(const StepInput& input, const OutputPlace& place, int warp,
                                  int slab, Site site = Site::here()) {
     const int chunk = slab / kSlabsPerChunk;

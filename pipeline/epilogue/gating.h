@@ -14,6 +14,7 @@ namespace tilepipe {
 template <class Function> struct Gated {
   Function function = {};
 
+  // Gives `Outputs` with half of the output's columns, and their place in that narrower output.
   template <class Tile, OutputForm Form>
   TILEPIPE_DEVICE auto apply(const Outputs<Tile, Form>& in) const {
     static_assert(Form != OutputForm::kTransposedGated, "A transposed tile is gated only once.");

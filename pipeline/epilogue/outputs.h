@@ -13,7 +13,7 @@ namespace tilepipe {
 struct OutputPlace {
   static constexpr int kNoEnd = 0x7fffffff;
 
-  Coord origin;
+  Coord origin;   // The tile's first row and column.
   int batch = 0;  // Of the output.
   int group = 0;  // The expert, whose bias and scales apply.
   // What is outside these bounds is padding, or another group's.
@@ -22,10 +22,12 @@ struct OutputPlace {
   int col_end = kNoEnd;
 
   constexpr OutputPlace() = default;
+  // With no bounds, and with the batch as its group.
   // NOLINTNEXTLINE(google-explicit-constructor): most outputs have no batch.
   constexpr OutputPlace(Coord first, int in_batch = 0)
       : origin(first), batch(in_batch), group(in_batch) {}
 
+  // Whether a row of the output is within the bounds.
   constexpr bool has_row(int row) const { return row >= row_begin && row < row_end; }
 };
 
@@ -60,6 +62,7 @@ template <class TileT, OutputForm Form = OutputForm::kPlain> struct Outputs {
   OutputPlace place;
   int warp;  // In its role.
 
+  // Whether this element of a chunk stands for a value of the output.
   static constexpr bool holds(int element) {
     return Form != OutputForm::kTransposedGated || AccumulatorMap::half_of(element) == 0;
   }
@@ -76,6 +79,7 @@ template <class TileT, OutputForm Form = OutputForm::kPlain> struct Outputs {
     return AccumulatorMap::col_of(element - run_of(element));
   }
 
+  // Where this thread's element of a chunk belongs in the output.
   TILEPIPE_DEVICE OutputPoint point(int chunk, int element) const {
     const Coord corner = Tile::origin(warp, chunk);
     const int run = run_of(element);

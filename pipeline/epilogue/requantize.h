@@ -30,6 +30,7 @@ class Fp8Scale {
     return bit_cast<float>((bit_cast<u32>(x) + 0x7fffff) & 0x7f800000);
   }
 
+  // The scale itself: a stored e4m3 times this is the value.
   TILEPIPE_DEVICE float value() const { return value_; }
   // Another lane's scale. The whole warp calls it.
   TILEPIPE_DEVICE Fp8Scale of_lane(int lane, Site site = Site::here()) const {
@@ -49,6 +50,7 @@ class Fp8Scale {
   float inverse_;
 };
 
+// Make it the last step. The host gives it the scales' tensor with `bind_step`.
 struct Requantize {
   using Element = float;
   static constexpr Per kPer = Per::kElement;

@@ -123,7 +123,8 @@ struct Scale {
   TILEPIPE_DEVICE float operator()(float x) const { return isa::mul_rn(x, factor); }
 };
 
-// x * input
+// x * input.
+// `Which` says what selects the input. `Paired` is as for `AddInput`.
 template <class T, Per Which, bool Paired = false> struct MultiplyBy {
   using Element = T;
   static constexpr Per kPer = Which;
@@ -136,7 +137,8 @@ template <class T, Per Which, bool Paired = false> struct MultiplyBy {
   }
 };
 
-// x + factor * input
+// x + factor * input.
+// `Paired` promises that columns 2i and 2i + 1 of the input can be loaded in one access.
 template <class T, Per Which, bool Paired = false> struct AddInput {
   using Element = T;
   static constexpr Per kPer = Which;
@@ -150,14 +152,18 @@ template <class T, Per Which, bool Paired = false> struct AddInput {
   }
 };
 
+// Adds a value for each column.
 template <class T> using Bias = AddInput<T, Per::kColumn>;
+// Adds a matrix of the output's shape.
 template <class T> using Residual = AddInput<T, Per::kElement>;
+// Multiply by an f32 for each row, or for each column.
 using RowScales = MultiplyBy<float, Per::kRow>;
 using ColumnScales = MultiplyBy<float, Per::kColumn>;
 
 // Takes no time, and leaves integer sums as they are.
 struct NoStep {};
 
+// `step` if `Wanted`, and otherwise `NoStep`.
 template <bool Wanted, class Step> constexpr auto step_if([[maybe_unused]] const Step& step) {
   if constexpr (Wanted) {
     return step;
@@ -166,8 +172,10 @@ template <bool Wanted, class Step> constexpr auto step_if([[maybe_unused]] const
   }
 }
 
+// With no step, integer sums stay integers.
 template <class Out> TILEPIPE_DEVICE Out apply_steps(const Out& out) { return out; }
 
+// Takes `Outputs` through the steps from left to right, in f32, and returns the new `Outputs`.
 template <class Out, class First, class... Rest>
 TILEPIPE_DEVICE auto apply_steps(const Out& out, [[maybe_unused]] const First& first,
                                  const Rest&... rest) {

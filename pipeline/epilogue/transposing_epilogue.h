@@ -27,13 +27,15 @@ class TransposingEpilogue {
 
  public:
   using Element = Out;
-  using Sink = typename Store::Sink;
-  using Storage = typename Store::Storage;
+  using Sink = typename Store::Sink;        // For the kernel's `Params`.
+  using Storage = typename Store::Storage;  // For its `Smem`.
 
+  // Each warp of the role makes one, with its index in the role.
   TILEPIPE_DEVICE TransposingEpilogue(const Sink& sink, Storage& storage, int warp,
                                       Site site = Site::here())
       : store_(sink, storage, warp, site) {}
 
+  // The whole warp calls it. The stores may still be running when it returns.
   template <class Tile>
   TILEPIPE_DEVICE void write(const Outputs<Tile, OutputForm::kTransposed>& out,
                              Site site = Site::here()) {
@@ -50,6 +52,7 @@ class TransposingEpilogue {
       }
     }
   }
+  // Call it after the last `write`, before the role ends.
   TILEPIPE_DEVICE void finish(Site site = Site::here()) const { store_.finish(site); }
 
  private:
@@ -80,6 +83,7 @@ template <class Out> class DirectTransposingEpilogue {
   constexpr DirectTransposingEpilogue(const Sink& sink, Storage& /*none*/, int /*warp*/)
       : sink_(sink) {}
 
+  // Leaves out what is outside the matrix, or outside the place's bounds.
   template <class Tile, OutputForm Form>
   TILEPIPE_DEVICE void write(const Outputs<Tile, Form>& out, Site site = Site::here()) const {
     // For each of a thread's columns: its first element, and the distances from there to write.
@@ -106,6 +110,7 @@ template <class Out> class DirectTransposingEpilogue {
       if (static_cast<u32>(distance) - run.begin < run.count) to.store(value, site);
     });
   }
+  // Does nothing. It is here so that either epilogue fits a kernel.
   constexpr void finish() const {}
 
  private:

@@ -11,6 +11,7 @@
 
 namespace tilepipe {
 
+// The columns of K that share a scale, and for B the rows too.
 inline constexpr int kScaleBlock = 128;
 // A TMA box is at least 16 bytes wide, so B's scale comes with its neighbours along K.
 inline constexpr int kScaleWindow = 4;

@@ -44,6 +44,7 @@ template <class Ring, u32 Constant> class EarlyLoader {
  public:
   constexpr explicit EarlyLoader(InputProducer<Ring> producer) : producer_(producer) {}
 
+  // Whether the ring has a stage left to `preload`.
   constexpr bool has_room() const { return ahead_ < Ring::num_group_stages; }
   // The constant tiles of the next stage. All these calls come before the first `load`.
   template <class Boxes> TILEPIPE_DEVICE void preload(const Boxes& boxes) {

@@ -15,6 +15,7 @@ template <class Byte> struct ScaleMatrix {
   GlobalMatrix<Byte> bytes;
   ScaleLayout layout;
 
+  // Where in `bytes` the scale of this row and block of K is.
   constexpr Coord position(int row, int block) const {
     return layout == ScaleLayout::kInterleaved ? interleaved_position(row, block)
                                                : Coord{row, block};
@@ -24,6 +25,7 @@ template <class Byte> struct ScaleMatrix {
     const Coord at = position(row, block);
     return bytes.contains(at.row, at.col);
   }
+  // That scale's address, with no check of the bounds.
   constexpr GlobalPtr<Byte> operator()(int row, int block, int batch = 0) const {
     const Coord at = position(row, block);
     return bytes(at.row, at.col, batch);
@@ -33,6 +35,7 @@ template <class Byte> struct ScaleMatrix {
 // An infinity becomes NaN, and all else stays as it is.
 TILEPIPE_DEVICE float finite_or_nan(float x) { return isa::fma_rn(x, 0.0F, x); }
 
+// The value of a block's one-byte scale.
 template <MicroFormat Format> TILEPIPE_DEVICE float widen_scale(u8 code) {
   if constexpr (scale_type_of(Format) == DType::kUe4m3) {
     return isa::cvt<float>(isa::cvt<f16>(Vector<e4m3, 2>{{{code}, {0}}})[0]);
@@ -99,6 +102,7 @@ template <class Float> struct TensorScale {
   }
 };
 
+// `Byte` is u8, or const u8 for an input. fp4 `values` are two to a byte.
 template <class Byte> struct MicroMatrix {
   GlobalMatrix<Byte> values;
   ScaleMatrix<Byte> scales;

@@ -19,6 +19,7 @@ template <class Stored> struct TransposedSource : Stored {
     }
   };
 
+  // The row and the column are the operand's, not those of the stored matrix.
   constexpr Box at(int row, int col, int batch = 0, Site site = Site::here()) const {
     return {Stored::at(col, row, batch, site)};
   }
@@ -58,6 +59,7 @@ template <class Half> struct HalvesSource : Half {
   }
 };
 
+// The type of a tile's upper half, which is the tile of a `HalvesSource`'s `Half`.
 template <class Tile>
 using HalfOf = decltype(Tile{}.template tile<Tile::kRows / 2, Tile::kCols>(0, 0));
 

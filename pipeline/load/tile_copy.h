@@ -12,18 +12,21 @@
 
 namespace tilepipe {
 
+// One copy of a `Rows` x `Cols` tile, shared by `Threads` threads.
 template <class T, int Rows, int Cols, int Threads> struct TileCopy {
   using Piece = Vector<u32, 4>;
-  static constexpr int kPiece = 16 / sizeof(T);
-  static constexpr int kWord = 4 / sizeof(T);
+  static constexpr int kPiece = 16 / sizeof(T);  // Elements in a piece.
+  static constexpr int kWord = 4 / sizeof(T);    // Elements in a word.
   static_assert(Cols % kPiece == 0 && Rows % kWord == 0,
                 "A tile is copied in whole pieces of 16 bytes, and whole words of rows.");
 
   const GlobalMatrix<const T>& matrix;
-  Coord origin;
+  Coord origin;  // The tile's first row and column in the matrix.
   int batch = 0;
   Site site = Site::here();
 
+  // Each thread calls it, with its index below `Threads`. It calls `store(at, piece)` for each of
+  // the thread's pieces, where `at` counts from the tile's corner.
   template <class Store> TILEPIPE_DEVICE void run(int thread, Store store) const {
     if (matrix.col_stride != 1 && matrix.row_stride == 1) return run_transposing(thread, store);
     run_along_rows(thread, store);

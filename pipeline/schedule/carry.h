@@ -12,6 +12,7 @@
 
 namespace tilepipe {
 
+// A member of `Params`, for a `WorkShape` with `carries`.
 struct CarriedSums {
   static constexpr int kFlagsPerSlot = 8;  // One for each warp of the MMA role.
 
@@ -37,6 +38,7 @@ struct CarriedSums {
     if (isa::elect_one(site)) isa::st_release(flag(slot, warp), 1, site);
   }
 
+  // Replaces `result` by the slot's sums. With `ready`, it first waits until they have been stored.
   template <class Math, class Result>
   TILEPIPE_DEVICE void load(Result& result, int slot, int warp, Site site = Site::here()) const {
     TILEPIPE_UNROLL

@@ -21,6 +21,7 @@ struct GroupStart {
   int row = 0;
 };
 
+// For a `WorkShape` with `indexes_groups`. It is a view of its `Storage` in the kernel's `Smem`.
 template <WorkShape Shape> class GroupIndex {
   static constexpr int kRuns = kWarpThreads;
   // The tiles, the groups and the rows of the runs, each followed by that of the end.

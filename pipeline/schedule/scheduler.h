@@ -23,13 +23,14 @@ constexpr int quotient(int a, int b) {
 // Tiles go in bands of rows, column by column, odd bands from right to left. So the tiles in work
 // at one time cover a near-square block of the output, and share their operands in L2.
 struct TileSchedule {
-  static constexpr int kBandRows = 2048;
+  static constexpr int kBandRows = 2048;  // Of the output, in a band.
 
   // All in units of one cluster's tiles.
   int tiles_m = 0;
   int tiles_n = 0;
   int band = 1;
 
+  // For an m x n output, where each block of the cluster has a tile of size `tile`.
   static constexpr TileSchedule over(int m, int n, Coord tile, ClusterShape cluster,
                                      int band_rows = kBandRows) {
     const int rows = tile.row * cluster.m;
@@ -37,8 +38,10 @@ struct TileSchedule {
     return {tiles_m, ceil_div(n, tile.col * cluster.n),
             max_of(1, min_of(tiles_m, band_rows / rows))};
   }
+  // The tiles of a cluster that cover the output.
   constexpr int count() const { return tiles_m * tiles_n; }
 
+  // The row and the column, in those tiles, of the one that comes at `index`.
   constexpr Coord place(int index) const {
     const int which = detail::quotient(index, band * tiles_n);
     const int within = index - which * band * tiles_n;
@@ -49,6 +52,7 @@ struct TileSchedule {
   }
 };
 
+// The range of this block's tiles. A grid of any number of whole clusters covers the output.
 template <int TileM, int TileN, ClusterShape Cluster = ClusterShape{}> class PersistentTiles {
  public:
   class Tile {
@@ -74,10 +78,12 @@ template <int TileM, int TileN, ClusterShape Cluster = ClusterShape{}> class Per
     int index_;
   };
 
+  // The schedule of an m x n output, for the kernel's `Params`.
   static constexpr TileSchedule over(int m, int n, int band_rows = TileSchedule::kBandRows) {
     return TileSchedule::over(m, n, {TileM, TileN}, Cluster, band_rows);
   }
 
+  // It keeps a pointer to `schedule`.
   constexpr explicit PersistentTiles(const TileSchedule& schedule) : schedule_(&schedule) {}
   TILEPIPE_DEVICE Tile begin() const { return {schedule_, clusters(isa::block_index())}; }
   constexpr int end() const { return schedule_->count(); }

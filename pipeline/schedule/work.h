@@ -15,6 +15,7 @@
 
 namespace tilepipe {
 
+// The range of this block's `Work`. It keeps a pointer to its schedule.
 template <WorkShape Shape> class WorkQueue {
   static constexpr Grouping kGrouping = Shape.grouping;
   static constexpr int kTileK = Shape.tile_k;
@@ -43,10 +44,12 @@ template <WorkShape Shape> class WorkQueue {
           (place.col * Shape.cluster.n + Shape.cluster.along_n().position(rank())) * Shape.tile_n};
       return Shape.windows ? own + schedule_->origin : own;
     }
+    // The matrix of A, and that of B, to load from.
     constexpr int a_batch() const {
       return kGrouping == Grouping::kBatch || kGrouping == Grouping::kMasked ? group_ : 0;
     }
     constexpr int b_batch() const { return kGrouping == Grouping::kBatch || kClips ? group_ : 0; }
+    // Where the result goes, with its group's bounds, for `outputs_of`.
     TILEPIPE_DEVICE OutputPlace place() const {
       OutputPlace place(origin(), kGrouping == Grouping::kRows ? 0 : group_);
       place.group = group_;
@@ -71,6 +74,7 @@ template <WorkShape Shape> class WorkQueue {
     TILEPIPE_DEVICE int zigzag(int step) const {
       return (backwards_ ? k_tiles() - 1 : 0) + step * (backwards_ ? -1 : 1);
     }
+    // What this step's stage holds, for an MMA role's `start` and `add`.
     TILEPIPE_DEVICE StagePlace stage(int step) const {
       return {origin(), k(step), {schedule_->m, schedule_->n}, schedule_->k};
     }
@@ -81,6 +85,7 @@ template <WorkShape Shape> class WorkQueue {
     // Whether another block has begun this sum, and whether another will go on with it.
     TILEPIPE_DEVICE bool resumes() const { return kCarries && k(0) > 0; }
     TILEPIPE_DEVICE bool suspends() const { return kCarries && (schedule_->suspends || helps()); }
+    // The slot of `CarriedSums` that this sum passes through.
     TILEPIPE_DEVICE int carry_slot() const {
       const int first = schedule_->tail.tiles > 0 ? schedule_->tail.first : 0;
       return (tile() - first) * Shape.cluster.size() + rank();
@@ -205,6 +210,7 @@ template <WorkShape Shape> class WorkQueue {
   constexpr explicit WorkQueue(const WorkSchedule& schedule) : schedule_(&schedule) {
     static_assert(!Shape.indexes_groups, "This queue finds its groups by an index: pass it one.");
   }
+  // For a shape with `indexes_groups`. Build the index before any role walks the queue.
   constexpr WorkQueue(const WorkSchedule& schedule, Index index)
       : schedule_(&schedule), index_(index) {}
   TILEPIPE_DEVICE Work begin() const { return Work(schedule_, index_); }

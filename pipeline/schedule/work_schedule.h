@@ -8,6 +8,7 @@
 
 namespace tilepipe {
 
+// How a launch's G groups divide its matrices.
 enum class Grouping : u8 {
   kNone,    // D[M, N] = A[M, K] B[N, K]
   kBatch,   // The same for each of G matrices.
@@ -17,6 +18,7 @@ enum class Grouping : u8 {
   kSlices,  // The same for G even slices of K, to be summed afterwards.
 };
 
+// What a `WorkQueue` knows at compile time. The tile is one block's.
 struct WorkShape {
   int tile_m = 128;
   int tile_n = 128;
@@ -29,7 +31,9 @@ struct WorkShape {
   bool windows = false;         // A launch may take only a `window` of the product.
   bool carries = false;         // One block may begin a sum and another end it; see carry.h.
 
+  // Whether the groups' sizes come from the schedule's `counts`, in device memory.
   constexpr bool has_counts() const { return clips_rows() || grouping == Grouping::kDepth; }
+  // Whether they count rows, so that a tile can hold rows that are not its group's.
   constexpr bool clips_rows() const {
     return grouping == Grouping::kRows || grouping == Grouping::kMasked;
   }
@@ -60,6 +64,7 @@ struct TailSplit {
   }
 };
 
+// A member of `Params`. Make it with `over`, and set `counts` if the shape `has_counts()`.
 struct WorkSchedule {
   TileSchedule tiles;  // Of one whole matrix, or of the window.
   int m = 0;
@@ -80,6 +85,7 @@ struct WorkSchedule {
   bool suspends = false;
   TailSplit tail = {};  // For exactly as many clusters as are launched, and the whole of K.
 
+  // For an m x n x k product, with `groups` as the G of the shape's `Grouping`.
   static constexpr WorkSchedule over(const WorkShape& shape, int m, int n, int k, int groups = 1,
                                      int band_rows = TileSchedule::kBandRows) {
     return {TileSchedule::over(m, n, {shape.tile_m, shape.tile_n}, shape.cluster, band_rows),
@@ -123,9 +129,11 @@ struct WorkSchedule {
     const int begin = start_after(shape, end);
     return {begin, begin + min_of(max_of(count, 0), extent(shape) - begin)};
   }
+  // The row at which a group's first tile starts.
   static constexpr int first_row(const WorkShape& shape, GroupSpan span) {
     return shape.grouping == Grouping::kRows ? span.begin & -shape.row_step : 0;
   }
+  // The tiles of the group that has this span.
   constexpr TileSchedule tiles_of(const WorkShape& shape, GroupSpan span) const {
     TileSchedule own = tiles;
     const int rows = shape.tile_m * shape.cluster.m;

@@ -61,6 +61,7 @@ template <int NumStages, int StageStrideCols, int CtaGroup = 1> struct OutputTil
     Pipeline(storage_ptr).init_mbars(1, kWarpgroupThreads * CtaGroup, site);
   }
 
+  // The first column of an accumulator, once the memory has been allocated.
   TILEPIPE_DEVICE isa::TmemAddress address(u32 stage = 0, Site site = Site::here()) const {
     return {allocation.load(site) + stage * StageStrideCols};
   }
@@ -79,8 +80,10 @@ template <int NumStages, int StageStrideCols, int CtaGroup = 1> struct OutputTil
     pipeline.consumer_step();
     return {stage, address(stage, site), pipeline.consumer_mbar(stage), site};
   }
+  // The same two calls, as `produce` and `consume`.
   constexpr PerK per_k() { return {*this}; }
 
+  // Other names for `producer`, `consumer` and their stages' `release`.
   [[nodiscard]] TILEPIPE_DEVICE MmaStage acquire_for_mma(Site site = Site::here()) {
     return producer(site);
   }
@@ -117,6 +120,7 @@ class OutputLink : public Pipe {
       "The accumulators and scales exceed tensor memory's 512 columns: use fewer stages.");
 
  public:
+  // Those allocated: a power of two, and at least 32.
   static constexpr int kColumns = 2 << detail::floor_log2(max_of(kUsedColumns, 32) - 1);
 
   // Every thread constructs it, before wiring. `name` is for reports.
@@ -131,6 +135,7 @@ class OutputLink : public Pipe {
     if constexpr (Team::kShape.cluster > 1) isa::sync_block(site);
   }
 
+  // As those of `OutputTilePipeline`, each for its own role only.
   [[nodiscard]] TILEPIPE_DEVICE typename Pipe::MmaStage producer(Site site = Site::here()) {
     isa::require(in_role<From>(),
                  "a role takes the producer's side of a link that it does not feed", site);
@@ -146,6 +151,7 @@ class OutputLink : public Pipe {
     return {this->address(Pipe::num_stages, site)};
   }
 
+  // This warp's index in the block.
   constexpr int warp() const { return warp_; }
 
  private:

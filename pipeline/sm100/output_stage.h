@@ -17,6 +17,7 @@ template <int Cols> struct AccumulatorSlice {
 
   Chunk chunks[kChunks];
 
+  // Where warp `warp` of the epilogue has its 16 rows of a chunk.
   static constexpr Coord origin(int warp, int chunk) {
     return {warp * kWarpThreads + chunk * kWarpRows, 0};
   }
@@ -142,6 +143,7 @@ template <int Columns> class OutputEpilogueStage : public detail::OutputHandle {
     isa::tcgen05_fence_before_thread_sync(site);
     mbar()->arrive(site);
   }
+  // Another name for `release`.
   TILEPIPE_DEVICE void arrive(Site site = Site::here()) { release(site); }
 
  private:

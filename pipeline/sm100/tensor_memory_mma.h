@@ -103,6 +103,7 @@ template <class Pipe> constexpr int scale_columns() {
   }
 }
 
+// Make one for the kernel, and call `into` for each tile of the output.
 template <class Ring> class TensorMemoryMma {
   using Payload = typename Ring::PayloadType;
   template <int I> using Tile = typename Payload::template Tile<I>;
@@ -114,6 +115,7 @@ template <class Ring> class TensorMemoryMma {
   static constexpr isa::MmaOp kOp = detail::tcgen05_op<Payload>();
   static constexpr int kScaleColumns = scale_columns<Ring>();
 
+  // A block-scaled ring needs the `OutputLink`'s `spare_columns()`, and a dense one nothing.
   template <int Columns = 0>
   constexpr explicit TensorMemoryMma(SpareTensorMemory<Columns> scales = {})
       : scales_(scales.address) {
@@ -128,6 +130,7 @@ template <class Ring> class TensorMemoryMma {
     const TensorMemoryMma& mma;
     OutputMmaStage<Columns> accumulator;
 
+    // `start` overwrites the accumulator, and `add` adds to it.
     TILEPIPE_DEVICE void start(Stage&& stage, StagePlace /*place*/ = {},
                                Site site = Site::here()) const {
       mma.issue(accumulator, stage, Ring::k_group_size, false, site);
@@ -136,8 +139,10 @@ template <class Ring> class TensorMemoryMma {
                              Site site = Site::here()) const {
       mma.issue(accumulator, stage, Ring::k_group_size, true, site);
     }
+    // Hands the accumulator to the epilogue, which gets it when the MMAs are over.
     TILEPIPE_DEVICE void finish(Site site = Site::here()) { accumulator.release(site); }
   };
+  // Takes the accumulator that `OutputLink::producer` gives.
   template <int Columns>
   TILEPIPE_DEVICE Into<Columns> into(OutputMmaStage<Columns>&& accumulator) const {
     return {*this, detail::move(accumulator)};

@@ -47,6 +47,7 @@ template <EmitterConfig C> struct WarpAccumulator {
            RegisterTile<float, kCols>::coord(index % kChunkElements);
   }
 
+  // This thread's value at `coord(warp, index)`.
   TILEPIPE_DEVICE Element operator[](SitedIndex index) const {
     isa::require_inside(index.value >= 0 && index.value < kElements,
                         "the index is outside its accumulator", index.site);
@@ -54,6 +55,7 @@ template <EmitterConfig C> struct WarpAccumulator {
                index.site)[index.value % 4];
   }
 
+  // Sets every sum to 0.
   TILEPIPE_DEVICE void clear() {
     TILEPIPE_UNROLL
     for (int i = 0; i < kElements / 4; ++i) set(i / (kCols / 8), i % (kCols / 8), {});

@@ -45,8 +45,10 @@ struct MmaIssue {
   int mma_i = 0;    // The atom of A.
   int mma_j = 0;    // The atom of B.
   int n8_half = 0;  // Which 8 of its columns.
+  // Which of a lane's scale registers it reads.
   int sfa_word = 0;
   int sfb_word = 0;
+  // Which lanes supply them; see `sfa_selector_source_lane`.
   int thread_id_a = 0;
   int thread_id_b = 0;
 
@@ -55,6 +57,7 @@ struct MmaIssue {
 
 // A package is one set of registers for A, B and their scales.
 struct PackageStep {
+  // Load the package from K block `kblock`, or multiply what it holds.
   enum class Op : u8 { kCopy, kGemm };
 
   Op op = Op::kCopy;
@@ -132,6 +135,7 @@ enum class TileRule : u8 {
   kIssues,
 };
 
+// Make one with `from_emitter`.
 struct SM120BlockScaleTile {
   using Numbers = ComputedList<detail::Progression>;
 

@@ -18,7 +18,7 @@ template <auto Value> constexpr auto lift() { return Value; }
 // One block-scaled mma.sync instruction. `BlockScaleMmaConfig{}` is NVFP4's.
 struct BlockScaleMmaConfig {
   isa::MmaKind kind = isa::MmaKind::kMxf4nvf4;
-  int atom_k = 64;
+  int atom_k = 64;         // The K of one issue.
   int scale_vec_size = 4;  // Scales of a row in one issue.
   int sf_vec_size = 16;    // Elements to a scale.
   DType scale_type = DType::kUe4m3;
@@ -29,8 +29,10 @@ struct BlockScaleMmaConfig {
   int active_sfa_threads = 16;
   int active_sfb_threads = 8;
 
+  // The instruction's shape, as PTX spells it.
   constexpr const char* mma_prefix() const { return atom_k == 64 ? "m16n8k64" : "m16n8k32"; }
 
+  // The instruction of each format.
   static constexpr BlockScaleMmaConfig nvfp4() { return {}; }
   static constexpr BlockScaleMmaConfig mxfp4() {
     return {isa::MmaKind::kMxf4, 64, 2, 32, DType::kUe8m0};
@@ -137,6 +139,7 @@ struct EmitterConfig {
   constexpr int warp_rows() const { return warp_row_tiles / micro_size_m(); }
   constexpr int warp_cols() const { return warp_col_tiles / micro_size_n(); }
 
+  // The tile that all the warps cover.
   constexpr int tile_m() const { return block_row_warps * warp_row_tiles; }
   constexpr int tile_n() const { return block_col_warps * warp_col_tiles; }
 
@@ -150,6 +153,7 @@ struct EmitterConfig {
     return is_m_first ? Coord{second, first} : Coord{first, second};
   }
 
+  // Whether an mma.sync has these types and, if block-scaled, this kind of scales.
   constexpr bool has_instruction() const {
     if (is_blockscaled) return instruction().exists();
     const auto both_in = [&](DType one, DType other) {
@@ -162,6 +166,7 @@ struct EmitterConfig {
     return a_dtype == b_dtype && (a_dtype == DType::kBf16 || a_dtype == DType::kTf32) &&
            accum_dtype == DType::kF32;
   }
+  // Whether a warp's tile is a positive multiple of 16 x 8.
   constexpr bool has_whole_atoms() const {
     return warp_row_tiles > 0 && warp_row_tiles % 16 == 0 && warp_col_tiles > 0 &&
            warp_col_tiles % 8 == 0;

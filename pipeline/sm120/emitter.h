@@ -21,6 +21,7 @@
 
 namespace tilepipe {
 
+// Each of its `kThreads` threads makes one.
 template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
   static_assert(!C.is_blockscaled || C.has_instruction(),
                 "No block-scaled instruction has this kind, scale_vec_size, stype and these types: "
@@ -76,6 +77,7 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
                  "thread_var puts the thread in another lane than its own", site);
   }
 
+  // This warp's index among the emitter's, and its row and column in their grid.
   constexpr int warp() const { return warp_; }
   constexpr int warp_m() const { return lift<C>().place_of(warp_).row; }
   constexpr int warp_n() const { return lift<C>().place_of(warp_).col; }
@@ -153,6 +155,7 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
       if constexpr (kHalves == 2) sfb_rep.words[j] = load(of_b, row + 8);
     }
   }
+  // Another name for `ldscale`.
   template <SfOptions Options = SfOptions{}, class SFA, class SFB>
   TILEPIPE_DEVICE void ldscale_fragment(ScalesA& sfa, ScalesB& sfb, ScalesB& sfb_rep, SFA sfa_buf,
                                         SFB sfb_buf, int k_inner = 0, int k_start = 0,
@@ -175,6 +178,7 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
             half == 0 ? sfb.words[inst_n_idx] : sfb_rep.words[inst_n_idx], site);
     }
   }
+  // Another name for the same.
   TILEPIPE_DEVICE void mma_full_b_atom_with_scale_fragments(const FragmentsA& a,
                                                             const FragmentsB& b, Accumulator& c,
                                                             const ScalesA& sfa, const ScalesB& sfb,

@@ -12,6 +12,7 @@
 
 namespace tilepipe {
 
+// An `MmaRole`. The ring's consumer has exactly the warps that `C` names.
 template <class Ring, EmitterConfig C> class WarpMma {
   using Emitter = TensorCoreIntrinEmitterSM120<C>;
   using Payload = typename Ring::PayloadType;
@@ -73,6 +74,7 @@ template <class Ring, EmitterConfig C> class WarpMma {
     add(detail::move(stage), Ring::k_group_size, site);
   }
 
+  // This warp's sums. They stay until the next `start` or `clear`.
   constexpr Result& finish() { return accumulator_; }
 
  private:

@@ -5,6 +5,7 @@
 
 namespace tilepipe {
 
+// The types of the values and the scales, and how many weights share a scale.
 struct AffineScheme {
   static constexpr int kStageCols = 128;
 
@@ -16,6 +17,7 @@ struct AffineScheme {
   bool zero_points = false;
   bool packed = false;  // INT4 in the order of `packed_nibble`.
 
+  // Values to a byte.
   constexpr int packing() const { return element == DType::kI4 ? 2 : 1; }
   // Those of a stage's columns that share a scale.
   constexpr int cols_of_stage() const {

@@ -12,6 +12,7 @@
 
 namespace tilepipe {
 
+// The bytes of `rows` rows of a stage's values.
 constexpr Layout affine_values_layout(AffineScheme scheme, int rows) {
   const int bytes = kWeightStageCols / scheme.packing();
   return k_major(1, rows, bytes, bytes);
@@ -37,6 +38,7 @@ template <AffineScheme S, class T, int Rows> struct AffineWeights {
   using Values = SMemTile<u8, kValues>;
   using Scales = SMemTile<FloatOf<S.scale>, kScales>;
   using Zeros = SMemTile<i8, kScales>;
+  // A stage's payload: the tokens, the values, and any scales and zero points, in that order.
   template <class Tokens>
   using PayloadWith = detail::Select<
       S.zero_points, Payload<Tokens, Values, Scales, Zeros>,

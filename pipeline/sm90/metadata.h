@@ -11,11 +11,13 @@
 
 namespace tilepipe {
 
+// The size of a span.
 inline constexpr int kSpanGroups = 16;
 inline constexpr int kSpanRows = 16;
 // The codes of groups that hold nothing. They are legal for every type.
 inline constexpr u32 kEmptyCodes = 0xeeeeeeee;
 
+// The elements in a group.
 constexpr int sparse_group(int element_bytes) { return element_bytes == 4 ? 2 : 4; }
 
 // The quarters must ascend, and an f32 must stay whole.
@@ -64,6 +66,7 @@ struct MetadataMatrix {
     return detail::with_empty_rest(low | high << 8, valid);
   }
 
+  // What `lane` gives the MMAs of span number `span` of the 16 rows from `first_row`.
   TILEPIPE_DEVICE u32 lane_register(int element_bytes, int first_row, int span, int lane,
                                     Site site = Site::here()) const {
     const Coord origin{first_row, span * kSpanGroups};

@@ -18,6 +18,7 @@ struct PackedCodes {
   u32 bits;
 };
 
+// How metadata is stored, and so how it reaches a stage.
 enum class MetadataWay : u8 {
   kPacked,   // By TMA, from `pack_metadata`'s result. The fastest.
   kNatural,  // By TMA, which needs rows a multiple of 16 bytes apart.
@@ -38,6 +39,7 @@ template <class Tiles = MatrixHandle> struct MetadataHandle {
   MetadataMatrix natural;
 };
 
+// A `TileSource` of its `Tile`: the codes of `Rows` rows by `Depth` dense columns of `T`.
 template <class T, int Rows, int Depth, MetadataWay Way> struct MetadataSource {
   static constexpr MetadataWay kWay = Way;
   static constexpr int kElementBytes = sizeof(T);

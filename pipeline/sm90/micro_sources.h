@@ -85,6 +85,7 @@ template <MicroFormat Format, class Tile> struct WideningSource : MicroMatrix<co
     }
   };
 
+  // The tile from this row and column, counted in elements, of matrix `batch`.
   constexpr Box at(int row, int col, int batch = 0, Site site = Site::here()) const {
     return {*this, {row, col}, batch, site};
   }

@@ -29,6 +29,7 @@ TILEPIPE_DEVICE u32 to_bf16_pair(Vector<f16, 2> pair) {
 
 }  // namespace detail
 
+// The bytes of `rows` rows of a stage's values.
 constexpr Layout stored_values_layout(MicroFormat format, int rows) {
   const int bytes = kWeightStageCols / elements_per_byte(format);
   return k_major(1, rows, bytes, bytes);
@@ -190,6 +191,7 @@ class StoredWeights<Format, Rows, ScalesLayout>::Reader {
   u32 masks_[2] = {};  // Which byte of two words is the thread's, and where magnitudes go.
 };
 
+// The bytes of a stage of `PackedWeights`, values and scales together. `rows` is a multiple of 64.
 constexpr Layout packed_weights_layout(MicroFormat format, int rows) {
   using detail::Packing;
   const int bytes = kWeightStageCols / Packing::kCols * Packing{format}.bytes();
@@ -244,6 +246,7 @@ template <MicroFormat Format, int Rows> struct PackedWeights {
     int offsets_[2] = {};  // In bytes, of the thread's values and of its scales.
   };
 
+  // The 64 columns from `col` of a stage, for this warp's 16 rows from `row`.
   template <class Stage>
   TILEPIPE_DEVICE static void unpack(UnpackedWeights& out, const Stage& stage, int row, int col,
                                      Site site) {

@@ -17,6 +17,7 @@
 
 namespace tilepipe {
 
+// Which way round a `SparseMma` has its operands, and how it sums FP8.
 struct SparseMmaOptions {
   // The sparse operand's rows are the output's columns, as a linear layer's weights are.
   bool swapped = false;
@@ -78,10 +79,12 @@ template <class Ring, SparseMmaOptions Options = SparseMmaOptions{}> class Spars
         Options.swapped ? place.end.col - place.origin.col : place.end.row - place.origin.row;
     multiply(stage, place, members, false, site);
   }
+  // Continues it. Both release their stage before they return.
   TILEPIPE_DEVICE void add(Stage&& stage, const StagePlace& place, int members = Ring::k_group_size,
                            Site site = Site::here()) {
     multiply(stage, place, members, true, site);
   }
+  // This warpgroup's sums. They stay until the next `start`.
   TILEPIPE_DEVICE Result& finish() {
     TILEPIPE_UNROLL
     for (int i = 0; i < Result::kChunks; ++i) isa::pin(accumulator_.chunks[i].registers);

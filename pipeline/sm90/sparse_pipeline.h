@@ -10,6 +10,7 @@
 
 namespace tilepipe {
 
+// A's kept values, B and A's metadata, under the names of `SparseTilePipeline`.
 template <class A, class B, class Meta> struct SparsePayload : Payload<A, B, Meta> {
   template <int N> struct Arrays : OperandPayload<A, B>::template Arrays<N> {
     using Operands = typename OperandPayload<A, B>::template Arrays<N>;
@@ -35,6 +36,7 @@ template <class A, class B, class Meta, Layout LA, Layout LB, Layout LMeta> stru
 
 }  // namespace detail
 
+// As `TilePipeline`, with a third tile. Take its type and its layout from a `MetadataSource`.
 template <class a_type, class b_type, class meta_type, Layout a_tile_layout, Layout b_tile_layout,
           Layout meta_tile_layout, int num_pipeline_stages, int num_group_stages, int k_group_size>
 using SparseTilePipeline = typename detail::CheckedPipeline<

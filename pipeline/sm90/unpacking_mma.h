@@ -72,6 +72,7 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
   TILEPIPE_DEVICE explicit UnpackingMma(InputConsumer<Ring> consumer)
       : running_(consumer.none()), warp_(consumer.warp()) {}
 
+  // `start` begins a sum and `add` continues it. Each stage is released once it has been read.
   TILEPIPE_DEVICE void start(Stage&& stage, StagePlace place = {}, Site site = Site::here()) {
     TILEPIPE_UNROLL
     for (auto& chunk : accumulator_.chunks) isa::wgmma_fence_also(chunk.registers);
@@ -84,6 +85,7 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
     issue(stage, place.k, false, site);
   }
 
+  // Waits for the last MMAs, and gives this warpgroup's sums, as [weights' rows, tokens].
   TILEPIPE_DEVICE Result& finish(Site site = Site::here()) {
     if constexpr (Operands == 2) {
       mma_wait<0>(site);

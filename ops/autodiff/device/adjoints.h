@@ -34,6 +34,7 @@ TILEPIPE_DEVICE void tile_store_adjoint(const GlobalVariable<T, G>& to, Tile&& d
   tile_load<Threads>(d_tile, to.gradient, origin, batch, site);
 }
 
+// Adds `d_out` to `d_in`.
 template <int Threads = kBlockDim, class DOut, class DIn>
 TILEPIPE_DEVICE void tile_copy_adjoint(const DOut& d_out, DIn&& d_in, Site site = Site::here()) {
   isa::require_backward();
@@ -140,6 +141,7 @@ TILEPIPE_DEVICE void tile_fft_adjoint(Tile& d_tile, Scratch scratch, Site site =
   tile_ifft(d_tile, scratch, site);
 }
 
+// The same for `tile_ifft`.
 template <class Tile, class Scratch>
 TILEPIPE_DEVICE void tile_ifft_adjoint(Tile& d_tile, Scratch scratch, Site site = Site::here()) {
   isa::require_backward();

@@ -48,6 +48,7 @@ TILEPIPE_DEVICE TileStatus triangular_adjoint(T triangle, X x, DX d_x, DT d_tria
 
 }  // namespace detail
 
+// For l * x = y, where `x` is the forward call's solution.
 template <int Threads = kBlockDim, class L, class X, class DX, class DL, class DY>
 TILEPIPE_DEVICE TileStatus tile_lower_solve_adjoint(const L& l, const X& x, const DX& d_x,
                                                     const DL& d_l, const DY& d_y,
@@ -55,6 +56,7 @@ TILEPIPE_DEVICE TileStatus tile_lower_solve_adjoint(const L& l, const X& x, cons
   return detail::triangular_adjoint<Threads, true>(l, x, d_x, d_l, d_y, site);
 }
 
+// The same for u * x = y.
 template <int Threads = kBlockDim, class U, class X, class DX, class DU, class DY>
 TILEPIPE_DEVICE TileStatus tile_upper_solve_adjoint(const U& u, const X& x, const DX& d_x,
                                                     const DU& d_u, const DY& d_y,

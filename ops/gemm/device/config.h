@@ -30,8 +30,9 @@ enum class Summing : u8 {
 // Which operands the threads copy, where TMA cannot address both.
 enum class Copied : u8 { kBoth, kA, kB };
 
+// The types and the storage of a product, and then its tiling.
 struct GemmConfig {
-  DType input = DType::kBf16;
+  DType input = DType::kBf16;  // Of A.
   DType input_b = input;
   DType output = DType::kBf16;
   Summing summing = input == DType::kE4m3 ? Summing::kBlockScales : Summing::kTensorCores;
@@ -44,6 +45,7 @@ struct GemmConfig {
   bool tma_output = true;
   EpilogueConfig epilogue = {};
 
+  // The tiling. A block has `tile_m` x `tile_n` of D, and a ring of `stages`.
   Schedule schedule = Schedule::kCooperative;
   int tile_m = 128;
   int tile_n = 256;
@@ -66,11 +68,15 @@ struct GemmConfig {
   bool windows = false;
   bool carries = false;
 
+  // Whether TMA loads that operand.
   constexpr bool tma_a() const { return tma_operands || copied == Copied::kB; }
   constexpr bool tma_b() const { return tma_operands || copied == Copied::kA; }
+  // Whether B fills the MMA's rows.
   constexpr bool swapped() const { return schedule == Schedule::kSwapped; }
+  // Whether each 128 of K is added in f32, and whether it has f32 block scales too.
   constexpr bool promoted() const { return summing != Summing::kTensorCores; }
   constexpr bool scaled() const { return summing >= Summing::kBlockScales; }
+  // Whether B is gate and up weights, one after the other.
   constexpr bool halves() const { return epilogue.gate == Gate::kHalves; }
   // Whether `BlockScaledGemm` runs it.
   constexpr bool looks_ahead() const {
@@ -95,11 +101,14 @@ struct GemmConfig {
            (tile_m <= 128 || !epilogue.has_steps()) &&
            (!promoted() || (looks_ahead() && tma_output));
   }
+  // Of the MMA role.
   constexpr int warpgroups() const {
     return schedule != Schedule::kPingPong && (swapped() ? tile_n : tile_m) == 64 ? 1 : 2;
   }
 
+  // The elements of K in a stage.
   constexpr int tile_k() const { return stage_k > 0 ? stage_k : depth * 128 / size_of(input); }
+  // These knobs in the types of the pipeline layer.
   constexpr ClusterShape cluster() const { return {cluster_m, cluster_n, cluster_k}; }
   constexpr WorkShape work() const {
     // TMA starts a box only at these rows of what is stored along M.
@@ -116,6 +125,7 @@ struct GemmConfig {
     return transposed ? k_major(size_of(input), tile_k(), rows, 128)
                       : k_major(size_of(input), rows, tile_k(), 128);
   }
+  // A stage's f32 scales of A and of B.
   constexpr Layout sfa_layout() const { return a_scale_layout(tile_m, depth); }
   constexpr Layout sfb_layout() const {
     if (summing == Summing::kLineScales) return a_scale_layout(tile_n, depth);

@@ -9,8 +9,11 @@ namespace tilepipe {
 // Which rows of B are gates: the even ones, or the first half. The others are their values.
 enum class Gate : u8 { kNone, kInterleaved, kHalves };
 
+// What is present, and of which type. The values come in the kernel's `Params`.
 struct EpilogueConfig {
+  // None, one for the whole operand, or one for each of its rows.
   enum class Scales : u8 { kNone, kOne, kEachRow };
+  // A tensor that a step reads.
   struct Input {
     bool present = false;
     DType type = DType::kF32;
@@ -26,8 +29,8 @@ struct EpilogueConfig {
   Activation activation = Activation::kNone;
   Gate gate = Gate::kNone;
   Input residual = {};
-  bool custom = false;
-  bool requantize = false;
+  bool custom = false;      // The kernel's `Custom` step.
+  bool requantize = false;  // To block-scaled FP8, by `Requantize`.
   bool paired = true;       // Neighbouring columns of every input can be loaded together.
   bool any_bias = false;    // In place of `bias`: its presence and its type are run-time values.
   bool limit_gate = false;  // Not for `kClampedSwiglu`, which has the limit in it.

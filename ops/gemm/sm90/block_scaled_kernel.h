@@ -12,6 +12,7 @@
 
 namespace tilepipe {
 
+// For a config that `looks_ahead()`. `Custom` is an epilogue step of your own.
 template <GemmConfig C, class Custom = NoStep> struct BlockScaledGemm {
   using Parts = detail::GemmParts<C, Custom>;
   using Queue = typename Parts::Queue;

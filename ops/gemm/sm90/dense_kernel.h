@@ -8,6 +8,7 @@
 
 namespace tilepipe {
 
+// For `Schedule::kCooperative`. `Custom` is an epilogue step of your own.
 template <GemmConfig C, class Custom = NoStep> struct DenseGemm {
   using Parts = detail::GemmParts<C, Custom>;
   using Queue = typename Parts::Queue;

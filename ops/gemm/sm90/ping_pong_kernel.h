@@ -7,6 +7,7 @@
 
 namespace tilepipe {
 
+// For `Schedule::kPingPong`. `Custom` is an epilogue step of your own.
 template <GemmConfig C, class Custom = NoStep> struct PingPongGemm {
   using Parts = detail::GemmParts<C, Custom>;
   using Queue = typename Parts::Queue;

@@ -10,6 +10,8 @@
 
 namespace tilepipe {
 
+// For `Schedule::kSwapped`. `Custom` is an epilogue step of your own, and `Operands` gives the
+// payload, its sources and the MMA role.
 template <GemmConfig C, class Custom = NoStep, class Operands = detail::GemmOperands<C>>
 struct SwappedGemm {
   using Parts = detail::GemmParts<C, Custom, Operands>;

@@ -39,9 +39,9 @@ template <class T, Combine Op = Combine::kAdd, int Records = 1> class Accumulato
   static constexpr detail::ArrayFacts kFacts{detail::ArrayFacts::Kind::kAccumulator, kDTypeOf<T>,
                                              Op, Records};
 
+  // In elements.
   constexpr i64 size() const { return handle.size; }
 
-  // `value` is a T, or a Vector<T, N> for the N elements from index * N.
 #define TILEPIPE_ACCUMULATE(name, family, negated)                                                 \
   TILEPIPE_DEVICE void name(i64 thread, i64 index, T value, Site site = Site::here()) const {      \
     static_assert(Op == Combine::family,                                                           \
@@ -56,6 +56,7 @@ template <class T, Combine Op = Combine::kAdd, int Records = 1> class Accumulato
     for (int i = 0; i < N; ++i)                                                                    \
       name(thread, static_cast<i64>(static_cast<u64>(index) * N + i), value[i], site);             \
   }
+  // Each combines `value` into element `index`, or a vector into the N elements from index * N.
   TILEPIPE_ACCUMULATE(add, kAdd, false)
   TILEPIPE_ACCUMULATE(sub, kAdd, true)
   TILEPIPE_ACCUMULATE(min, kMin, false)
@@ -95,8 +96,10 @@ template <int Calls> struct CounterOf {
   static constexpr detail::ArrayFacts kFacts{detail::ArrayFacts::Kind::kCounter, DType::kI32,
                                              Combine::kAdd, Calls};
 
+  // How many counters there are.
   constexpr i64 size() const { return handle.size; }
 
+  // Returns the counter's value before the addition.
   TILEPIPE_DEVICE i32 add(i64 thread, i64 index, i32 amount, Site site = Site::here()) const {
     const bool counting = handle.pass == detail::AtomicPass::kCounting;
     if ((!counting && handle.muted()) || !handle.admits(thread, index, site)) return 0;
@@ -134,18 +137,22 @@ template <int Calls> struct CounterOf {
   }
 };
 
+// For one addition by each thread.
 using Counter = CounterOf<1>;
 
 // What a kernel with a counter stores through, so that its first pass writes nothing.
 template <class T> struct OutputView {
   static constexpr detail::ArrayFacts kFacts{detail::ArrayFacts::Kind::kOutput, kDTypeOf<T>};
 
+  // In elements.
   constexpr i64 size() const { return handle.size; }
 
+  // Does nothing in the first pass.
   TILEPIPE_DEVICE void store(i64 index, T value, Site site = Site::here()) const {
     if (!handle.muted() && handle.holds(index, -1, site))
       (GlobalPtr<T>{handle.address} + index).store(value, site);
   }
+  // In the first pass, it does not see what the kernel has stored.
   TILEPIPE_DEVICE T load(i64 index, Site site = Site::here()) const {
     if (!handle.holds(index, -1, site)) return {};
     // It may be the thread's own store that was left out.

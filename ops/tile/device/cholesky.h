@@ -135,6 +135,7 @@ TILEPIPE_DEVICE TileStatus tile_cholesky(const A& a, const L& l, FillMode<Lower>
   return detail::factor<Threads>(detail::as_lower<Lower>(a), detail::as_lower<Lower>(l), site);
 }
 
+// The same, and the factor replaces `a`.
 template <int Threads = kBlockDim, bool Lower = true, class A>
 TILEPIPE_DEVICE TileStatus tile_cholesky_inplace(const A& a, FillMode<Lower> fill = {},
                                                  Site site = Site::here()) {
@@ -158,6 +159,7 @@ TILEPIPE_DEVICE TileStatus tile_cholesky_solve_inplace(const L& factor, const Y&
   return status;
 }
 
+// The same into `x`, leaving `y` as it is.
 template <int Threads = kBlockDim, bool Lower = true, class L, class Y, class X>
 TILEPIPE_DEVICE TileStatus tile_cholesky_solve(const L& factor, const Y& y, const X& x,
                                                FillMode<Lower> fill = {},

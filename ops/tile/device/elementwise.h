@@ -84,11 +84,13 @@ TILEPIPE_DEVICE void tile_generate(Out&& out, F f, Site site = Site::here()) {
   detail::assign<Threads>(out, f, site);
 }
 
+// Each element becomes `value`.
 template <int Threads = kBlockDim, class Out, class T>
 TILEPIPE_DEVICE void tile_fill(Out&& out, T value, Site site = Site::here()) {
   detail::assign<Threads>(out, [&](Coord) { return value; }, site);
 }
 
+// Each element becomes that of `in`, which has the same shape.
 template <int Threads = kBlockDim, class Out, class In>
 TILEPIPE_DEVICE void tile_copy(Out&& out, const In& in, Site site = Site::here()) {
   detail::assign<Threads>(out, [](Coord, auto x) { return x; }, site, in);

@@ -149,11 +149,13 @@ TILEPIPE_DEVICE void transform_rows(Tile& tile, Scratch scratch, Site site) {
 // it.
 template <class Tile> struct FftScratch : detail::FftPlan<Tile>::Scratch::Storage {};
 
+// `scratch` is the view of an `FftScratch<Tile>`.
 template <class Tile, class Scratch>
 TILEPIPE_DEVICE void tile_fft(Tile& tile, Scratch scratch, Site site = Site::here()) {
   detail::transform_rows<false>(tile, scratch, site);
 }
 
+// The same with e^(+2 pi i k n / N), and no division by N.
 template <class Tile, class Scratch>
 TILEPIPE_DEVICE void tile_ifft(Tile& tile, Scratch scratch, Site site = Site::here()) {
   detail::transform_rows<true>(tile, scratch, site);

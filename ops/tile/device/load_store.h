@@ -134,12 +134,14 @@ template <int Threads, class Tile, class T> struct Window {
 
 }  // namespace detail
 
+// Fills a shared or register tile from `origin` of matrix `batch`.
 template <int Threads = kBlockDim, class Tile, class T>
 TILEPIPE_DEVICE void tile_load(Tile&& tile, const GlobalMatrix<T>& from, Coord origin = {},
                                int batch = 0, Site site = Site::here()) {
   detail::Window<Threads, detail::Bare<Tile>, T>{from, origin, batch, site}.read(tile);
 }
 
+// Writes a shared or register tile at `origin` of matrix `batch`.
 template <int Threads = kBlockDim, class T, class Tile>
 TILEPIPE_DEVICE void tile_store(const GlobalMatrix<T>& to, const Tile& tile, Coord origin = {},
                                 int batch = 0, Site site = Site::here()) {

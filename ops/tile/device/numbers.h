@@ -39,6 +39,7 @@ template <class T> TILEPIPE_DEVICE T sum_of(T a, T b) {
 
 }  // namespace detail
 
+// An element of a tile, as the FFTs take it.
 template <class T> struct alignas(2 * sizeof(T)) Complex {
   static_assert(detail::kReal<T>, "A complex number's parts are float or double.");
   T re;

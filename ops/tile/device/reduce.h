@@ -11,6 +11,7 @@
 
 namespace tilepipe {
 
+// The `combine` of a sum.
 struct TileSum {
   template <class T> TILEPIPE_DEVICE T operator()(T a, T b) const { return detail::sum_of(a, b); }
 };

@@ -117,12 +117,14 @@ TILEPIPE_DEVICE TileStatus tile_lower_solve_inplace(const L& l, const Y& y,
   return detail::solve_triangular<Threads, true>(l, y, site);
 }
 
+// The same for u * x = y, with an upper triangle.
 template <int Threads = kBlockDim, class U, class Y>
 TILEPIPE_DEVICE TileStatus tile_upper_solve_inplace(const U& u, const Y& y,
                                                     Site site = Site::here()) {
   return detail::solve_triangular<Threads, false>(u, y, site);
 }
 
+// Solves l * x = y, leaving `y` as it is.
 template <int Threads = kBlockDim, class L, class Y, class X>
 TILEPIPE_DEVICE TileStatus tile_lower_solve(const L& l, const Y& y, const X& x,
                                             Site site = Site::here()) {
@@ -131,6 +133,7 @@ TILEPIPE_DEVICE TileStatus tile_lower_solve(const L& l, const Y& y, const X& x,
   return tile_lower_solve_inplace<Threads>(l, x, site);
 }
 
+// Solves u * x = y, leaving `y` as it is.
 template <int Threads = kBlockDim, class U, class Y, class X>
 TILEPIPE_DEVICE TileStatus tile_upper_solve(const U& u, const Y& y, const X& x,
                                             Site site = Site::here()) {

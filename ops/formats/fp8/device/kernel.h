@@ -15,10 +15,11 @@
 
 namespace tilepipe {
 
+// The input's type and the kind of scales. A kernel is compiled for each such value.
 struct QuantizeConfig {
   DType input = DType::kBf16;
-  int block_rows = 1;  // 1 or 128.
-  bool powers_of_two = false;
+  int block_rows = 1;          // 1 or 128.
+  bool powers_of_two = false;  // Each scale is rounded up to a power of two.
 
   // Of the patch, 128 columns wide, that one block of threads covers.
   constexpr int patch_rows() const { return block_rows == 1 ? 64 : kScaleBlock; }
@@ -36,6 +37,7 @@ struct QuantizeParams {
 
 }  // namespace detail
 
+// The built-in quantiser's kernel. Launch a block for each patch of each matrix.
 template <QuantizeConfig C> struct QuantizeFp8 {
   static constexpr int kThreads = 256;
   static constexpr int kWarps = kThreads / kWarpThreads;
