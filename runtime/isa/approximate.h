@@ -27,6 +27,16 @@ TILEPIPE_DEVICE float ex2_approx(float x) {
 #endif
 }
 
+// log2(x) within 2^-22: absolute for x between 0.5 and 2, and else relative. Subnormals are 0.
+TILEPIPE_DEVICE float lg2_approx(float x) {
+#if TILEPIPE_GPU
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return detail::flushed(__builtin_log2(detail::flushed(x)));
+#endif
+}
+
 // 1 / x within 1 ulp. Subnormals are 0.
 TILEPIPE_DEVICE float rcp_approx(float x) {
 #if TILEPIPE_GPU
@@ -34,6 +44,16 @@ TILEPIPE_DEVICE float rcp_approx(float x) {
   return x;
 #else
   return detail::flushed(1.0 / detail::flushed(x));
+#endif
+}
+
+// sqrt(x) within 2^-23 of its value. Subnormals are 0.
+TILEPIPE_DEVICE float sqrt_approx(float x) {
+#if TILEPIPE_GPU
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return detail::flushed(__builtin_sqrt(detail::flushed(x)));
 #endif
 }
 

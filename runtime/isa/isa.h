@@ -17,4 +17,5 @@
 #include <tilepipe/runtime/isa/tcgen05.h>
 #include <tilepipe/runtime/isa/thread.h>
 #include <tilepipe/runtime/isa/tma.h>
+#include <tilepipe/runtime/isa/vote.h>
 #include <tilepipe/runtime/isa/wgmma.h>

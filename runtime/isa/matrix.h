@@ -82,4 +82,15 @@ TILEPIPE_DEVICE void stmatrix(SharedPtr<T> row, Vector<u32, Count> v, Site site 
 #endif
 }
 
+// Transposes an 8 x 8 matrix of 16-bit elements in a warp's registers. Before and after, lane l
+// holds columns 2 * (l % 4) and the next of row l / 4. All 32 lanes must make the same call.
+TILEPIPE_DEVICE u32 movmatrix(u32 pair, Site site = Site::here()) {
+#if TILEPIPE_GPU
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+#else
+  return detail::simulator().across_warp(detail::WarpOp::kTranspose, pair, site);
+#endif
+}
+
 }  // namespace tilepipe::isa

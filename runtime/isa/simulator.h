@@ -28,6 +28,22 @@ struct MemoryOperand {
 enum class AtomicOp : u8 { kLoadAcquire, kStoreRelease, kAddRelaxed, kAddAcquireRelease };
 using AtomicUpdate = u64 (*)(u64 old, u64 operand);
 
+// What a warp makes of one word from each lane: a vote, a reduction, or a transposed matrix.
+enum class WarpOp : u8 {
+  kAny,
+  kAll,
+  kBallot,
+  kAdd,
+  kMin,
+  kMax,
+  kSignedMin,
+  kSignedMax,
+  kAnd,
+  kOr,
+  kXor,
+  kTranspose,
+};
+
 // Any of the mbarrier updates: bytes are expected, then completed, and then the arrivals count.
 struct BarrierUpdate {
   u32 arrivals = 0;
@@ -122,6 +138,7 @@ class Simulator {
   virtual void sync_warp(Site site) = 0;
   virtual bool elect(Site site) = 0;
   virtual u32 shuffle(u32 value, int source_lane, Site site) = 0;
+  virtual u32 across_warp(WarpOp op, u32 value, Site site) = 0;
   virtual void named_barrier(int id, int threads, bool wait, Site site) = 0;  // 0 threads is all.
   virtual void cluster_arrive(bool relaxed, Site site) = 0;
   virtual void cluster_wait(Site site) = 0;

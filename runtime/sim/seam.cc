@@ -45,6 +45,9 @@ bool Seam::elect(Site site) { return call(hardware_.collectives, &CollectiveUnit
 u32 Seam::shuffle(u32 value, int source_lane, Site site) {
   return call(hardware_.collectives, &CollectiveUnit::shuffle, value, source_lane, site);
 }
+u32 Seam::across_warp(isa::detail::WarpOp op, u32 value, Site site) {
+  return call(hardware_.collectives, &CollectiveUnit::across_warp, op, value, site);
+}
 void Seam::named_barrier(int id, int threads, bool wait, Site site) {
   call(hardware_.collectives, &CollectiveUnit::named_barrier, id, threads, wait, site);
 }

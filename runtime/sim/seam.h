@@ -27,6 +27,7 @@ class Seam final : public isa::detail::Simulator {
   void sync_warp(Site site) override;
   bool elect(Site site) override;
   u32 shuffle(u32 value, int source_lane, Site site) override;
+  u32 across_warp(isa::detail::WarpOp op, u32 value, Site site) override;
   void named_barrier(int id, int threads, bool wait, Site site) override;
   void cluster_arrive(bool relaxed, Site site) override;
   void cluster_wait(Site site) override;

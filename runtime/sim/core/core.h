@@ -27,6 +27,7 @@ using isa::detail::MatrixMove;
 using isa::detail::MemoryOperand;
 using isa::detail::MmaOperands;
 using isa::detail::TensorCopy;
+using isa::detail::WarpOp;
 
 // What a launch runs on.
 struct Surroundings {

@@ -200,7 +200,9 @@ enum class Collective : u8 {
   kClusterBarrier,
   kShuffle,  // From here on, no lane may have returned.
   kElect,
+  kVoteOrReduce,
   kMatrixMove,  // From here on, all lanes must be at one instruction.
+  kTranspose,
   kMma,
   kSetRegisters,
   kWgmmaFence,

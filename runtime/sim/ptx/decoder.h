@@ -124,6 +124,7 @@ std::span<const Mnemonic> integer_instructions();
 std::span<const Mnemonic> float_instructions();  // Which share mnemonics with the integer ones.
 std::span<const Mnemonic> conversion_instructions();
 std::span<const Mnemonic> control_instructions();
+std::span<const Mnemonic> warp_instructions();
 std::span<const Mnemonic> memory_instructions();
 std::span<const Mnemonic> barrier_instructions();
 std::span<const Mnemonic> copy_instructions();

@@ -3,6 +3,7 @@
 
 #include <absl/strings/str_format.h>
 
+#include <tilepipe/runtime/sim/arithmetic/warp_ops.h>
 #include <tilepipe/runtime/sim/units/collectives.h>
 
 namespace tilepipe::sim {
@@ -14,6 +15,11 @@ struct Shuffle {
   u32 value;
   int source_lane;
   u32 result;
+};
+
+struct WarpOperand {
+  WarpOp op;
+  u32 word;  // Given, and then the result.
 };
 
 // Each lane passes on what it knows, and goes on to its next step.
@@ -113,6 +119,30 @@ u32 CollectiveUnit::shuffle(u32 value, int source_lane, Site site) {
     core_.scheduler.wake(warp);
   });
   return mine.result;
+}
+
+u32 CollectiveUnit::across_warp(WarpOp op, u32 value, Site site) {
+  Thread& thread = core_.current();
+  Warp& warp = *thread.warp;
+  const auto operand_of = [](const Thread& lane) -> WarpOperand& {
+    return *static_cast<WarpOperand*>(lane.operands);
+  };
+  const Collective collective =
+      op == WarpOp::kTranspose ? Collective::kTranspose : Collective::kVoteOrReduce;
+  if (warp.gathered != 0 && warp.collective == collective) {
+    const Thread& other = warp.first_of(warp.gathered);
+    if (operand_of(other).op != op)
+      barrier_checks_.report_different_collectives(other, thread, site);
+  }
+  WarpOperand mine{op, value};
+  gather(collective, site, &mine, [&] {
+    LaneWords words{};
+    for (size_t i = 0; i < words.size(); ++i) words[i] = operand_of(warp.threads[i]).word;
+    words = results_of(op, words);
+    for (size_t i = 0; i < words.size(); ++i) operand_of(warp.threads[i]).word = words[i];
+    core_.scheduler.wake(warp);
+  });
+  return mine.word;
 }
 
 void CollectiveUnit::named_barrier(int id, int threads, bool wait, Site site) {

@@ -17,6 +17,7 @@ class CollectiveUnit {
   bool elect(Site site);
   u32 active_lanes(Site site);
   u32 shuffle(u32 value, int source_lane, Site site);
+  u32 across_warp(WarpOp op, u32 value, Site site);
   void named_barrier(int id, int threads, bool wait, Site site);
   void cluster_arrive(bool relaxed, Site site);
   void cluster_wait(Site site);

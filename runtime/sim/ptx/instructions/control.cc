@@ -1,4 +1,4 @@
-// Branches, calls, what the lanes of a warp do together, and tilepipe's annotations.
+// Branches, calls, register budgets, dependent launch, and tilepipe's annotations.
 #include <algorithm>
 
 #include <tilepipe/runtime/sim/ptx/decoder.h>
@@ -77,49 +77,6 @@ void decode_nanosleep(Decoder& in) {
   in.execute([](Context& /*thread*/) {});
 }
 
-void decode_shfl(Decoder& in) {
-  in.require("sync");
-  in.require("b32");
-  enum Mode : u8 { kUp, kDown, kButterfly, kIndex };
-  const int mode = in.require_one_of({"up", "down", "bfly", "idx"});
-  const std::pair<Slot, Slot> results = in.write_pair();
-  const Slot a = in.read();
-  const Slot b = in.read();
-  const Slot c = in.read();
-  in.execute([=, members = in.read()](Context& thread) {
-    thread.require_whole_warp(members);
-    const int lane = thread.lane();
-    const int amount = thread.get<u8>(b) % 32;
-    const int segment = thread.get<u16>(c) >> 8 & 31;
-    const int bound = (lane & segment) | (thread.get<u8>(c) % 32 & ~segment);
-    const int source = mode == kUp          ? lane - amount
-                       : mode == kDown      ? lane + amount
-                       : mode == kButterfly ? lane ^ amount
-                                            : (lane & segment) | (amount & ~segment);
-    const bool inside = mode == kUp ? source >= bound : source <= bound;
-    thread.set(results.first,
-               thread.machine().shuffle(thread.get<u32>(a), inside ? source : lane, thread.site()));
-    thread.set(results.second, inside);
-  });
-}
-
-void decode_elect(Decoder& in) {
-  in.require("sync");
-  const std::pair<Slot, Slot> results = in.write_pair();
-  in.execute([=, members = in.read()](Context& thread) {
-    thread.require_whole_warp(members);
-    thread.set(results.second, thread.machine().elect(thread.site()));
-    thread.set(results.first, 0);
-  });
-}
-
-void decode_activemask(Decoder& in) {
-  in.require("b32");
-  in.execute([d = in.write()](Context& thread) {
-    thread.set(d, thread.machine().active_lanes(thread.site()));
-  });
-}
-
 void decode_setmaxnreg(Decoder& in) {
   const bool grows = in.require_one_of({"dec", "inc"}) == 1;
   in.require_all({"sync", "aligned", "u32"});
@@ -172,9 +129,6 @@ constexpr auto kControlInstructions = std::to_array<Mnemonic>({
     {"exit", decode_return<true>},
     {"trap", decode_trap},
     {"nanosleep", decode_nanosleep},
-    {"shfl", decode_shfl},
-    {"elect", decode_elect},
-    {"activemask", decode_activemask},
     {"setmaxnreg", decode_setmaxnreg},
     {"griddepcontrol", decode_griddepcontrol},
     {"tilepipe", decode_annotation},

@@ -37,26 +37,16 @@ std::vector<double> sums_of_the_ring() {
   return sums;
 }
 
-void check_copy_report(const Outcome& outcome, ReportKind kind, const std::string& blamed = "") {
-  INFO(outcome.status.ToString());
-  CHECK_EQ(name_of(report_of(outcome).kind), name_of(kind));
-  if (blamed.empty()) return;
-  const std::vector<std::string> lines = blamed_lines(blamed);
-  REQUIRE_FALSE(lines.empty());
-  for (const std::string& line : lines)
-    CHECK_REFUSED(outcome.status, line.substr(line.rfind('/') + 1) + ":");
-}
-
 TEST_CASE("cp.async feeds a ring through its barriers") {
   using enum CopyMistake;
   for (u64 seed = 0; seed < kSeeds; ++seed) {
     for (const DeviceContext& device : both_simulators("sm90", {.sms = kSms, .seed = seed})) {
       const auto with = [&](CopyMistake m) { return copy_with(device, "CopiesInRing", m); };
-      check_copy_report(with(kNoArrival), ReportKind::kSharedRace, "copies-without-arrival");
-      check_copy_report(with(kNoSyncBeforeArrival), ReportKind::kPhaseSkipped,
-                        "arrival-before-copies");
-      check_copy_report(with(kNoWaitForRelease), ReportKind::kSurplusArrival);
-      check_copy_report(with(kPastTheEnd), ReportKind::kOutOfBounds, "copy-past-the-end");
+      check_blames(with(kNoArrival).status, ReportKind::kSharedRace, "copies-without-arrival");
+      check_blames(with(kNoSyncBeforeArrival).status, ReportKind::kPhaseSkipped,
+                   "arrival-before-copies");
+      check_blames(with(kNoWaitForRelease).status, ReportKind::kSurplusArrival);
+      check_blames(with(kPastTheEnd).status, ReportKind::kOutOfBounds, "copy-past-the-end");
       const Outcome twin = with(kNone);
       REQUIRE_OK(twin.status);
       CHECK(twin.output == sums_of_the_ring());
@@ -70,11 +60,11 @@ TEST_CASE("cp.async is waited for in groups") {
     for (const DeviceContext& device : both_simulators("sm90", {.sms = kSms, .seed = seed})) {
       const auto with = [&](CopyMistake m) { return copy_with(device, "CopiesInGroups", m); };
       for (const CopyMistake mistake : {kNoCommit, kOneGroupShort, kNoWait})
-        check_copy_report(with(mistake), ReportKind::kSharedRace, "copy-not-awaited");
-      check_copy_report(with(kSourceOverwritten), ReportKind::kGlobalRace, "source-overwritten");
-      check_copy_report(with(kFenceBeforeWait), ReportKind::kMissingProxyFence,
-                        "fence-before-copy-lands");
-      check_copy_report(with(kMisaligned), ReportKind::kMisaligned, "copy-misaligned");
+        check_blames(with(mistake).status, ReportKind::kSharedRace, "copy-not-awaited");
+      check_blames(with(kSourceOverwritten).status, ReportKind::kGlobalRace, "source-overwritten");
+      check_blames(with(kFenceBeforeWait).status, ReportKind::kMissingProxyFence,
+                   "fence-before-copy-lands");
+      check_blames(with(kMisaligned).status, ReportKind::kMisaligned, "copy-misaligned");
       const Outcome twin = with(kNone);
       REQUIRE_OK(twin.status);
       for (int i = 0; i < 64; ++i) CHECK_EQ(twin.output[i], i < 32 ? i + 1 : 96 - i);

@@ -10,6 +10,7 @@
 
 #include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/device/kernel.h>
+#include <tilepipe/runtime/module/module.h>
 
 #include "tests/runtime/sim/mistakes/params.h"
 #include "tests/support/testing.h"
@@ -102,6 +103,37 @@ inline std::vector<std::string> blamed_lines(const std::string& name) {
     }
   }
   return lines;
+}
+
+// The status is a report of this kind, which names every line that is blamed for `blamed`.
+inline void check_blames(const absl::Status& status, ReportKind kind,
+                         const std::string& blamed = "") {
+  INFO(status.ToString());
+  CHECK_EQ(name_of(report_of({status, {}}).kind), name_of(kind));
+  if (blamed.empty()) return;
+  const std::vector<std::string> lines = blamed_lines(blamed);
+  REQUIRE_FALSE(lines.empty());
+  for (const std::string& line : lines)
+    CHECK_REFUSED(status, line.substr(line.rfind('/') + 1) + ":");
+}
+
+// Calls `test(device, kernel)` on `sim:` and on `ptx:`, under a few seeds. K is `name` in `header`.
+template <class K, class F> void on_both_devices(const char* header, const char* name, F test) {
+  static const Module kModule = must(
+      Module::from_file(std::string(TILEPIPE_SOURCE_DIR "/tests/runtime/sim/mistakes/") + header));
+  for (u64 seed = 0; seed < 4; ++seed) {
+    for (const DeviceContext& device :
+         testing::both_simulators("sm90", {.sms = kSms, .seed = seed})) {
+      const bool ptx = device.info().ptx;
+      INFO("ptx: ", ptx, ", seed: ", seed);
+      test(device, must(ptx ? kModule.kernel(device, std::string("tilepipe::mistakes::") + name)
+                            : load_kernel<K>(device)));
+    }
+  }
+}
+
+template <class T> GlobalPtr<T> start_of(const DeviceTensor& tensor) {
+  return {bit_cast<u64>(tensor.view().data)};
 }
 
 }  // namespace tilepipe::mistakes

@@ -163,7 +163,7 @@ TEST_CASE("shuffles keep to their segments, and lanes at one instruction are act
 
 TEST_CASE("what is not modelled is unsupported by name, once it is executed") {
   for (const std::string opcode :
-       {"vote.sync.all.pred", "add.sat.s32", "cp.async.bulk.prefetch.L2.global", "fma.rz.f64"}) {
+       {"match.any.sync.b32", "add.sat.s32", "cp.async.bulk.prefetch.L2.global", "fma.rz.f64"}) {
     const absl::Status status = evaluate(opcode + " r, r, r;").status();
     CHECK(absl::IsUnimplemented(status));
     CHECK_REFUSED(status, "the instruction " + opcode + " is not modelled");

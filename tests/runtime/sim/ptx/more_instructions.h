@@ -11,7 +11,7 @@
 namespace tilepipe::testing {
 
 struct MoreParams {
-  static constexpr int kLogWords = 128;
+  static constexpr int kLogWords = 192;
   static constexpr int kThreads = 2 * kWarpgroupThreads;
 
   GlobalPtr<u32> log;      // [kThreads][kLogWords]
@@ -36,6 +36,8 @@ template <int Sm> struct MoreInstructions {
     const float x = lane.number();
     const float y = lane.number();
     lane.log(isa::sqrt_rn(isa::abs(x)));
+    lane.log(isa::sub_rn(x, y));
+    lane.log(isa::min(x, y));
     lane.log(isa::max_nan(x, isa::lane_index() == 0 ? bit_cast<float>(~0U) : y));
     lane.log(isa::prmt(bit_cast<u32>(x), bit_cast<u32>(y), lane.word() & 0x7777));
     lane.log(isa::mul_bf16x2(bit_cast<u32>(x), bit_cast<u32>(y)));
@@ -53,6 +55,15 @@ template <int Sm> struct MoreInstructions {
     lane.log(isa::rcp_approx(x));
     lane.log(isa::rsqrt_approx(y));
     lane.log(isa::tanh_approx(y));
+    lane.log(isa::lg2_approx(x));
+    lane.log(isa::sqrt_approx(y));
+  }
+
+  TILEPIPE_DEVICE static void across_the_warp(Lane& lane) {
+    lane.log(isa::movmatrix(lane.word()));
+    lane.log(isa::vote_ballot(lane.number() < 0));
+    lane.log(isa::redux<Combine::kMin>(static_cast<i32>(lane.word())));
+    lane.log(isa::redux<Combine::kXor>(lane.word()));
   }
 
   template <class T> TILEPIPE_DEVICE static void atomics(Lane& lane, GlobalPtr<u64> own) {
@@ -144,6 +155,7 @@ template <int Sm> struct MoreInstructions {
     const int id = isa::block_index() * kShape.threads + isa::thread_index();
     Lane lane{p.log + id * Params::kLogWords, static_cast<u32>(id) * 0x9e3779b9};
     arithmetic(lane, p.approximates);
+    across_the_warp(lane);
     copies(lane, p.log + id * Params::kLogWords, smem);
     if constexpr (Sm == 90) {
       atomics<bf16>(lane, p.scratch + id);
