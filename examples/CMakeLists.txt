@@ -22,9 +22,13 @@ endfunction()
 add_example(first_pipeline Add)
 add_example(small_gemm SmallGemm)
 add_example(scaled_gemm ScaledGemm)
+add_example(explicit_gemm ExplicitGemm)
+add_example(convolution Convolution)
 add_example(gated_mlp GatedMlp)
 tilepipe_add_kernels(gated_mlp HEADER gated_mlp/unfused_kernel.h KERNELS SeparateActivation)
 add_example(attention Attention PairedAttention CausalAttention)
+add_example(attention_backward FullBackward CausalBackward BeforeBackward AfterBackward)
+add_example(paged_decode PagedDecode64 PagedDecode128 MergeSplits)
 add_example(rms_norm RmsNorm)
 
 # An example whose kernels are compiled at run time has a CMakeLists.txt of its own.

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <absl/functional/function_ref.h>
 
@@ -60,6 +62,14 @@ inline absl::StatusOr<Matrix> random_matrix(const DeviceContext& device, DType t
   TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor copy, device.upload(host));
   return Matrix{std::move(host), std::move(copy)};
 }
+
+inline std::vector<double> doubles_of(const HostTensor& tensor) {
+  std::vector<double> values(tensor.size());
+  for (i64 i = 0; i < tensor.size(); ++i) values[i] = tensor.get(i);
+  return values;
+}
+
+inline double dot(const double* a, const double* b, i64 count) { return std::inner_product(a, a + count, b, 0.0); }
 
 inline absl::Status check(const DeviceTensor& result, double bound,
                           const absl::StatusOr<HostTensor>& expected) {

@@ -87,6 +87,15 @@ template <int N, int... I> struct CountDown : CountDown<N - 1, N - 1, I...> {};
 template <int... I> struct CountDown<0, I...> : Identity<Indices<I...>> {};
 template <int N> using IndicesBelow = typename CountDown<N>::Type;
 
+// An operand with its caller's line, since an operator can have no default argument.
+template <class T> struct Sited {
+  const T& value;
+  Site site;
+
+  // NOLINTNEXTLINE(google-explicit-constructor): callers write the plain operand.
+  constexpr Sited(const T& operand, Site at = Site::here()) : value(operand), site(at) {}
+};
+
 template <class T> constexpr T&& move(T& value) { return static_cast<T&&>(value); }
 
 // The position of the highest set bit of a value above 0.

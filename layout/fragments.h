@@ -18,6 +18,13 @@ constexpr Layout accumulator_layout(int cols) {
       Layout::tuple(Layout::leaf(2, 16), Layout::leaf(2, 8), Layout::leaf(cols / 8, 128)));
 }
 
+// A warp's 16 x `cols` of an 8-bit A operand. A register holds four neighbours.
+constexpr Layout byte_operand_layout(int cols) {
+  return Layout::tuple(
+      Layout::tuple(Layout::leaf(4, 64), Layout::leaf(8, 1)),
+      Layout::tuple(Layout::leaf(4, 16), Layout::leaf(2, 8), Layout::leaf(cols / 16, 256)));
+}
+
 // The 8 elements whose address a lane gives to an ldmatrix or stmatrix of four matrices, which
 // moves 16 x 16 of an accumulator. With `transposed`, memory holds the accumulator's transpose.
 constexpr Layout matrix_move_layout(bool transposed) {
@@ -52,6 +59,11 @@ struct AccumulatorMap {
             group_of(value) * 8 + (lane & 3) * 2 + side_of(value)};
   }
 };
+
+// `byte_operand_layout` in the same form.
+constexpr Coord byte_operand_coord(int lane, int value) {
+  return {(lane >> 2) + value / 4 % 2 * 8, value / 8 * 16 + (lane & 3) * 4 + value % 4};
+}
 
 // The first element of `matrix_move_layout`, in the same form.
 template <bool Transposed> constexpr Coord matrix_move_start(int lane) {

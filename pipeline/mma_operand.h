@@ -12,6 +12,22 @@
 namespace tilepipe {
 namespace detail {
 
+template <class A, class B, int N> constexpr isa::MmaOp mma_op(bool transpose_a, bool transpose_b) {
+  constexpr bool kFloats = is_float(kDTypeOf<A>);
+  static_assert(sizeof(A) == 1 ? sizeof(B) == 1 && kFloats == is_float(kDTypeOf<B>)
+                               : kFloats && kDTypeOf<A> != DType::kF32 && kSame<A, B>,
+                "The tiles do not fit an MMA: use bf16, f16 or tf32 for both, fp8 for both, or "
+                "8-bit integers for both.");
+  static_assert(N <= 256, "The tile does not fit its MMA: an accumulator has at most 256 columns.");
+  return {.d = kFloats ? DType::kF32 : DType::kI32,
+          .a = kDTypeOf<A>,
+          .b = kDTypeOf<B>,
+          .n = N,
+          .k = 32 / static_cast<int>(sizeof(A)),
+          .transpose_a = transpose_a,
+          .transpose_b = transpose_b};
+}
+
 // How the tensor cores walk a tile: in groups of 8 stored rows, each row one swizzle span wide.
 struct OperandGeometry {
   bool fits = false;

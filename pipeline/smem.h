@@ -13,7 +13,9 @@
 
 namespace tilepipe {
 
-template <class T, Layout L> using SMemTile = TensorView<SharedPtr<T>, L>;
+// A tile in shared memory with the `Layout` L. (It is `auto`, since g++ 12 crashes on an alias
+// whose `Layout` argument is computed from a template's parameter.)
+template <class T, auto L> using SMemTile = TensorView<SharedPtr<T>, L>;
 
 // The bytes behind an array. They are private: every access goes through the view.
 template <class Array, int Bytes, int Alignment> class alignas(Alignment) SMemStorage {
@@ -65,8 +67,51 @@ template <class T, Layout L, int N, int Align = 128> struct SMemTileArray {
   }
 };
 
+namespace detail {
+
+// The most elements of a row that one access can move, from any column that is a multiple of it.
+constexpr int run_length(const Layout& layout, int element_bytes) {
+  if (layout.swizzle.bits > 0 && layout.swizzle.base < 4) return 1;
+  const Layout along = layout.mode(1);
+  const int first = layout.leaves - along.leaves;
+  int length = along.stride[0] == 1 ? gcd(along.shape[0], max_of(16 / element_bytes, 1)) : 1;
+  for (int i = 0; i < layout.leaves; ++i) {
+    if (i != first && layout.shape[i] > 1) length = gcd(length, layout.stride[i]);
+  }
+  return length;
+}
+template <class Tile>
+inline constexpr int kRun = run_length(Tile::kLayout, sizeof(typename Tile::Element));
+// The same down a column.
+template <class Tile>
+inline constexpr int kColumnRun =
+    run_length(transpose(Tile::kLayout), sizeof(typename Tile::Element));
+
+// N elements of a shared tile's row, from a column that is a multiple of N, in the fewest accesses.
+template <int N, class Tile>
+TILEPIPE_DEVICE auto load_run(Tile tile, int row, int col, Site site) {
+  using T = Mutable<typename Tile::Element>;
+  constexpr int kPiece = gcd(N, kRun<Tile>);
+  Vector<Vector<T, kPiece>, N / kPiece> pieces;
+  TILEPIPE_UNROLL
+  for (int i = 0; i < N / kPiece; ++i)
+    pieces[i] = tile(row, col + i * kPiece, site).template load<kPiece>(site);
+  return bit_cast<Vector<T, N>>(pieces);
+}
+
+template <class Tile, class T, int N>
+TILEPIPE_DEVICE void store_run(Tile tile, int row, int col, Vector<T, N> run, Site site) {
+  constexpr int kPiece = gcd(N, kRun<Tile>);
+  const auto pieces = bit_cast<Vector<Vector<T, kPiece>, N / kPiece>>(run);
+  TILEPIPE_UNROLL
+  for (int i = 0; i < N / kPiece; ++i) tile(row, col + i * kPiece, site).store(pieces[i], site);
+}
+
+}  // namespace detail
+
+// Mojo's names for the two arrays.
 template <class T, int N> using SMemArrayType = SMemArray<T, N>;
-template <class T, Layout L, int N, int Align = 128>
+template <class T, auto L, int N, int Align = 128>
 using SMemTileArrayType = SMemTileArray<T, L, N, Align>;
 
 }  // namespace tilepipe

@@ -11,16 +11,39 @@
 
 namespace tilepipe {
 
-// The threads on one side of a ring. roles.h derives this from a role.
+// Hands a stage on, as `std::move` does, which NVRTC lacks: `mma.add(move(stage))`.
+template <class Handle>
+  requires(!__is_constructible(Handle, const Handle&))
+constexpr Handle&& move(Handle& handle) {
+  return static_cast<Handle&&>(handle);
+}
+
+// The threads on one side of a ring. A `Link` derives this from a role.
 struct RingSide {
   int threads = 1;  // 1: each calling thread acts alone. More: whole warps, which arrive once each.
   int first_warp = 0;
   int teams = 1;  // The side has this many teams of `threads`, which take whole stages in turn.
+  bool writes = false;  // A consumer that may store to its tiles.
 
   constexpr int arrivals() const { return threads == 1 ? 1 : threads / kWarpThreads; }
 };
 
 namespace detail {
+
+template <class R> constexpr RingSide side_of(int first_warp = 0, bool writes = false) {
+  return {R::kThreads / R::kShape.teams, first_warp, R::kShape.teams, writes};
+}
+
+// A pipeline as role R uses it. This is only ever a type: views and handles point at the pipeline.
+template <class Pipe, class R, int FirstWarp = 0, bool Writes = false> struct SeenBy : Pipe {
+  static constexpr bool kWired = true;
+  static constexpr RingSide kProducer{R::kThreads, FirstWarp};
+  static constexpr RingSide kConsumer = side_of<R>(FirstWarp, Writes);
+};
+template <class Pipe> struct Behind : Identity<Pipe> {};
+template <class Pipe, class R, int FirstWarp, bool Writes>
+struct Behind<SeenBy<Pipe, R, FirstWarp, Writes>> : Identity<Pipe> {};
+template <class Pipe> using StateOf = typename Behind<Pipe>::Type;
 
 // Whether the threads of a producer only start copies for these boxes, and store nothing.
 template <int Threads, class... Boxes>
@@ -28,7 +51,7 @@ inline constexpr bool kOnlyCopies = ((Boxes::kTmaBytes > 0 || AsyncBox<Boxes>) &
                                     (Threads == 1 || (AsyncBox<Boxes> || ...));
 
 // What the two handles share. `Pipe` is an `InputTilePipeline` or a `Link`.
-template <class Pipe, bool ReadOnly> class StageHandle {
+template <class Pipe, bool Consumes> class StageHandle {
   using Payload = typename Pipe::PayloadType;
 
  public:
@@ -38,7 +61,7 @@ template <class Pipe, bool ReadOnly> class StageHandle {
   // The index of this group of tiles, and of its barriers.
   constexpr u32 stage() const {
     // The caller may load from arrays of its own at this index, which no lease would notice.
-    if constexpr (ReadOnly) pipe_->consumer_loads = true;
+    if constexpr (Consumes) pipe_->consumer_loads = true;
     return stage_;
   }
 
@@ -48,8 +71,8 @@ template <class Pipe, bool ReadOnly> class StageHandle {
     isa::require_inside(j >= 0 && j < Pipe::k_group_size, "j is outside the stage's group", site);
     const auto arrays = pipe_->arrays();
     auto view = member<I>(arrays)[static_cast<int>(stage_) * Pipe::k_group_size + j];
-    view.ptr.lease = lease_.noting_loads_in(ReadOnly ? &pipe_->consumer_loads : nullptr);
-    if constexpr (ReadOnly) {
+    view.ptr.lease = lease_.noting_loads_in(Consumes ? &pipe_->consumer_loads : nullptr);
+    if constexpr (Consumes && !Pipe::kConsumer.writes) {
       return view.read_only();
     } else {
       return view;
@@ -64,6 +87,7 @@ template <class Pipe, bool ReadOnly> class StageHandle {
     return tiles_at(IndicesBelow<Payload::kTiles>{}, j, site);
   }
 
+  // The tiles under Mojo's names: A, B and their scales, each or in pairs.
   constexpr auto get_a_tile(int j = 0, Site site = Site::here()) const { return tile<0>(j, site); }
   constexpr auto get_b_tile(int j = 0, Site site = Site::here()) const { return tile<1>(j, site); }
   constexpr auto get_sfa_tile(int j = 0, Site site = Site::here()) const {
@@ -80,8 +104,8 @@ template <class Pipe, bool ReadOnly> class StageHandle {
   }
 
  protected:
-  constexpr explicit StageHandle(const Pipe& pipe) : pipe_(&pipe) {}
-  TILEPIPE_DEVICE StageHandle(const Pipe& pipe, u32 stage, Site site)
+  constexpr explicit StageHandle(const StateOf<Pipe>& pipe) : pipe_(&pipe) {}
+  TILEPIPE_DEVICE StageHandle(const StateOf<Pipe>& pipe, u32 stage, Site site)
       : pipe_(&pipe), stage_(stage), held_(true), lease_(isa::Lease::open(site)), site_(site) {}
   ~StageHandle() = default;
 
@@ -98,7 +122,7 @@ template <class Pipe, bool ReadOnly> class StageHandle {
     lease_.close(site);
   }
 
-  const Pipe* pipe_;
+  const StateOf<Pipe>* pipe_;
   u32 stage_ = 0;
   bool held_ = false;
   isa::Lease lease_;
@@ -119,7 +143,7 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
   static constexpr int kThreads = kSide.threads;
 
  public:
-  TILEPIPE_DEVICE ProducerStage(const Pipe& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
+  TILEPIPE_DEVICE ProducerStage(const detail::StateOf<Pipe>& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
   ProducerStage(const ProducerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ProducerStage(ProducerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);
@@ -183,6 +207,7 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
     barrier()->expect_bytes(bytes, site);
   }
 
+  // A consumer's call, which does not compile here.
   template <class... Args> constexpr void release(const Args&... /*unused*/) {
     static_assert(detail::kNever<Args...>,
                   "A producer does not release a stage: hand it on with load() or commit().");
@@ -227,7 +252,7 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
   }
 };
 
-// A full stage, with read-only tiles. It signals `empty` exactly once: when it is released,
+// A full stage, whose tiles are read-only unless its role is `Writing`. It signals `empty` exactly once: when it is released,
 // assigned over or destroyed. An MMA keeps reading after its issue, so keep the handle until the
 // wait that retires it; the MMA roles do.
 //
@@ -238,8 +263,8 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
 
  public:
   // Holds nothing yet.
-  constexpr explicit ConsumerStage(const Pipe& pipe) : Base(pipe) {}
-  TILEPIPE_DEVICE ConsumerStage(const Pipe& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
+  constexpr explicit ConsumerStage(const detail::StateOf<Pipe>& pipe) : Base(pipe) {}
+  TILEPIPE_DEVICE ConsumerStage(const detail::StateOf<Pipe>& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
   ConsumerStage(const ConsumerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ConsumerStage(ConsumerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);
@@ -264,6 +289,7 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
   // The stage's `empty` barrier.
   constexpr MbarPtr mbar() const { return this->pipe_->pipeline.consumer_mbar(this->stage_); }
 
+  // Gives the stage back to the producer. Every thread of the role calls it.
   TILEPIPE_DEVICE void release(Site site = Site::here()) {
     finish_loads();
     // One lane speaks for the warp, so the others must have finished reading.
@@ -280,6 +306,7 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
   // The same with no fence, directly after an MMA's wait, for a role that has used every value
   // that it loaded from the stage before that wait. A use waits for its load.
   TILEPIPE_DEVICE void release_after_use(Site site = Site::here()) {
+    if constexpr (Pipe::kConsumer.writes) isa::fence_proxy_async();
     isa::assume_loads_over();
     signal(site);
   }
@@ -287,6 +314,7 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
   // Ends the handle where you signal `mbar()` yourself, after a proxy fence if you loaded.
   TILEPIPE_DEVICE void release_without_signal(Site site = Site::here()) { this->end(site); }
 
+  // A producer's calls, which do not compile here.
   template <class... Args> constexpr void load(const Args&... /*unused*/) { refuse<Args...>(); }
   template <class... Args> constexpr void add(const Args&... /*unused*/) { refuse<Args...>(); }
   template <class... Args> constexpr void commit(const Args&... /*unused*/) { refuse<Args...>(); }
@@ -296,7 +324,7 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
 
  private:
   TILEPIPE_DEVICE void finish_loads() const {
-    if (this->pipe_->consumer_loads) isa::fence_proxy_async();
+    if (Pipe::kConsumer.writes || this->pipe_->consumer_loads) isa::fence_proxy_async();
   }
 
   TILEPIPE_DEVICE void signal(Site site) {

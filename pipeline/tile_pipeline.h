@@ -4,22 +4,33 @@
 //   producer.acquire().load(p.a.at(row, k), p.b.at(col, k));
 //   auto stage = consumer.acquire();  auto [a, b] = stage.tiles();
 //
-// `Link` in roles.h wires one between two roles and derives its arrival counts. Used bare, every
-// calling thread arrives, and the counts are yours to give to `init_barriers`.
+// A `Link` (link.h) wires one between roles and derives its arrival counts. Used bare, the counts
+// are yours to give to `init_barriers`: through `consumer(role)` each warp arrives once, and through
+// `consumer()` each calling thread.
 #pragma once
 
 #include <tilepipe/pipeline/payload.h>
 #include <tilepipe/pipeline/ring.h>
+#include <tilepipe/pipeline/role.h>
 #include <tilepipe/pipeline/stage.h>
 
 namespace tilepipe {
+namespace detail {
 
-// A view points at its pipeline, so the cursor carries on from one output tile to the next.
+template <class Pipe> constexpr void check_knows_its_warps() {
+  static_assert(Pipe::kWired,
+                "A bare pipeline does not know its roles' warps: take the view with "
+                "consumer(role) or producer(role), or use a Link.");
+}
+
+}  // namespace detail
+
+// The producer's view. A view points at its pipeline, so the cursor carries on from one output tile to the next.
 template <class Pipe> class InputProducer {
  public:
   using Stage = ProducerStage<Pipe>;
 
-  constexpr explicit InputProducer(Pipe& pipe) : pipe_(&pipe) {}
+  constexpr explicit InputProducer(detail::StateOf<Pipe>& pipe) : pipe_(&pipe) {}
 
   // Waits for an empty stage and steps past it.
   [[nodiscard]] TILEPIPE_DEVICE Stage acquire(Site site = Site::here()) {
@@ -57,19 +68,21 @@ template <class Pipe> class InputProducer {
 
   // This warp's index in its role.
   constexpr int warp() const {
+    detail::check_knows_its_warps<Pipe>();
     constexpr int kFirst = Pipe::kProducer.first_warp;
     return pipe_->warp() - kFirst;
   }
 
  private:
-  Pipe* pipe_;
+  detail::StateOf<Pipe>* pipe_;
 };
 
+// The consumer's view of a pipeline.
 template <class Pipe> class InputConsumer {
  public:
   using Stage = ConsumerStage<Pipe>;
 
-  constexpr explicit InputConsumer(Pipe& pipe) : pipe_(&pipe) {}
+  constexpr explicit InputConsumer(detail::StateOf<Pipe>& pipe) : pipe_(&pipe) {}
 
   // Waits for a full stage and steps past it, so a role can hold several.
   [[nodiscard]] TILEPIPE_DEVICE Stage acquire(Site site = Site::here()) {
@@ -92,20 +105,23 @@ template <class Pipe> class InputConsumer {
 
   // This warp's index in its role, or in its team where the role has several.
   constexpr int warp() const {
+    detail::check_knows_its_warps<Pipe>();
     constexpr RingSide kSide = Pipe::kConsumer;
     const int in_role = pipe_->warp() - kSide.first_warp;
     return kSide.teams == 1 ? in_role : in_role % kSide.arrivals();
   }
 
+  // A producer's call, which does not compile here.
   template <class... Args> constexpr void drain(const Args&... /*unused*/) {
     static_assert(detail::kNever<Args...>,
                   "This is a producer's call on a consumer's view: use the producer view.");
   }
 
  private:
-  Pipe* pipe_;
+  detail::StateOf<Pipe>* pipe_;
 };
 
+// Mojo's names for the views.
 template <class Pipe> using BlockScaledInputProducer = InputProducer<Pipe>;
 template <class Pipe> using BlockScaledInputConsumer = InputConsumer<Pipe>;
 
@@ -121,19 +137,25 @@ struct InputTilePipeline : PayloadT::template Arrays<NumGroupStages * KGroupSize
   using BarrierArray = SMemArray<SharedMemBarrier, 2 * NumGroupStages>;
   using Producer = InputProducer<InputTilePipeline>;
   using Consumer = InputConsumer<InputTilePipeline>;
+  // The views that `producer(role)` and `consumer(role)` give.
+  template <class R> using ProducerOf = InputProducer<detail::SeenBy<InputTilePipeline, R>>;
+  template <class R> using ConsumerOf = InputConsumer<detail::SeenBy<InputTilePipeline, R>>;
 
   // The wiring of a bare pipeline; `Link` replaces it.
+  static constexpr bool kWired = false;
   static constexpr RingSide kProducer{};
   static constexpr RingSide kConsumer{};
   static constexpr ClusterShape kSharedBy{};
-  static constexpr int warp() { return 0; }
+  constexpr int warp() const { return role_warp; }
   static constexpr int cluster_rank() { return 0; }
 
+  // All its tiles and barriers, for a kernel's `Smem`.
   using Storage = typename PayloadT::template Storage<num_pipeline_stages, BarrierArray>;
 
   Pipeline pipeline;
   bool drained = false;
   mutable bool consumer_loads = false;  // This thread reads stages with ordinary loads.
+  int role_warp = 0;                    // Set by `producer(role)` and `consumer(role)`.
 
   // Neither touches memory. `arrays` are the payload's, in its order.
   template <class... Each>
@@ -151,8 +173,19 @@ struct InputTilePipeline : PayloadT::template Arrays<NumGroupStages * KGroupSize
   // The group that this copy acquires next.
   constexpr u32 producer_stage() const { return pipeline.producer_stage(); }
   constexpr u32 consumer_stage() const { return pipeline.consumer_stage(); }
+  // Views through which each calling thread arrives by itself.
   constexpr Producer producer() { return Producer(*this); }
   constexpr Consumer consumer() { return Consumer(*this); }
+  // Views for a whole role, as the MMA roles and the epilogues need. Each warp arrives once, so the
+  // count for `init_barriers` is the role's `kTeamWarps`. Without `Roles`, pass `Math{warp}`.
+  template <RoleName Name, RoleShape Shape> constexpr auto producer(Role<Name, Shape> role) {
+    role_warp = role.warp;
+    return ProducerOf<decltype(role)>(*this);
+  }
+  template <RoleName Name, RoleShape Shape> constexpr auto consumer(Role<Name, Shape> role) {
+    role_warp = role.warp;
+    return ConsumerOf<decltype(role)>(*this);
+  }
 
  private:
   template <int... I>
@@ -184,6 +217,8 @@ struct ScaledOperands {
 
 }  // namespace detail
 
+// A and B in each stage. `num_pipeline_stages` counts each one's tiles, and is `num_group_stages`
+// pairs of barriers times the `k_group_size` tiles that a pair guards.
 template <class a_type, class b_type, Layout a_tile_layout, Layout b_tile_layout,
           int num_pipeline_stages, int num_group_stages, int k_group_size>
 using TilePipeline = typename detail::CheckedPipeline<

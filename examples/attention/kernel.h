@@ -30,21 +30,18 @@ template <AttentionConfig Config> struct AttentionKernel {
   // memory allows, since each step pays once for its barriers and for rescaling the output.
   static constexpr int kKeys = kCausal ? kQueries : 176;
   static constexpr ClusterShape kCluster{.m = Config.cluster};
-  // Named, since g++ 12 fails on a call as the argument of an alias template.
-  static constexpr Layout kQueryLayout = k_major<bf16>(kQueries, kHeadSize);
-  static constexpr Layout kKeyLayout = k_major<bf16>(kKeys, kHeadSize);
+  static constexpr float kScale = 0.08838834764831845F * kLog2E;  // 1 / sqrt(128), in base 2
 
-  using QueryTile = SMemTile<bf16, kQueryLayout>;
-  using KeyTile = SMemTile<bf16, kKeyLayout>;
+  using QueryTile = SMemTile<bf16, k_major<bf16>(kQueries, kHeadSize)>;
+  using KeyTile = SMemTile<bf16, k_major<bf16>(kKeys, kHeadSize)>;
   using Load = Role<"load", RoleShape{.threads = 1, .registers = 24}>;
-  using Math = Role<"math", RoleShape{.threads = 256, .registers = 240}>;
+  using Math = Role<"math", RoleShape{.threads = 256}>;
   using Team = ClusterRoles<kCluster, Math, Load>;
   using QueryRing = Link<Team, Load, InputTilePipeline<Payload<QueryTile>, 1>, Math>;
   // K and V are used half a step apart, so each has its own ring and is released on its own.
   using Ring = Link<Team, Load, InputTilePipeline<Payload<KeyTile>, 2>, Math, kCluster>;
   // Wide steps leave room for only one slab of each warp.
   using Output = TmaEpilogue<bf16, Math, kCausal ? 2 : 1>;
-  using Result = WarpgroupTile<float, 64, kHeadSize>;
   using Tiles = OwnTiles<Config.cluster>;
 
   struct Params {
@@ -82,65 +79,51 @@ template <AttentionConfig Config> struct AttentionKernel {
   // One tile of queries, whose result is left in `out`.
   TILEPIPE_DEVICE static void attend(Math role, const Turns& turns, QueryRing::Consumer queries,
                                      Ring::Consumer keys, Ring::Consumer values, int last_step,
-                                     const Params& p, Result::Chunk& out) {
+                                     const Params& p, RegisterTile<float, kHeadSize>& out) {
     RunningSoftmax softmax;
     RegisterTile<float, kKeys> scores;
     RegisterTile<bf16, kKeys> weights;
     auto query = queries.acquire();
-    const auto q = mma_operand(query.template tile<0>()).template rows<64>(role.warp / 4);
-
-    const auto start_scores = [&](const auto& key) {
-      mma_fence(scores);
-      mma_async(scores, q, key.template tile<0>(), false);
-      mma_commit();
-    };
-    const auto start_output = [&](const auto& value) {
-      mma_fence(out, weights);
-      mma_async(out, weights, value.template tile<0>().transposed(), true);
-      mma_commit();
-    };
+    const auto q = mma_operand(query.template tile<0>()).template rows<64>(role.warpgroup());
 
     auto key = keys.acquire();
     turns.take();
-    start_scores(key);
+    mma_start(scores, q, key.template tile<0>(), false);
     turns.pass();
-    map(out, [](float /*unset*/, Coord /*at*/) { return 0.0F; });
+    out = 0;
     mma_wait<0>(scores);
     key.release();
-    map(scores, [&](float x, Coord at) {
-      const bool seen = kCausal ? at.col <= role.warp * kWarpRows + at.row
-                                : at.col < p.k.rows - last_step * kKeys;
-      return seen ? x : kMinusInfinity;
-    });
-    softmax.add(scores);
+    scores = kCausal ? tril(scores, role.warp * kWarpRows, kMinusInfinity)
+                     : first_cols(scores, p.k.rows - last_step * kKeys, kMinusInfinity);
+    softmax.add(scores, kScale);
     weights = convert<bf16>(scores);
 
     if (last_step > 0) key = keys.acquire();
     TILEPIPE_NO_UNROLL
     for (int step = last_step; step > 0; --step) {
       turns.take();
-      start_scores(key);
+      mma_start(scores, q, key.template tile<0>(), false);
       auto value = values.acquire();
-      start_output(value);
+      mma_start(out, weights, value.template tile<0>().transposed(), true);
       turns.pass();
       mma_wait<1>(scores);
       key.release();
-      const RowValues factor = softmax.add(scores);
+      const RowValues factor = softmax.add(scores, kScale);
       // Without a branch here, ptxas lifts the wait below above the softmax that should hide it.
       isa::pin(scores.registers);
       if (step > 1) key = keys.acquire();
       mma_wait<0>(out);
       value.release();
-      map(out, factor, Times{});
+      out *= factor;
       weights = convert<bf16>(scores);
     }
     query.release();
     auto value = values.acquire();
-    start_output(value);
-    const RowValues inverse = softmax.inverse_sum();
+    mma_start(out, weights, value.template tile<0>().transposed(), true);
+    const RowValues inverse = reciprocal(softmax.total());
     mma_wait<0>(out);
     value.release();
-    map(out, inverse, Times{});
+    out *= inverse;
   }
 
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
@@ -153,10 +136,10 @@ template <AttentionConfig Config> struct AttentionKernel {
                               const Turns turns(role);
                               Output output(p.o, smem.slabs, role.warp);
                               for (const auto [head, tile] : Tiles{p.order}) {
-                                Result result;
+                                RegisterTile<float, kHeadSize> out;
                                 attend(role, turns, q.consumer(), k.consumer(), v.consumer(),
-                                       last_step_of(tile, p), p, result.chunks[0]);
-                                output.write(result, {{tile * kQueries, 0}, head});
+                                       last_step_of(tile, p), p, out);
+                                output.write(out, {{tile * kQueries, 0}, head});
                               }
                               turns.finish();
                               output.finish();

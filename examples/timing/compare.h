@@ -30,4 +30,15 @@ struct AttentionOperands {
 
 Work cudnn_attention(const Stream& stream, const AttentionOperands& operands, bool causal);
 
+struct AttentionGradients {
+  AttentionOperands forward;
+  AttentionOperands gradients;
+  TensorRef log_sum = {};  // [heads, length] of f32
+};
+
+Work cudnn_attention_backward(const Stream& stream, const AttentionGradients& operands, bool causal);
+
+// 3 x 3 with a padding of 1, in bf16: `x` is [N, H, W, C], `filters` [K, 9, C] and `y` [N, H, W, K].
+Work cudnn_convolution(const Stream& stream, const TensorRef& x, const TensorRef& filters, const TensorRef& y);
+
 }  // namespace tilepipe::timing

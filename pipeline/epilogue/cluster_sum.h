@@ -11,7 +11,7 @@
 
 #include <tilepipe/pipeline/barrier.h>
 #include <tilepipe/pipeline/cluster.h>
-#include <tilepipe/pipeline/register_tile.h>
+#include <tilepipe/pipeline/registers/register_tile.h>
 #include <tilepipe/pipeline/smem.h>
 #include <tilepipe/runtime/isa/arithmetic.h>
 #include <tilepipe/runtime/isa/st_async.h>

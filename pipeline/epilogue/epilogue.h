@@ -7,42 +7,13 @@
 #pragma once
 
 #include <tilepipe/pipeline/epilogue/slab_store.h>
-#include <tilepipe/runtime/isa/matrix.h>
+#include <tilepipe/pipeline/registers/shared_io.h>
 
 namespace tilepipe {
 
 constexpr int slab_cols(int element_bytes) { return 128 / element_bytes; }
 constexpr Layout slab_layout(int element_bytes) {
   return k_major(element_bytes, kWarpRows, slab_cols(element_bytes), 128);
-}
-
-// Writes 16 rows of `to`, from its column 0, with this warp's part of `from`, from `first_col`. It
-// stops where `from` ends.
-template <class T, Layout L, class From, int Cols>
-TILEPIPE_DEVICE void store_rows(SMemTile<T, L> to, const RegisterTile<From, Cols>& from,
-                                int first_col = 0, Site site = Site::here()) {
-  constexpr int kCols = SMemTile<T, L>::kCols;
-  static_assert(SMemTile<T, L>::kRows == kWarpRows && kCols % 16 == 0 && Cols % 16 == 0,
-                "A warp stores 16 rows by a multiple of 16 of its columns.");
-  const Coord start = matrix_move_start<false>(isa::lane_index());
-  TILEPIPE_UNROLL
-  for (int col = 0; col < kCols; col += 16) {
-    if (first_col + col >= Cols) continue;
-    const int first_pair = AccumulatorMap::pair_at(first_col + col);
-    if constexpr (sizeof(T) == 2) {
-      Vector<u32, 4> pairs;
-      TILEPIPE_UNROLL
-      for (int i = 0; i < 4; ++i)
-        pairs[i] = bit_cast<u32>(from.template pair<T>(first_pair + i, site));
-      isa::stmatrix(to(start.row, col + start.col, site), pairs, site);
-    } else {
-      TILEPIPE_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const Coord at = from.coord(2 * i);
-        to(at.row, col + at.col, site).store(from.template pair<T>(first_pair + i, site), site);
-      }
-    }
-  }
 }
 
 // Slabs go through `Slots` swizzled buffers of each warp, and leave by TMA.
@@ -124,6 +95,13 @@ template <class Writer> class Epilogue {
   TILEPIPE_DEVICE void write(const Result& result, OutputPlace to, Site site = Site::here()) {
     TILEPIPE_UNROLL
     for (int chunk = 0; chunk < Result::kChunks; ++chunk) write_chunk(result, chunk, to, site);
+  }
+  // The same for one register tile of each warp.
+  template <class T, int Cols>
+  TILEPIPE_DEVICE void write(const RegisterTile<T, Cols>& tile, OutputPlace to, Site site = Site::here()) {
+    WarpgroupTile<T, kWarpgroupRows, Cols> result;
+    result.chunks[0].registers.assign(tile.registers, site);
+    write(result, to, site);
   }
   template <class Result>
   TILEPIPE_DEVICE void write(const Outputs<Result>& out, Site site = Site::here()) {

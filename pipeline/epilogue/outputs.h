@@ -5,7 +5,7 @@
 //   epilogue.write(apply_steps(out, p.bias, Gelu{}));
 #pragma once
 
-#include <tilepipe/pipeline/register_tile.h>
+#include <tilepipe/pipeline/registers/register_tile.h>
 
 namespace tilepipe {
 

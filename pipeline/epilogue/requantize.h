@@ -7,7 +7,7 @@
 #include <tilepipe/pipeline/epilogue/outputs.h>
 #include <tilepipe/pipeline/load/block_scales.h>
 #include <tilepipe/pipeline/load/step_input.h>
-#include <tilepipe/pipeline/register_math.h>
+#include <tilepipe/pipeline/registers/register_math.h>
 #include <tilepipe/runtime/isa/memory.h>
 
 namespace tilepipe {

@@ -27,10 +27,16 @@ bool fits_tma(const TensorRef& tensor, MatrixAccess::Way way);
 absl::Status bind(const DeviceContext& device, const char* name, const TensorRef& tensor,
                   const MatrixAccess& access, MatrixHandle& matrix);
 
+// For a `TmaTensorSource` or `TmaTensorSink`, whose rank the tensor must have.
+absl::Status bind(const DeviceContext& device, const char* name, const TensorRef& tensor,
+                  const TensorAccess& access, TensorHandle& handle);
+
+// Fills a member of `Params`, or says which rule the tensor breaks. A matrix has 1 to 3 dimensions:
+// [columns], [rows, columns] or [batches, rows, columns].
 template <class Matrix>
 absl::Status bind(const DeviceContext& device, const char* name, const TensorRef& tensor,
                   Matrix& matrix) {
-  constexpr MatrixAccess kAccess = Matrix::kAccess;
+  constexpr auto kAccess = Matrix::kAccess;
   return bind(device, name, tensor, kAccess, matrix);
 }
 

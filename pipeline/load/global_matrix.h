@@ -6,6 +6,20 @@
 
 namespace tilepipe {
 
+template <class T> struct GlobalMatrix;
+
+// A place in a `GlobalMatrix`, where a warp's tile or vector starts: see global_io.h.
+template <class T, bool Transposed = false> struct GlobalWindow {
+  const GlobalMatrix<T>& matrix;
+  Coord origin;
+  int batch;
+
+  // From the same element, with a tile's rows along the matrix's columns.
+  constexpr GlobalWindow<T, !Transposed> transposed() const { return {matrix, origin, batch}; }
+  // Where a tile's element is in the matrix.
+  constexpr Coord place_of(Coord at) const { return origin + (Transposed ? Coord{at.col, at.row} : at); }
+};
+
 // Element by element, at any strides. `T` is const for an input.
 template <class T> struct GlobalMatrix : MatrixHandle {
   static constexpr MatrixAccess kAccess{kDTypeOf<T>};
@@ -18,6 +32,7 @@ template <class T> struct GlobalMatrix : MatrixHandle {
   constexpr GlobalPtr<T> operator()(int row, int col, int batch = 0) const {
     return GlobalPtr<T>{address} + (batch * batch_stride + row * row_stride + col * col_stride);
   }
+  constexpr GlobalWindow<T> window(int row, int col, int batch = 0) const { return {*this, {row, col}, batch}; }
   // Whether N elements from a column that is a multiple of N can move in one access.
   template <int N> constexpr bool has_vectors() const {
     return col_stride == 1 && address % (N * sizeof(T)) == 0 &&

@@ -30,6 +30,17 @@ struct MatrixHandle {
   isa::L2Policy policy = isa::L2Policy::kNormal;
 };
 
+// The most dimensions that TMA takes.
+inline constexpr int kMaxTensorRank = 5;
+
+// A tensor that only TMA reaches. The typed forms are in tensor_io.h.
+struct TensorHandle {
+  TensorMap map;
+  int shape[kMaxTensorRank];  // Outermost first. Those past its rank are 0.
+  // How long L2 keeps what TMA loads from it. Set it after `bind`.
+  isa::L2Policy policy = isa::L2Policy::kNormal;
+};
+
 // What one TMA instruction moves. No rows means that TMA cannot fill the tile.
 struct TmaBox {
   int rows = 0;
@@ -63,11 +74,18 @@ struct TmaBox {
 
 // How a kernel reaches a matrix.
 struct MatrixAccess {
-  enum class Way : u8 { kThreads, kTmaLoad, kTmaStore, kRaggedStore };
+  enum class Way : u8 { kThreads, kTmaLoad, kTmaStore, kRaggedStore, kPagedLoad, kBulk };
 
   DType dtype = DType::kF32;
   Way way = Way::kThreads;
   TmaBox box = {};
+};
+
+// The same for a tensor. The box's rows are `extents` of all its dimensions but the last.
+struct TensorAccess {
+  MatrixAccess matrix;
+  int rank = 2;
+  int extents[kMaxTensorRank - 1] = {};
 };
 
 }  // namespace tilepipe

@@ -45,6 +45,23 @@ template <class Given, class Declared, int Blocks> constexpr void check_same_til
                 "This matrix was declared for another tile: give both the same tile type.");
 }
 
+template <isa::TmaReduce Op, class T> constexpr void check_reduction() {
+  constexpr bool kInteger = kSame<T, i32>;
+  constexpr bool kOrders = Op == isa::TmaReduce::kMin || Op == isa::TmaReduce::kMax;
+  static_assert(Op == isa::TmaReduce::kNone || kInteger || (sizeof(T) == 2 && kOrders) ||
+                    (Op == isa::TmaReduce::kAdd && (sizeof(T) == 2 || kSame<T, float>)),
+                "TMA has no such reduction: f32 adds, bf16 and f16 also take kMin and kMax, and i32 takes all.");
+}
+
+// What a box has that TMA fills alone, with no multicast.
+template <class Tile> struct WholeTileBox {
+  static constexpr int kTmaBytes = Tile::kSize * static_cast<int>(sizeof(typename Tile::Element));
+  static constexpr Multicast kMulticast{};
+
+  template <int Threads, class Target>
+  constexpr void copy_by_threads(Target /*tile*/, int /*thread*/) const {}
+};
+
 }  // namespace detail
 
 // Loaded by TMA. With `Shared`, the blocks that want the same tile each fetch a slice for all.
@@ -205,11 +222,18 @@ template <class Tile> struct TmaSink : MatrixHandle {
   template <class Source>
   TILEPIPE_DEVICE void store(Source tile, int row, int col, int batch = 0,
                              Site site = Site::here()) const {
+    reduce<isa::TmaReduce::kNone>(tile, row, col, batch, site);
+  }
+  // The same, but each element is combined atomically with what the matrix holds. Sums of floats
+  // from several blocks depend on their order.
+  template <isa::TmaReduce Op = isa::TmaReduce::kAdd, class Source>
+  TILEPIPE_DEVICE void reduce(Source tile, int row, int col, int batch = 0, Site site = Site::here()) const {
     detail::check_same_tile<Source, Tile, 1>();
+    detail::check_reduction<Op, typename Tile::Element>();
     constexpr int kBoxCols = kAccess.box.cols;
     TILEPIPE_UNROLL
     for (int panel = 0; panel < Tile::kCols; panel += kBoxCols) {
-      isa::tma_store(map, {col + panel, row, batch},
+      isa::tma_store<Op>(map, {col + panel, row, batch},
                      tile.ptr + offset_in<Source::kLayout>(0, panel), site);
     }
     isa::tma_store_commit();
@@ -217,6 +241,10 @@ template <class Tile> struct TmaSink : MatrixHandle {
   // Waits until all but the last `Pending` of this thread's stores have read their tiles.
   template <int Pending = 0> TILEPIPE_DEVICE static void wait_read(Site site = Site::here()) {
     isa::tma_store_wait_read<Pending>(site);
+  }
+  // The same until they have written global memory, before a flag tells another block.
+  template <int Pending = 0> TILEPIPE_DEVICE static void wait_written(Site site = Site::here()) {
+    isa::tma_store_wait<Pending>(site);
   }
   TILEPIPE_DEVICE void prefetch() const { isa::prefetch_tensormap(map); }
 };

@@ -7,7 +7,7 @@
 //   if (work.suspends()) p.carry.store<Math>(mma.finish(), work.carry_slot(), warp);
 #pragma once
 
-#include <tilepipe/pipeline/register_tile.h>
+#include <tilepipe/pipeline/registers/register_tile.h>
 #include <tilepipe/runtime/isa/atomic.h>
 
 namespace tilepipe {

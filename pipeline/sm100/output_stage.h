@@ -4,7 +4,7 @@
 #pragma once
 
 #include <tilepipe/pipeline/barrier.h>
-#include <tilepipe/pipeline/register_tile.h>
+#include <tilepipe/pipeline/registers/register_tile.h>
 #include <tilepipe/pipeline/sm100/layouts.h>
 #include <tilepipe/runtime/isa/tcgen05.h>
 

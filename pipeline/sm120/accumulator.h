@@ -6,7 +6,7 @@
 //   epilogue.write(accumulator, origin);  // Value i belongs at coord(warp, i).
 #pragma once
 
-#include <tilepipe/pipeline/register_tile.h>
+#include <tilepipe/pipeline/registers/register_tile.h>
 #include <tilepipe/pipeline/sm120/config.h>
 
 namespace tilepipe {

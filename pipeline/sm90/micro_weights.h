@@ -9,7 +9,7 @@
 
 #include <tilepipe/pipeline/load/micro_matrix.h>
 #include <tilepipe/pipeline/payload.h>
-#include <tilepipe/pipeline/register_tile.h>
+#include <tilepipe/pipeline/registers/register_tile.h>
 #include <tilepipe/pipeline/sm90/detail/packing.h>
 
 namespace tilepipe {

@@ -26,8 +26,10 @@ template <class Ring> class PromotedMma {
   static constexpr int kCols = Ring::BTile::kRows;
   static constexpr int kBlocks = ATile::kCols / kScaleBlock;
   static constexpr bool kScaled = Ring::PayloadType::kHasScales;
+  static_assert(Ring::kConsumer.threads % kWarpgroupThreads == 0,
+"An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and take a bare pipeline's view with consumer(role).");
   static_assert(ATile::kRows * kWarpgroupThreads == kWarpgroupRows * Ring::kConsumer.threads &&
-                    kCols <= 128 && kScaleWindow % kBlocks == 0 && Ring::k_group_size == 1,
+                    kCols <= 128 && kScaleWindow % kBlocks == 0,
                 "The tiles do not fit this MMA role: give each warpgroup 64 rows, at most 128 "
                 "columns, and a depth of 128, 256 or 512.");
 
@@ -42,11 +44,11 @@ template <class Ring> class PromotedMma {
     // Adding to -0 changes no bit of any number, so the first promotion is like the others.
     TILEPIPE_UNROLL
     for (int i = 0; i < kCols / 2; ++i) total_.chunks[0][{i, site}] = -0.0F;
-    first_a_ = a_of(stage, site).descriptor.low - stage.stage() * kStepOfA;
-    first_b_ = b_of(stage, site).descriptor.low - stage.stage() * kStepOfB;
+    first_a_ = a_of(stage, site).descriptor.low - index_of(stage, 0) * kStepOfA;
+    first_b_ = b_of(stage, site).descriptor.low - index_of(stage, 0) * kStepOfB;
     if constexpr (kScaled) {
       // Pinned, or the compiler works it out again for each stage.
-      first_cols_[0] = cols_of(stage, site).address - stage.stage() * step_of_cols();
+      first_cols_[0] = cols_of(stage, site).address - index_of(stage, 0) * step_of_cols();
       isa::pin(first_cols_);
     }
     multiply(stage, place.k, false, site);
@@ -73,7 +75,7 @@ template <class Ring> class PromotedMma {
   // Two blocks on an SM have too few registers for the factors of 128 columns beside their sums. So
   // with a ring that leaves room for a second block, the last are made during the promotion.
   static constexpr bool kMayShareSm =
-      ATile::kRows == kWarpgroupRows && 2 * sizeof(typename Ring::Storage) <= kMaxSmemBytes;
+      Ring::k_group_size == 1 && ATile::kRows == kWarpgroupRows && 2 * sizeof(typename Ring::Storage) <= kMaxSmemBytes;
   static constexpr int kEarlyGroups =
       kScaled && kMayShareSm && kBlocks == 1 ? min_of(kGroups, 10) : kGroups;
 
@@ -88,14 +90,21 @@ template <class Ring> class PromotedMma {
   // wait for its products. So a deep stage's loads precede its MMAs. A stage of one block may be
   // too wide to spare the registers for that: its loads follow the arrival, which they cannot pass.
   TILEPIPE_DEVICE void multiply(Stage& stage, int k, bool follows, Site site) {
-    if constexpr (kScaled && kBlocks > 1) read(stage, k, site);
+    detail::for_each_of(detail::IndicesBelow<Ring::k_group_size>{}, [&](int j) {
+      multiply_member(stage, j, k + j * ATile::kCols, follows, site);
+    });
+    running_.adopt(stage);
+    if constexpr (!kLooksAhead) drain(site);
+  }
+  TILEPIPE_DEVICE void multiply_member(const Stage& stage, int j, int k, bool follows, Site site) {
+    if constexpr (kScaled && kBlocks > 1) read(stage, j, k, site);
     TILEPIPE_UNROLL
     for (int block = 0; block < kBlocks; ++block) {
-      if (block > 0 || follows) promote(site);
-      issue(stage, block, site);
-      if (block == 0 && follows) running_.release_after_use(site);
+      if (j > 0 || block > 0 || follows) promote(site);
+      issue(stage, j, block, site);
+      if (j == 0 && block == 0 && follows) running_.release_after_use(site);
       if constexpr (kScaled) {
-        if constexpr (kBlocks == 1) read(stage, k, site);
+        if constexpr (kBlocks == 1) read(stage, j, k, site);
         TILEPIPE_UNROLL
         for (int i = 0; i < Map::value_at(0, kEarlyGroups); ++i)
           factors_[place_of(i)] = factor(scales_[block], i);
@@ -103,8 +112,6 @@ template <class Ring> class PromotedMma {
         isa::pin(factors_);
       }
     }
-    running_.adopt(stage);
-    if constexpr (!kLooksAhead) drain(site);
   }
 
   TILEPIPE_DEVICE void drain(Site site) {
@@ -116,6 +123,9 @@ template <class Ring> class PromotedMma {
     }
   }
 
+  static constexpr u32 index_of(const Stage& stage, int j) {
+    return stage.stage() * Ring::k_group_size + static_cast<u32>(j);
+  }
   TILEPIPE_DEVICE auto a_of(const Stage& stage, Site site) const {
     return mma_operand(stage.get_a_tile(0, site)).template rows<kWarpgroupRows>(warp_ >> 2);
   }
@@ -129,12 +139,12 @@ template <class Ring> class PromotedMma {
   }
   static constexpr u32 step_of_cols() { return Ring::SFBTileArray::tile_stride_bytes; }
 
-  TILEPIPE_DEVICE void issue(const Stage& stage, int block, Site site) {
+  TILEPIPE_DEVICE void issue(const Stage& stage, int j, int block, Site site) {
     auto a = a_of(stage, site);
     auto b = b_of(stage, site);
     // The same descriptors in one instruction each, as this lies between two stages' MMAs.
-    a.descriptor.low = first_a_ + stage.stage() * kStepOfA;
-    b.descriptor.low = first_b_ + stage.stage() * kStepOfB;
+    a.descriptor.low = first_a_ + index_of(stage, j) * kStepOfA;
+    b.descriptor.low = first_b_ + index_of(stage, j) * kStepOfB;
     mma_fence(partial_, site);
     mma_async(partial_, a.template columns<kScaleBlock>(block),
               b.template columns<kScaleBlock>(block), false, site);
@@ -147,7 +157,7 @@ template <class Ring> class PromotedMma {
     TILEPIPE_UNROLL
     for (int i = 0; i < kCols / 2; ++i) {
       if constexpr (kEarlyGroups < kGroups) {
-        if (i == kCols / 4) read_cols(running_, 0, kEarlyGroups, kGroups, site);
+        if (i == kCols / 4) read_cols(running_, 0, 0, kEarlyGroups, kGroups, site);
       }
       const float scale = !kScaled                          ? 1.0F
                           : Map::group_of(i) < kEarlyGroups ? factors_[place_of(i)]
@@ -156,8 +166,8 @@ template <class Ring> class PromotedMma {
     }
   }
 
-  TILEPIPE_DEVICE void read(const Stage& stage, [[maybe_unused]] int k, Site site) {
-    const auto sfa = stage.get_sfa_tile(0, site);
+  TILEPIPE_DEVICE void read(const Stage& stage, int j, [[maybe_unused]] int k, Site site) {
+    const auto sfa = stage.get_sfa_tile(j, site);
     TILEPIPE_UNROLL
     for (int block = 0; block < kBlocks; ++block) {
       auto& rows = scales_[block].rows;
@@ -168,15 +178,15 @@ template <class Ring> class PromotedMma {
         rows[0] = sfa(block, row, site).load(site);
         rows[1] = sfa(block, row + 8, site).load(site);
       }
-      read_cols(stage, block, 0, kEarlyGroups, site);
+      read_cols(stage, j, block, 0, kEarlyGroups, site);
     }
   }
 
   // Those of the groups of 8 columns from `begin` to before `end`, at constant offsets.
-  TILEPIPE_DEVICE void read_cols(const Stage& stage, int block, int begin, int end, Site site) {
+  TILEPIPE_DEVICE void read_cols(const Stage& stage, int j, int block, int begin, int end, Site site) {
     constexpr Layout kLayout = Ring::SFBTile::kLayout;
     auto first = cols_of(stage, site);
-    first.address = first_cols_[0] + stage.stage() * step_of_cols();
+    first.address = first_cols_[0] + index_of(stage, j) * step_of_cols();
     TILEPIPE_UNROLL
     for (int i = begin; i < end; ++i)
       scales_[block].cols[i] = (first + offset_in<kLayout>(block, 8 * i)).template load<2>(site);

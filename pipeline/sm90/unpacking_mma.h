@@ -12,7 +12,7 @@
 // of scales covers more than the stage.
 #pragma once
 
-#include <tilepipe/pipeline/register_math.h>
+#include <tilepipe/pipeline/registers/register_math.h>
 #include <tilepipe/pipeline/schedule/work.h>
 #include <tilepipe/pipeline/sm90/micro_weights.h>
 #include <tilepipe/pipeline/sm90/mma.h>
@@ -41,6 +41,16 @@ template <class Weights> constexpr auto reader_of() {
   }
 }
 
+// Member `j` of a stage's group, as a stage of its own.
+template <class Stage> struct GroupMember {
+  const Stage& stage;
+  int j;
+
+  template <int I> constexpr auto tile(int /*zero*/ = 0, Site site = Site::here()) const {
+    return stage.template tile<I>(j, site);
+  }
+};
+
 // The factor that the unpacked weights lack.
 template <class Weights> constexpr float shortfall_of() {
   if constexpr (requires { Weights::kShortfall; }) {
@@ -59,7 +69,7 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
   using Tokens = typename Ring::PayloadType::template Tile<0>;
   static constexpr int kThreads = Ring::kConsumer.threads;
   static_assert(kThreads % kWarpgroupThreads == 0,
-                "An MMA role needs a Link to whole warpgroups: give it a multiple of 128 threads.");
+                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and take a bare pipeline's view with consumer(role).");
   static_assert(Ring::num_group_stages >= 2, "An MMA role holds two stages: give it at least 2.");
   static_assert(Tokens::kCols == kWeightStageCols, "A stage of tokens has 128 columns.");
   static_assert(Operands == 1 || Operands == 2, "Weights are unpacked into 1 or 2 operands.");
@@ -106,24 +116,33 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
   static constexpr float kShortfall = detail::shortfall_of<Weights>();
 
   TILEPIPE_DEVICE void issue(Stage& stage, int k, bool first, Site site) {
-    const auto tokens = mma_operand(stage.template tile<0>(0, site));
+    multiply(stage, k, first, !first, site);
+    detail::for_each_of(detail::IndicesBelow<Ring::k_group_size - 1>{}, [&](int before) {
+      multiply(detail::GroupMember<Stage>{stage, before + 1}, k + (before + 1) * kWeightStageCols, false, false, site);
+    });
+    if constexpr (Operands == 2) {
+      running_.adopt(stage);
+    } else {
+      stage.release_after_use(site);
+    }
+  }
+
+  // `follows` says that the last MMAs of the stage before may still be running.
+  template <class Member>
+  TILEPIPE_DEVICE void multiply(const Member& member, int k, bool first, bool follows, Site site) {
+    const auto tokens = mma_operand(member.template tile<0>(0, site));
     TILEPIPE_UNROLL
     for (int turn = 0; turn < kWeightStageCols / kUnpackedCols * Result::kChunks; ++turn) {
       const int chunk = turn % Result::kChunks;
       const int part = turn / Result::kChunks;
       Operand& operand = operands_[turn % Operands];
-      readers_[chunk].unpack(operand, stage, k, part * kUnpackedCols, site);
+      readers_[chunk].unpack(operand, member, k, part * kUnpackedCols, site);
       mma_fence(operand, site);
       mma_async(accumulator_.chunks[chunk], operand, tokens.template columns<kUnpackedCols>(part),
                 !first || part > 0, site);
       mma_commit(site);
       mma_wait<Operands - 1>(site);
-      if (Operands == 2 && turn == 0 && !first) running_.release_after_use(site);
-    }
-    if constexpr (Operands == 2) {
-      running_.adopt(stage);
-    } else {
-      stage.release_after_use(site);
+      if (Operands == 2 && turn == 0 && follows) running_.release_after_use(site);
     }
   }
 

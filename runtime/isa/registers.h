@@ -22,6 +22,7 @@ template <class T, int N> class Registers {
 #if TILEPIPE_GPU
   TILEPIPE_DEVICE T& operator[](SitedIndex i) { return values_[i.value]; }
   TILEPIPE_DEVICE const T& operator[](SitedIndex i) const { return values_[i.value]; }
+  TILEPIPE_DEVICE void assign(const Registers& other, Site /*site*/) { *this = other; }
 #else
   Registers() = default;
   Registers(const Registers& other, Site site = Site::here()) { assign(other, site); }
@@ -43,6 +44,13 @@ template <class T, int N> class Registers {
     touch(i);
     return values_[i.value];
   }
+  // Assignment, with the line for a report.
+  void assign(const Registers& other, Site site) {
+    other.touch({0, site});
+    touch({0, site});
+    for (int i = 0; i < N; ++i) values_[i] = other.values_[i];
+    state_.defined = other.state_.defined;
+  }
 #endif
 
  private:
@@ -55,12 +63,6 @@ template <class T, int N> class Registers {
     require_inside(i.value >= 0 && i.value < N, "the index is outside its registers", i.site);
     if (state_.in_flight > 0) detail::simulator().touched_in_flight(state_, false, i.site);
     state_.fenced = false;
-  }
-  void assign(const Registers& other, Site site) {
-    other.touch({0, site});
-    touch({0, site});
-    for (int i = 0; i < N; ++i) values_[i] = other.values_[i];
-    state_.defined = other.state_.defined;
   }
 
   T values_[N] = {};

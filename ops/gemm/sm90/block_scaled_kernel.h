@@ -7,7 +7,7 @@
 #pragma once
 
 #include <tilepipe/ops/gemm/sm90/parts.h>
-#include <tilepipe/pipeline/register_math.h>
+#include <tilepipe/pipeline/registers/register_math.h>
 #include <tilepipe/pipeline/sm90/block_scaled_mma.h>
 
 namespace tilepipe {

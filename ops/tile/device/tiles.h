@@ -124,43 +124,7 @@ template <class... Tiles> struct AllShared : AllTiles<Tiles...> {
 template <class A, class B>
 inline constexpr bool kSameShape = A::kRows == B::kRows && A::kCols == B::kCols;
 
-// The most elements of a row that one access can move, from any column that is a multiple of it.
-constexpr int run_length(const Layout& layout, int element_bytes) {
-  if (layout.swizzle.bits > 0 && layout.swizzle.base < 4) return 1;
-  const Layout along = layout.mode(1);
-  const int first = layout.leaves - along.leaves;
-  int length = along.stride[0] == 1 ? gcd(along.shape[0], max_of(16 / element_bytes, 1)) : 1;
-  for (int i = 0; i < layout.leaves; ++i) {
-    if (i != first && layout.shape[i] > 1) length = gcd(length, layout.stride[i]);
-  }
-  return length;
-}
-template <class Tile>
-inline constexpr int kRun = run_length(Tile::kLayout, sizeof(typename Tile::Element));
 template <class T, class Spread> inline constexpr int kRun<SpreadTile<T, Spread>> = 1;
-// The same down a column.
-template <class Tile>
-inline constexpr int kColumnRun =
-    run_length(transpose(Tile::kLayout), sizeof(typename Tile::Element));
-
-// N elements of a shared tile's row, from a column that is a multiple of N, in the fewest accesses.
-template <int N, class Tile>
-TILEPIPE_DEVICE Vector<ValueOf<Tile>, N> load_run(Tile tile, int row, int col, Site site) {
-  constexpr int kPiece = gcd(N, kRun<Tile>);
-  Vector<Vector<ValueOf<Tile>, kPiece>, N / kPiece> pieces;
-  TILEPIPE_UNROLL
-  for (int i = 0; i < N / kPiece; ++i)
-    pieces[i] = tile(row, col + i * kPiece, site).template load<kPiece>(site);
-  return bit_cast<Vector<ValueOf<Tile>, N>>(pieces);
-}
-
-template <class Tile, class T, int N>
-TILEPIPE_DEVICE void store_run(Tile tile, int row, int col, Vector<T, N> run, Site site) {
-  constexpr int kPiece = gcd(N, kRun<Tile>);
-  const auto pieces = bit_cast<Vector<Vector<T, kPiece>, N / kPiece>>(run);
-  TILEPIPE_UNROLL
-  for (int i = 0; i < N / kPiece; ++i) tile(row, col + i * kPiece, site).store(pieces[i], site);
-}
 
 // A shared tile as libmathdx is told of it. A leading dimension of 0 means that it cannot be.
 struct PlainMatrix {

@@ -241,7 +241,7 @@ TEST_CASE("the examples compile as cleanly") {
   for (const auto& [folder, type] : {std::pair{"first_pipeline", "Add"},
                                      {"small_gemm", "SmallGemm"},
                                      {"scaled_gemm", "ScaledGemm"},
-                                     {"gated_mlp", "GatedMlp"},
+                                     {"explicit_gemm", "ExplicitGemm"},{"convolution", "Convolution"},{"attention_backward", "FullBackward"},{"attention_backward", "CausalBackward"},{"paged_decode", "PagedDecode64"},{"paged_decode", "PagedDecode128"},{"gated_mlp", "GatedMlp"},
                                      {"attention", "Attention"},
                                      {"attention", "PairedAttention"},
                                      {"attention", "CausalAttention"},

@@ -4,7 +4,7 @@
 
 #include <tilepipe/pipeline/dependent_launch.h>
 #include <tilepipe/pipeline/load/micro_matrix.h>
-#include <tilepipe/pipeline/register_math.h>
+#include <tilepipe/pipeline/registers/register_math.h>
 
 namespace tilepipe::detail {
 

@@ -1,0 +1,142 @@
+// A `Link` is a tile pipeline between roles, which derives its arrival counts from them.
+//
+//   using Ring = Link<Team, Load, Pipe, Math>;                       // ring.consumer()
+//   using Both = Link<Team, Load, Pipe, Consumers<Math, Reduce>>;    // ring.consumer(role)
+//   using InPlace = Link<Team, Load, Pipe, Writing<Math>>;           // Math may store to its tiles
+//
+//   Ring ring(smem.ring, "operands");                                // Or from arrays of your own:
+//   Ring ring(Pipe(smem.barriers.view(), smem.a.view(), smem.b.view()), "operands");
+#pragma once
+
+#include <tilepipe/pipeline/cluster.h>
+#include <tilepipe/pipeline/role.h>
+#include <tilepipe/pipeline/tile_pipeline.h>
+
+namespace tilepipe {
+
+// Several roles that each acquire and release every stage of one ring. Any may be `Writing`.
+template <class... Each> struct Consumers {};
+
+// A consumer whose tiles are not read-only. Its release has the fence that TMA's refill needs. Call
+// the role's `sync()` before another warp, an MMA or a TMA store reads what it wrote.
+template <class R> struct Writing {};
+
+namespace detail {
+
+template <class R> struct Grant : Identity<R> {
+  static constexpr bool kWrites = false;
+};
+template <class R> struct Grant<Writing<R>> : Identity<R> {
+  static constexpr bool kWrites = true;
+};
+
+// The roles' names for a report, as "math and reduce".
+template <class... Each> struct JoinedNames {
+  static constexpr auto join() {
+    char text[((sizeof(Each::kName.text) + 4) + ...)] = {};
+    int end = 0;
+    const auto add = [&](const char* part) {
+      while (*part != 0) text[end++] = *part++;
+    };
+    ((add(end == 0 ? "" : " and "), add(Each::kName.text)), ...);
+    return RoleName(text);
+  }
+  TILEPIPE_DEVICE static const char* name() { return Role<join(), RoleShape{}>::name(); }
+};
+
+template <class To> struct ConsumerList : ConsumerList<Consumers<To>> {};
+template <class... Each> struct ConsumerList<Consumers<Each...>> {
+  static_assert(sizeof...(Each) >= 1, "A Link feeds at least one role.");
+  static constexpr int kCount = sizeof...(Each);
+  using First = typename Grant<TypeAt<0, Each...>>::Type;
+  using Names = Select<kCount == 1, First, JoinedNames<typename Grant<Each>::Type...>>;
+  static constexpr int kArrivals = (side_of<typename Grant<Each>::Type>().arrivals() + ...);
+  template <class R> static constexpr bool kHas = (kSame<R, typename Grant<Each>::Type> || ...);
+  template <class R> static constexpr bool kWrites = (kSame<Writing<R>, Each> || ...);
+};
+
+}  // namespace detail
+
+// A tile pipeline from role `From` to `To`: a role, a `Writing` role, or several `Consumers`. Where
+// its sources multicast, `SharedBy` is the team's cluster, and a stage is empty only once every
+// block that it was sent to has released it.
+template <class Team, class From, class Pipe, class To, ClusterShape SharedBy = ClusterShape{}>
+class Link : public Pipe {
+  static_assert(SharedBy == ClusterShape{} || SharedBy == Team::kCluster,
+                "A Link is shared by its team's whole cluster, or not at all.");
+  using Fed = detail::ConsumerList<To>;
+
+ public:
+  using Producer = InputProducer<Link>;
+  using Consumer = InputConsumer<Link>;
+  // The view of one among several consumers.
+  template <class R>
+  using ConsumerOf = detail::Select<
+      Fed::kCount == 1, Consumer,
+      InputConsumer<detail::SeenBy<Link, R, Team::template first_warp<R>(), Fed::template kWrites<R>>>>;
+  static constexpr bool kWired = true;
+  static constexpr RingSide kProducer{From::kThreads, Team::template first_warp<From>()};
+  static constexpr RingSide kConsumer =
+      detail::side_of<typename Fed::First>(Team::template first_warp<typename Fed::First>(),
+                                           Fed::template kWrites<typename Fed::First>);
+  static constexpr ClusterShape kSharedBy = SharedBy;
+
+  // Every thread constructs it, before wiring. `name` is for reports.
+  TILEPIPE_DEVICE Link(typename Pipe::Storage& storage, const char* name, Site site = Site::here())
+      : Pipe(storage), warp_(isa::warp_index(site)), name_(name), site_(site) {}
+  // The same over a pipeline made from arrays of your own. Wiring initialises its barriers.
+  TILEPIPE_DEVICE Link(const Pipe& pipe, const char* name, Site site = Site::here())
+      : Pipe(pipe), warp_(isa::warp_index(site)), name_(name), site_(site) {}
+
+  // Each side's view, for that role only. It may be taken again and again: the link holds the
+  // cursor.
+  TILEPIPE_DEVICE Producer producer(Site site = Site::here()) {
+    isa::require(in_role<From>(), "a role takes the producer view of a link that it does not feed",
+                 site);
+    return Producer(*this);
+  }
+  TILEPIPE_DEVICE Consumer consumer(Site site = Site::here()) {
+    static_assert(Fed::kCount == 1, "This Link feeds several roles: call consumer(role).");
+    isa::require(in_role<typename Fed::First>(),
+                 "a role takes the consumer view of a link that does not feed it", site);
+    return Consumer(*this);
+  }
+  // The same given the role, so that the compiler checks it.
+  template <RoleName Name, RoleShape Shape>
+  constexpr Producer producer(Role<Name, Shape> /*role*/) {
+    static_assert(detail::kSame<Role<Name, Shape>, From>, "This role does not feed this Link.");
+    return Producer(*this);
+  }
+  template <RoleName Name, RoleShape Shape> constexpr auto consumer(Role<Name, Shape> role) {
+    static_assert(Fed::template kHas<decltype(role)>, "This Link does not feed this role.");
+    return ConsumerOf<decltype(role)>(*this);
+  }
+
+  // This warp's index in the block, and this block's rank among those that share the link.
+  constexpr int warp() const { return warp_; }
+  TILEPIPE_DEVICE static int cluster_rank() { return SharedBy.rank_of_block(isa::block_index()); }
+
+ private:
+  friend Team;
+
+  constexpr Site site() const { return site_; }
+  template <class R> constexpr bool in_role() const {
+    constexpr int kFirst = Team::template first_warp<R>();
+    return warp_ >= kFirst && warp_ < kFirst + R::kWarps;
+  }
+  TILEPIPE_DEVICE void initialise() const {
+    constexpr int kFullArrivals = kProducer.arrivals();
+    constexpr int kEmptyArrivals = Fed::kArrivals * SharedBy.peers();
+    this->pipeline.init_mbars(kFullArrivals, kEmptyArrivals, site_);
+    this->pipeline.name_mbars(name_, From::name(), Fed::Names::name());
+  }
+  template <class R> TILEPIPE_DEVICE void finish(R /*role*/) {
+    if constexpr (detail::kSame<R, From> && SharedBy.peers() > 1) Producer(*this).drain(site_);
+  }
+
+  int warp_;
+  const char* name_;
+  Site site_;
+};
+
+}  // namespace tilepipe
