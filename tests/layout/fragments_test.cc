@@ -21,6 +21,16 @@ TEST_CASE("the accumulator's map is its layout") {
   }
 }
 
+TEST_CASE("an 8-bit operand's map is its layout") {
+  constexpr Layout kOperand = byte_operand_layout(64);
+  // As the PTX manual draws m16n8k32: lane 5's a13 is in its lower row and the second 16 columns.
+  CHECK_EQ(kOperand(5, 13), index_of({9, 21}));
+  for (int value = 0; value < 32; ++value) {
+    for (int lane = 0; lane < 32; ++lane)
+      CHECK_EQ(index_of(byte_operand_coord(lane, value)), kOperand(lane, value));
+  }
+}
+
 TEST_CASE("a matrix move starts where its layout does") {
   for (int lane = 0; lane < 32; ++lane) {
     CHECK_EQ(index_of(matrix_move_start<false>(lane)), matrix_move_layout(false)(lane, 0));

@@ -6,5 +6,8 @@ tilepipe_add_kernels(pipeline_test HEADER product_kernels.h KERNELS
   tilepipe::testing::TwinProducts tilepipe::testing::GroupedScaledProduct
   tilepipe::testing::OperandForms)
 
-tilepipe_add_test(register_math_test SOURCES register_math_test.cc SUITES gpu)
-tilepipe_add_kernels(register_math_test HEADER register_math_kernel.h KERNELS tilepipe::testing::RegisterMath)
+tilepipe_add_test(composition_test SOURCES copy_test.cc role_test.cc SUITES gpu)
+tilepipe_add_kernels(composition_test HEADER copy_kernels.h KERNELS
+  tilepipe::testing::FiveDimensions tilepipe::testing::Gathers tilepipe::testing::BulkRoundTrip)
+tilepipe_add_kernels(composition_test HEADER role_kernels.h KERNELS
+  tilepipe::testing::SharedRing tilepipe::testing::GroupedPromoted tilepipe::testing::GroupedUnpacking)
