@@ -14,7 +14,7 @@ function(read_squeezed path result)
   set(${result} "${text}" PARENT_SCOPE)
 endfunction()
 
-file(GLOB pages "${root}/README.md" "${root}/docs/*.md")
+file(GLOB pages "${root}/README.md" "${root}/docs/*.md" "${root}/docs/how-to/*.md")
 foreach(page IN LISTS pages)
   read_squeezed("${page}" text)
   string(REGEX MATCHALL "<!--from[^>]+-->```cpp[^`]*```" snippets "${text}")

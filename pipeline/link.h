@@ -102,14 +102,14 @@ class Link : public Pipe {
     return Consumer(*this);
   }
   // The same given the role, so that the compiler checks it.
-  template <RoleName Name, RoleShape Shape>
-  constexpr Producer producer(Role<Name, Shape> /*role*/) {
-    static_assert(detail::kSame<Role<Name, Shape>, From>, "This role does not feed this Link.");
+  template <IsRole R>
+  constexpr Producer producer(R /*role*/) {
+    static_assert(detail::kSame<R, From>, "This role does not feed this Link.");
     return Producer(*this);
   }
-  template <RoleName Name, RoleShape Shape> constexpr auto consumer(Role<Name, Shape> role) {
-    static_assert(Fed::template kHas<decltype(role)>, "This Link does not feed this role.");
-    return ConsumerOf<decltype(role)>(*this);
+  template <IsRole R> constexpr auto consumer(R /*role*/) {
+    static_assert(Fed::template kHas<R>, "This Link does not feed this role.");
+    return ConsumerOf<R>(*this);
   }
 
   // This warp's index in the block, and this block's rank among those that share the link.

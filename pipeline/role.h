@@ -63,7 +63,8 @@ template <RoleName Name, RoleShape Shape> struct Role {
   }
 
   // Waits for the whole role, or where it has several teams, for this one. What any of them has
-  // stored to shared memory can then be read by all, also with an MMA or TMA.
+  // stored to shared memory can then be read by all, also with an MMA or TMA. A kernel that calls it
+  // holds all 16 named barriers, so at most 4 of its blocks share a Hopper SM.
   TILEPIPE_DEVICE void sync(Site site = Site::here()) const {
     meet<kTeamWarps>(Shape.teams == 1 ? 0 : warp / kTeamWarps, site);
   }
@@ -85,5 +86,9 @@ template <RoleName Name, RoleShape Shape> struct Role {
     }
   }
 };
+
+// Any `Role`.
+template <class R>
+concept IsRole = R::kTeamWarps > 0;
 
 }  // namespace tilepipe

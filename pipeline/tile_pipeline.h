@@ -178,13 +178,13 @@ struct InputTilePipeline : PayloadT::template Arrays<NumGroupStages * KGroupSize
   constexpr Consumer consumer() { return Consumer(*this); }
   // Views for a whole role, as the MMA roles and the epilogues need. Each warp arrives once, so the
   // count for `init_barriers` is the role's `kTeamWarps`. Without `Roles`, pass `Math{warp}`.
-  template <RoleName Name, RoleShape Shape> constexpr auto producer(Role<Name, Shape> role) {
+  template <IsRole R> constexpr auto producer(R role) {
     role_warp = role.warp;
-    return ProducerOf<decltype(role)>(*this);
+    return ProducerOf<R>(*this);
   }
-  template <RoleName Name, RoleShape Shape> constexpr auto consumer(Role<Name, Shape> role) {
+  template <IsRole R> constexpr auto consumer(R role) {
     role_warp = role.warp;
-    return ConsumerOf<decltype(role)>(*this);
+    return ConsumerOf<R>(*this);
   }
 
  private:

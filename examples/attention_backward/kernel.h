@@ -28,7 +28,7 @@ template <bool Causal> struct AttentionBackward {
   // dK and dV leave through the tiles of K and V.
   using Keys = Link<Team, Load, InputTilePipeline<Payload<KeyTile, KeyTile>, 1>, Writing<Math>>;
   using Queries = Link<Team, Load, InputTilePipeline<Payload<QueryTile, QueryTile, StatsTile>, 2>, Math>;
-  using Sums = Link<Team, Math, InputTilePipeline<Payload<SumTile>, 2>, Add>;
+  using Sums = Link<Team, Math, InputTilePipeline<Payload<SumTile>, 1>, Add>;
 
   struct Params {
     TmaSource<KeyTile> k, v;

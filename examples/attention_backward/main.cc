@@ -12,11 +12,10 @@ struct Workspace {
   DeviceTensor stats, sums, turns;
 
   static absl::StatusOr<Workspace> create(const DeviceContext& device, i64 heads, i64 length) {
-    Workspace w;
-    TILEPIPE_ASSIGN_OR_RETURN(w.stats, device.allocate(DType::kF32, {heads, 2, round_up<i64>(length, kQueries)}));
-    TILEPIPE_ASSIGN_OR_RETURN(w.sums, device.allocate(DType::kF32, {heads, length, kHeadSize}));
-    TILEPIPE_ASSIGN_OR_RETURN(w.turns, device.allocate(DType::kI32, {heads, ceil_div<i64>(length, kQueries)}));
-    return w;
+    TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor stats, device.allocate(DType::kF32, {heads, 2, round_up<i64>(length, kQueries)}));
+    TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor sums, device.allocate(DType::kF32, {heads, length, kHeadSize}));
+    TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor turns, device.allocate(DType::kI32, {heads, ceil_div<i64>(length, kQueries)}));
+    return Workspace{std::move(stats), std::move(sums), std::move(turns)};
   }
 };
 

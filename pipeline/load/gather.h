@@ -32,21 +32,25 @@ template <class Tile, int BoxRows, bool Paged> struct GatherBox : WholeTileBox<T
     // So many entries are read before their copies start, so that the loads overlap.
     constexpr int kAhead = gcd(kBoxes, 8);
     const u32 page_rows = Paged ? matrix.rows : 1;
+    GlobalPtr<const i32> entry = table + first / page_rows;
+    u32 in_page = first % page_rows;
     TILEPIPE_NO_UNROLL
     for (int row = 0; row < Tile::kRows; row += kAhead * BoxRows) {
-      int entries[kAhead];
+      int rows[kAhead];
+      int batches[kAhead];
       TILEPIPE_UNROLL
       for (int i = 0; i < kAhead; ++i) {
-        const int from = first + row + i * BoxRows;
-        entries[i] = from < end ? (table + from / page_rows).load(site) : -1;
+        const int found = first + row + i * BoxRows < end ? entry.load(site) : -1;
+        rows[i] = Paged ? static_cast<int>(in_page) : found;
+        batches[i] = Paged ? found : batch;
+        in_page = in_page + BoxRows == page_rows ? 0 : in_page + BoxRows;
+        entry = entry + (in_page == 0 ? 1 : 0);
       }
       TILEPIPE_UNROLL
       for (int i = 0; i < kAhead * (Tile::kCols / kBox.cols); ++i) {
         const Coord to{row + i % kAhead * BoxRows, i / kAhead * kBox.cols};
-        const int in_page = static_cast<int>((first + to.row) % page_rows);
-        const int entry = entries[i % kAhead];
         isa::tma_load(tile.ptr + offset_in<Target::kLayout>(to.row, to.col), matrix.map,
-                      {col + to.col, Paged ? in_page : entry, Paged ? entry : batch}, full.address, matrix.policy, site);
+                      {col + to.col, rows[i % kAhead], batches[i % kAhead]}, full.address, matrix.policy, site);
       }
     }
   }

@@ -41,7 +41,9 @@ TILEPIPE_DEVICE void for_each_panel(Tile tile, const Vector<int, Rank>& origin, 
 
 template <int Rank, int Given> constexpr Vector<int, Rank> coordinates(const int (&given)[Given]) {
   static_assert(Given == Rank, "Give one coordinate for each dimension of the tensor.");
-  return bit_cast<Vector<int, Rank>>(given);
+  Vector<int, Rank> all{};
+  for (int i = 0; i < Rank; ++i) all[i] = given[i];
+  return all;
 }
 
 }  // namespace detail

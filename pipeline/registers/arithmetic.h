@@ -37,17 +37,19 @@ template <int Cols, bool TakesTiles> struct Partner {
   RegisterTile<float, Cols> tile;
   Site site;
 
-  template <TileOperand X>
+  template <TileValues X>
     requires(!kIsProduct<X> && (TakesTiles || !kIsRegisterTile<X>))
   TILEPIPE_DEVICE Partner(const X& x, Site at = Site::here())  // NOLINT(google-explicit-constructor)
       : tile(broadcast<RegisterTile<float, Cols>>(x, at)), site(at) {}
+  TILEPIPE_DEVICE Partner(float x, Site at = Site::here())  // NOLINT(google-explicit-constructor)
+      : tile(broadcast<RegisterTile<float, Cols>>(x)), site(at) {}
 };
 template <int Cols> using RightOf = typename Identity<Partner<Cols, true>>::Type;
 template <int Cols> using LeftOf = typename Identity<Partner<Cols, false>>::Type;
 
 // Operands that need no partner: a product knows its line, and no MMA can own a vector.
 template <class A, class B>
-concept KnownLine = TileOperand<A> && TileOperand<B> && (TileValues<A> || TileValues<B>) &&
+concept KnownLine = TileValues<A> && TileValues<B> &&
                     (kIsProduct<A> || kIsProduct<B> || !(WholeTile<A> || WholeTile<B>));
 template <class A, class B> constexpr Site line_of([[maybe_unused]] const A& a, [[maybe_unused]] const B& b) {
   if constexpr (kIsProduct<A>) return a.site;
@@ -93,94 +95,46 @@ template <class A, class Result> TILEPIPE_DEVICE A& update(A& a, const Result& r
 
 }  // namespace detail
 
-// `a + b` and `a += b` for any two values, of which one may be a number.
-template <class T, int Cols>
-TILEPIPE_DEVICE auto operator+(const RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) {
-  return detail::operate<'+'>(a, b.tile, b.site);
+// `a + b`, `a - b`, `a * b`, `a / b` and their assignments, for any two values, of which one may be
+// a number. Division is slow: for a tile, multiply by a `reciprocal`.
+#define TILEPIPE_TILE_OPERATOR(OP, ASSIGN) \
+template <class T, int Cols> \
+TILEPIPE_DEVICE auto operator OP(const RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) { \
+  return detail::operate<#OP[0]>(a, b.tile, b.site); \
+} \
+template <class T, int Cols> \
+TILEPIPE_DEVICE auto operator OP(const detail::LeftOf<Cols>& a, const RegisterTile<T, Cols>& b) { \
+  return detail::operate<#OP[0]>(a.tile, b, a.site); \
+} \
+template <class A, class B> requires detail::KnownLine<A, B> \
+TILEPIPE_DEVICE auto operator OP(const A& a, const B& b) { \
+  return detail::operate<#OP[0]>(a, b, detail::line_of(a, b)); \
+} \
+template <class A> requires detail::KnownLine<A, A> \
+TILEPIPE_DEVICE auto operator OP(const A& a, float b) { \
+  return detail::operate<#OP[0]>(a, b, detail::line_of(a, b)); \
+} \
+template <class B> requires detail::KnownLine<B, B> \
+TILEPIPE_DEVICE auto operator OP(float a, const B& b) { \
+  return detail::operate<#OP[0]>(a, b, detail::line_of(a, b)); \
+} \
+template <class T, int Cols> \
+TILEPIPE_DEVICE auto& operator ASSIGN(RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) { \
+  return detail::update(a, detail::operate<#OP[0]>(a, b.tile, b.site), b.site); \
+} \
+template <class A, class B> requires detail::KnownLine<A, B> \
+TILEPIPE_DEVICE A& operator ASSIGN(A& a, const B& b) { \
+  return detail::update(a, a OP b, detail::line_of(a, b)); \
+} \
+template <class A> requires detail::KnownLine<A, A> \
+TILEPIPE_DEVICE A& operator ASSIGN(A& a, float b) { \
+  return detail::update(a, a OP b, Site::here()); \
 }
-template <class T, int Cols>
-TILEPIPE_DEVICE auto operator+(const detail::LeftOf<Cols>& a, const RegisterTile<T, Cols>& b) {
-  return detail::operate<'+'>(a.tile, b, a.site);
-}
-template <class A, class B> requires detail::KnownLine<A, B>
-TILEPIPE_DEVICE auto operator+(const A& a, const B& b) {
-  return detail::operate<'+'>(a, b, detail::line_of(a, b));
-}
-template <class T, int Cols>
-TILEPIPE_DEVICE auto& operator+=(RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) {
-  return detail::update(a, detail::operate<'+'>(a, b.tile, b.site), b.site);
-}
-template <class A, class B> requires detail::KnownLine<A, B>
-TILEPIPE_DEVICE A& operator+=(A& a, const B& b) {
-  return detail::update(a, a + b, detail::line_of(a, b));
-}
-
-// `a - b` and `a -= b` for any two values, of which one may be a number.
-template <class T, int Cols>
-TILEPIPE_DEVICE auto operator-(const RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) {
-  return detail::operate<'-'>(a, b.tile, b.site);
-}
-template <class T, int Cols>
-TILEPIPE_DEVICE auto operator-(const detail::LeftOf<Cols>& a, const RegisterTile<T, Cols>& b) {
-  return detail::operate<'-'>(a.tile, b, a.site);
-}
-template <class A, class B> requires detail::KnownLine<A, B>
-TILEPIPE_DEVICE auto operator-(const A& a, const B& b) {
-  return detail::operate<'-'>(a, b, detail::line_of(a, b));
-}
-template <class T, int Cols>
-TILEPIPE_DEVICE auto& operator-=(RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) {
-  return detail::update(a, detail::operate<'-'>(a, b.tile, b.site), b.site);
-}
-template <class A, class B> requires detail::KnownLine<A, B>
-TILEPIPE_DEVICE A& operator-=(A& a, const B& b) {
-  return detail::update(a, a - b, detail::line_of(a, b));
-}
-
-// `a * b` and `a *= b` for any two values, of which one may be a number.
-template <class T, int Cols>
-TILEPIPE_DEVICE auto operator*(const RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) {
-  return detail::operate<'*'>(a, b.tile, b.site);
-}
-template <class T, int Cols>
-TILEPIPE_DEVICE auto operator*(const detail::LeftOf<Cols>& a, const RegisterTile<T, Cols>& b) {
-  return detail::operate<'*'>(a.tile, b, a.site);
-}
-template <class A, class B> requires detail::KnownLine<A, B>
-TILEPIPE_DEVICE auto operator*(const A& a, const B& b) {
-  return detail::operate<'*'>(a, b, detail::line_of(a, b));
-}
-template <class T, int Cols>
-TILEPIPE_DEVICE auto& operator*=(RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) {
-  return detail::update(a, detail::operate<'*'>(a, b.tile, b.site), b.site);
-}
-template <class A, class B> requires detail::KnownLine<A, B>
-TILEPIPE_DEVICE A& operator*=(A& a, const B& b) {
-  return detail::update(a, a * b, detail::line_of(a, b));
-}
-
-// `a / b` and `a /= b` for any two values, of which one may be a number. Division is slow:
-// for a tile, multiply by a `reciprocal`.
-template <class T, int Cols>
-TILEPIPE_DEVICE auto operator/(const RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) {
-  return detail::operate<'/'>(a, b.tile, b.site);
-}
-template <class T, int Cols>
-TILEPIPE_DEVICE auto operator/(const detail::LeftOf<Cols>& a, const RegisterTile<T, Cols>& b) {
-  return detail::operate<'/'>(a.tile, b, a.site);
-}
-template <class A, class B> requires detail::KnownLine<A, B>
-TILEPIPE_DEVICE auto operator/(const A& a, const B& b) {
-  return detail::operate<'/'>(a, b, detail::line_of(a, b));
-}
-template <class T, int Cols>
-TILEPIPE_DEVICE auto& operator/=(RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) {
-  return detail::update(a, detail::operate<'/'>(a, b.tile, b.site), b.site);
-}
-template <class A, class B> requires detail::KnownLine<A, B>
-TILEPIPE_DEVICE A& operator/=(A& a, const B& b) {
-  return detail::update(a, a / b, detail::line_of(a, b));
-}
+TILEPIPE_TILE_OPERATOR(+, +=)
+TILEPIPE_TILE_OPERATOR(-, -=)
+TILEPIPE_TILE_OPERATOR(*, *=)
+TILEPIPE_TILE_OPERATOR(/, /=)
+#undef TILEPIPE_TILE_OPERATOR
 
 // Minus `x`.
 template <TileValues X> TILEPIPE_DEVICE auto operator-(const X& x) {
@@ -188,10 +142,16 @@ template <TileValues X> TILEPIPE_DEVICE auto operator-(const X& x) {
 }
 
 // The greater and the lesser of two values, and a magnitude. NaN loses to a number.
-template <TileOperand A, TileOperand B> requires(TileValues<A> || TileValues<B>)
+template <TileValues A, TileValues B>
 TILEPIPE_DEVICE auto max(const A& a, const B& b, Site site = Site::here()) { return mapped(a, b, Maximum{}, site); }
-template <TileOperand A, TileOperand B> requires(TileValues<A> || TileValues<B>)
+template <TileValues A> TILEPIPE_DEVICE auto max(const A& a, float b, Site site = Site::here()) {
+  return mapped(a, [&](float each) { return isa::max(each, b); }, site);
+}
+template <TileValues A, TileValues B>
 TILEPIPE_DEVICE auto min(const A& a, const B& b, Site site = Site::here()) { return mapped(a, b, Minimum{}, site); }
+template <TileValues A> TILEPIPE_DEVICE auto min(const A& a, float b, Site site = Site::here()) {
+  return mapped(a, [&](float each) { return isa::min(each, b); }, site);
+}
 template <TileValues X> TILEPIPE_DEVICE auto abs(const X& x, Site site = Site::here()) {
   return mapped(x, [](float each) { return isa::abs(each); }, site);
 }

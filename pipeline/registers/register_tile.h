@@ -26,6 +26,16 @@ template <int... I, class F> TILEPIPE_DEVICE void for_each_of(Indices<I...> /*al
 
 template <int Cols> struct Product;
 
+// The right side of `tile = 0`. Numbers go by value throughout, since nvcc lets no kernel refer to a
+// constant at namespace scope.
+struct SitedNumber {
+  float value;
+  Site site;
+
+  // NOLINTNEXTLINE(google-explicit-constructor): callers write a plain number.
+  constexpr SitedNumber(float number, Site at = Site::here()) : value(number), site(at) {}
+};
+
 // The right side of `tile = {}`.
 struct Cleared {
   struct Only {};
@@ -73,6 +83,10 @@ inline constexpr bool kByteOperand = kSame<T, e4m3> || kSame<T, e5m2> || kSame<T
 
 }  // namespace detail
 
+// The tiles declare their assignments but no constructor, so that they stay aggregates.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-copy"
+
 // 16 rows for each warp, by `Cols`, in `accumulator_layout`. A tile of 8-bit elements is an MMA's
 // operand, in `byte_operand_layout`. A new tile holds nothing defined: assign to it, or let an MMA
 // replace it. register_math.h has the arithmetic.
@@ -96,11 +110,11 @@ template <class T, int Cols> struct RegisterTile {
     registers.assign(other.value.registers, other.site);
     return *this;
   }
-  TILEPIPE_DEVICE RegisterTile& operator=(const detail::Product<Cols>& product) requires(kFloat) {
+  template <int N> TILEPIPE_DEVICE RegisterTile& operator=(const detail::Product<N>& product) requires(kFloat && N == Cols) {
     registers.assign(RegisterTile(product).registers, product.site);
     return *this;
   }
-  TILEPIPE_DEVICE RegisterTile& operator=(detail::Sited<float> number) requires(kFloat) {
+  TILEPIPE_DEVICE RegisterTile& operator=(detail::SitedNumber number) requires(kFloat) {
     TILEPIPE_UNROLL
     for (int i = 0; i < kElements; ++i) registers[{i, number.site}] = number.value;
     return *this;
@@ -240,5 +254,7 @@ template <class T, int Rows, int Cols, int ChunkCols = Cols> struct WarpgroupTil
             chunk % kChunksPerRow * ChunkCols};
   }
 };
+
+#pragma GCC diagnostic pop
 
 }  // namespace tilepipe

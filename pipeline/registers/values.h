@@ -71,8 +71,6 @@ template <bool Rows, int Cols> struct Extent {
 
 template <class X> struct ExtentOf {};
 template <> struct ExtentOf<float> : Extent<false, 0> {};
-template <> struct ExtentOf<double> : Extent<false, 0> {};
-template <> struct ExtentOf<int> : Extent<false, 0> {};
 template <> struct ExtentOf<RowValues> : Extent<true, 0> {};
 template <int Cols> struct ExtentOf<ColValues<Cols>> : Extent<false, Cols> {};
 template <int Cols> struct ExtentOf<Product<Cols>> : Extent<true, Cols> {};
@@ -80,9 +78,6 @@ template <class T, int Cols> struct ExtentOf<RegisterTile<T, Cols>> : Extent<tru
 
 }  // namespace detail
 
-// Any value, a number included.
-template <class X>
-concept TileOperand = detail::ExtentOf<X>::kSlots > 0;
 // A tile, `RowValues` or `ColValues`.
 template <class X>
 concept TileValues = detail::ExtentOf<X>::kSlots > 1;
@@ -117,7 +112,7 @@ template <class X> TILEPIPE_DEVICE float element_in(const X& x, [[maybe_unused]]
   } else if constexpr (TileValues<X>) {
     return x[ExtentOf<X>::slot_of(element)];
   } else {
-    return static_cast<float>(x);
+    return x;
   }
 }
 
@@ -133,19 +128,17 @@ TILEPIPE_DEVICE Coord own_coord(int element) { return AccumulatorMap::coord(isa:
 
 }  // namespace detail
 
-// `f` of each element of one, two or three values. `f` takes and returns f32; use `isa::` functions
+// `f` of each element of one, two or three tiles or vectors. `f` takes and returns f32; use `isa::` functions
 // in it for the same bits on every device.
 template <TileValues X, class F> TILEPIPE_DEVICE auto mapped(const X& x, F f, Site site = Site::here()) {
   return detail::generate<detail::ResultOf<X>>([&](int i) { return f(detail::element_in(x, i, site)); });
 }
-template <TileOperand X, TileOperand Y, class F>
-  requires(TileValues<X> || TileValues<Y>)
+template <TileValues X, TileValues Y, class F>
 TILEPIPE_DEVICE auto mapped(const X& x, const Y& y, F f, Site site = Site::here()) {
   return detail::generate<detail::ResultOf<X, Y>>(
       [&](int i) { return f(detail::element_in(x, i, site), detail::element_in(y, i, site)); });
 }
-template <TileOperand X, TileOperand Y, TileOperand Z, class F>
-  requires(TileValues<X> || TileValues<Y> || TileValues<Z>)
+template <TileValues X, TileValues Y, TileValues Z, class F>
 TILEPIPE_DEVICE auto mapped(const X& x, const Y& y, const Z& z, F f, Site site = Site::here()) {
   return detail::generate<detail::ResultOf<X, Y, Z>>([&](int i) {
     return f(detail::element_in(x, i, site), detail::element_in(y, i, site), detail::element_in(z, i, site));
@@ -153,10 +146,14 @@ TILEPIPE_DEVICE auto mapped(const X& x, const Y& y, const Z& z, F f, Site site =
 }
 
 // `x` repeated to fill an f32 tile, `RowValues` or `ColValues`: `broadcast<RowValues>(1.0F)`.
-template <TileValues Result, TileOperand X> TILEPIPE_DEVICE Result broadcast(const X& x, Site site = Site::here()) {
+template <TileValues Result, TileValues X> TILEPIPE_DEVICE Result broadcast(const X& x, Site site = Site::here()) {
   static_assert(detail::kSame<Result, detail::ResultOf<Result, X>>,
                 "This does not broadcast: the result is f32, and varies wherever the value does.");
   return detail::generate<Result>([&](int i) { return detail::element_in(x, i, site); });
+}
+
+template <TileValues Result> TILEPIPE_DEVICE Result broadcast(float x, Site /*site*/ = Site::here()) {
+  return detail::generate<Result>([&](int /*element*/) { return x; });
 }
 
 // `convert` for a product.

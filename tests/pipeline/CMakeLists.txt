@@ -9,5 +9,6 @@ tilepipe_add_kernels(pipeline_test HEADER product_kernels.h KERNELS
 tilepipe_add_test(composition_test SOURCES copy_test.cc role_test.cc SUITES gpu)
 tilepipe_add_kernels(composition_test HEADER copy_kernels.h KERNELS
   tilepipe::testing::FiveDimensions tilepipe::testing::Gathers tilepipe::testing::BulkRoundTrip)
+tilepipe_add_kernels(composition_test HEADER how_to_kernel.h KERNELS tilepipe::testing::HowTo)
 tilepipe_add_kernels(composition_test HEADER role_kernels.h KERNELS
   tilepipe::testing::SharedRing tilepipe::testing::GroupedPromoted tilepipe::testing::GroupedUnpacking)

@@ -5,6 +5,7 @@
 #include <tilepipe/runtime/device/kernel.h>
 
 #include "tests/pipeline/copy_kernels.h"
+#include "tests/pipeline/how_to_kernel.h"
 #include "tests/support/integers.h"
 
 namespace tilepipe::testing {
@@ -95,6 +96,19 @@ DEVICE_TEST("a bulk copy reads what the launch has stored, and reduces") {
 TEST_CASE("a bulk copy is reported past its matrix, or with no fence after the stores") {
   CHECK_REFUSED(round_trip(simulator(), 12, true), "a bulk copy is not inside its matrix");
   CHECK_REFUSED(round_trip(simulator(), 8, false), "fence_proxy_async_global");
+}
+
+HOPPER_TEST("a source of one's own fills a stage, and a result goes back through shared memory") {
+  const HostTensor x = integers(DType::kBf16, {64, 64}, -99, 99, 1);
+  const DeviceTensor input = must(device.upload(x));
+  const DeviceTensor output = must(device.allocate(DType::kBf16, {64, 64}));
+  HowTo::Params p{};
+  REQUIRE_OK(bind(device, "x", input, p.x));
+  REQUIRE_OK(bind(device, "y", output, p.y));
+  REQUIRE_OK(must(load_kernel<HowTo>(device)).launch(device.stream(), 1, p));
+  Numbers expected = values_of(must(HostTensor::copy_of(x.view().transposed())));
+  for (double& value : expected) value *= 2;
+  CHECK_EQ(values_of(must(output.download())), expected);
 }
 
 TEST_CASE("bind names the rule that a tensor, a paged cache or a run breaks") {

@@ -63,7 +63,7 @@ struct TileAlgebra {
     write(across);
     write(convert<float>(convert<i8>(x * 30)) + 256 * convert<float>(convert<u8>(x * 60)));
     write(convert<bf16>(convert<e5m2>(half)) + convert<i32>(x * 0.5F));
-    write(reduce_warps(role, smem.scratch.view(), x * role.warp + rows, Plus{}));
+    write(reduce_warps(role, smem.scratch.view(), x * static_cast<float>(role.warp) + rows, Plus{}));
     write(x * kNearOne * 1 - x);
     write(x * kNearOne - x);
     write(exp2(x));
