@@ -69,7 +69,9 @@ inline std::vector<double> doubles_of(const HostTensor& tensor) {
   return values;
 }
 
-inline double dot(const double* a, const double* b, i64 count) { return std::inner_product(a, a + count, b, 0.0); }
+inline double dot(const double* a, const double* b, i64 count) {
+  return std::inner_product(a, a + count, b, 0.0);
+}
 
 inline absl::Status check(const DeviceTensor& result, double bound,
                           const absl::StatusOr<HostTensor>& expected) {

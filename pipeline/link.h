@@ -71,14 +71,14 @@ class Link : public Pipe {
   using Consumer = InputConsumer<Link>;
   // The view of one among several consumers.
   template <class R>
-  using ConsumerOf = detail::Select<
-      Fed::kCount == 1, Consumer,
-      InputConsumer<detail::SeenBy<Link, R, Team::template first_warp<R>(), Fed::template kWrites<R>>>>;
+  using ConsumerOf =
+      detail::Select<Fed::kCount == 1, Consumer,
+                     InputConsumer<detail::SeenBy<Link, R, Team::template first_warp<R>(),
+                                                  Fed::template kWrites<R>>>>;
   static constexpr bool kWired = true;
   static constexpr RingSide kProducer{From::kThreads, Team::template first_warp<From>()};
-  static constexpr RingSide kConsumer =
-      detail::side_of<typename Fed::First>(Team::template first_warp<typename Fed::First>(),
-                                           Fed::template kWrites<typename Fed::First>);
+  static constexpr RingSide kConsumer = detail::side_of<typename Fed::First>(
+      Team::template first_warp<typename Fed::First>(), Fed::template kWrites<typename Fed::First>);
   static constexpr ClusterShape kSharedBy = SharedBy;
 
   // Every thread constructs it, before wiring. `name` is for reports.
@@ -102,8 +102,7 @@ class Link : public Pipe {
     return Consumer(*this);
   }
   // The same given the role, so that the compiler checks it.
-  template <IsRole R>
-  constexpr Producer producer(R /*role*/) {
+  template <IsRole R> constexpr Producer producer(R /*role*/) {
     static_assert(detail::kSame<R, From>, "This role does not feed this Link.");
     return Producer(*this);
   }

@@ -16,10 +16,10 @@
 #include <tilepipe/pipeline/load/gather.h>
 #include <tilepipe/pipeline/load/global_io.h>
 #include <tilepipe/pipeline/load/matrix_io.h>
-#include <tilepipe/pipeline/load/tensor_io.h>
-#include <tilepipe/pipeline/registers/warp_mma.h>
 #include <tilepipe/pipeline/load/source_views.h>
+#include <tilepipe/pipeline/load/tensor_io.h>
 #include <tilepipe/pipeline/registers/register_math.h>
+#include <tilepipe/pipeline/registers/warp_mma.h>
 #include <tilepipe/pipeline/roles.h>
 #include <tilepipe/pipeline/schedule/carry.h>
 #include <tilepipe/pipeline/schedule/scheduler.h>

@@ -18,8 +18,8 @@ namespace tilepipe {
 // The size of a role.
 struct RoleShape {
   int threads = kWarpThreads;  // 1, for a role that only issues TMA, or whole warps.
-  int registers = 0;  // For each thread. Roles with 0 share evenly what the others leave.
-  int teams = 1;      // A consumer's equal parts, where each stage is for only one.
+  int registers = 0;           // For each thread. Roles with 0 share evenly what the others leave.
+  int teams = 1;               // A consumer's equal parts, where each stage is for only one.
 };
 
 // A string literal as a template argument.
@@ -63,8 +63,8 @@ template <RoleName Name, RoleShape Shape> struct Role {
   }
 
   // Waits for the whole role, or where it has several teams, for this one. What any of them has
-  // stored to shared memory can then be read by all, also with an MMA or TMA. A kernel that calls it
-  // holds all 16 named barriers, so at most 4 of its blocks share a Hopper SM.
+  // stored to shared memory can then be read by all, also with an MMA or TMA. A kernel that calls
+  // it holds all 16 named barriers, so at most 4 of its blocks share a Hopper SM.
   TILEPIPE_DEVICE void sync(Site site = Site::here()) const {
     meet<kTeamWarps>(Shape.teams == 1 ? 0 : warp / kTeamWarps, site);
   }

@@ -88,8 +88,7 @@ inline constexpr int kColumnRun =
     run_length(transpose(Tile::kLayout), sizeof(typename Tile::Element));
 
 // N elements of a shared tile's row, from a column that is a multiple of N, in the fewest accesses.
-template <int N, class Tile>
-TILEPIPE_DEVICE auto load_run(Tile tile, int row, int col, Site site) {
+template <int N, class Tile> TILEPIPE_DEVICE auto load_run(Tile tile, int row, int col, Site site) {
   using T = Mutable<typename Tile::Element>;
   constexpr int kPiece = gcd(N, kRun<Tile>);
   Vector<Vector<T, kPiece>, N / kPiece> pieces;

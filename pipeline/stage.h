@@ -143,7 +143,8 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
   static constexpr int kThreads = kSide.threads;
 
  public:
-  TILEPIPE_DEVICE ProducerStage(const detail::StateOf<Pipe>& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
+  TILEPIPE_DEVICE ProducerStage(const detail::StateOf<Pipe>& pipe, u32 stage, Site site)
+      : Base(pipe, stage, site) {}
   ProducerStage(const ProducerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ProducerStage(ProducerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);
@@ -252,9 +253,9 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
   }
 };
 
-// A full stage, whose tiles are read-only unless its role is `Writing`. It signals `empty` exactly once: when it is released,
-// assigned over or destroyed. An MMA keeps reading after its issue, so keep the handle until the
-// wait that retires it; the MMA roles do.
+// A full stage, whose tiles are read-only unless its role is `Writing`. It signals `empty` exactly
+// once: when it is released, assigned over or destroyed. An MMA keeps reading after its issue, so
+// keep the handle until the wait that retires it; the MMA roles do.
 //
 // A signal does not wait for ordinary loads, so TMA's refill could overtake them. A role that makes
 // any from its tiles therefore gets a proxy fence before each signal, and no other role does.
@@ -264,7 +265,8 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
  public:
   // Holds nothing yet.
   constexpr explicit ConsumerStage(const detail::StateOf<Pipe>& pipe) : Base(pipe) {}
-  TILEPIPE_DEVICE ConsumerStage(const detail::StateOf<Pipe>& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
+  TILEPIPE_DEVICE ConsumerStage(const detail::StateOf<Pipe>& pipe, u32 stage, Site site)
+      : Base(pipe, stage, site) {}
   ConsumerStage(const ConsumerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ConsumerStage(ConsumerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);

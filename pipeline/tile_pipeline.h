@@ -5,8 +5,8 @@
 //   auto stage = consumer.acquire();  auto [a, b] = stage.tiles();
 //
 // A `Link` (link.h) wires one between roles and derives its arrival counts. Used bare, the counts
-// are yours to give to `init_barriers`: through `consumer(role)` each warp arrives once, and through
-// `consumer()` each calling thread.
+// are yours to give to `init_barriers`: through `consumer(role)` each warp arrives once, and
+// through `consumer()` each calling thread.
 #pragma once
 
 #include <tilepipe/pipeline/payload.h>
@@ -25,7 +25,8 @@ template <class Pipe> constexpr void check_knows_its_warps() {
 
 }  // namespace detail
 
-// The producer's view. A view points at its pipeline, so the cursor carries on from one output tile to the next.
+// The producer's view. A view points at its pipeline, so the cursor carries on from one output tile
+// to the next.
 template <class Pipe> class InputProducer {
  public:
   using Stage = ProducerStage<Pipe>;

@@ -11,7 +11,8 @@ struct RunningSoftmax {
   RowValues sum{};
 
   // Turns scores into weights. Returns the factor for what was summed under the old maximum.
-  template <int Keys> TILEPIPE_DEVICE RowValues add(RegisterTile<float, Keys>& scores, float scale) {
+  template <int Keys>
+  TILEPIPE_DEVICE RowValues add(RegisterTile<float, Keys>& scores, float scale) {
     const RowValues before = largest;
     largest = row_max(scores, before);
     const RowValues factor = exp2((before - largest) * scale);

@@ -2,9 +2,9 @@
 // forward pass's O and log-sum-exp. Each tensor is [heads, length, 128].
 //
 // A block keeps 128 keys, with their dK and dV in registers, and walks the queries 64 at a time. It
-// works on the transposed scores, so that P and dS go from registers into the next MMAs. Its part of
-// dQ goes to a third role, which adds it to f32 sums by TMA: in any order, or in the order of the
-// blocks, which makes every bit repeatable.
+// works on the transposed scores, so that P and dS go from registers into the next MMAs. Its part
+// of dQ goes to a third role, which adds it to f32 sums by TMA: in any order, or in the order of
+// the blocks, which makes every bit repeatable.
 #pragma once
 
 #include <tilepipe/pipeline/pipeline.h>
@@ -27,7 +27,8 @@ template <bool Causal> struct AttentionBackward {
   using Team = Roles<Math, Load, Add>;
   // dK and dV leave through the tiles of K and V.
   using Keys = Link<Team, Load, InputTilePipeline<Payload<KeyTile, KeyTile>, 1>, Writing<Math>>;
-  using Queries = Link<Team, Load, InputTilePipeline<Payload<QueryTile, QueryTile, StatsTile>, 2>, Math>;
+  using Queries =
+      Link<Team, Load, InputTilePipeline<Payload<QueryTile, QueryTile, StatsTile>, 2>, Math>;
   using Sums = Link<Team, Math, InputTilePipeline<Payload<SumTile>, 1>, Add>;
 
   struct Params {
@@ -57,11 +58,13 @@ template <bool Causal> struct AttentionBackward {
     return {isa::block_index() / blocks, key, Causal ? key : 0, (p.k.rows - 1) & -kQueries};
   }
 
-  TILEPIPE_DEVICE static void load(Keys::Producer keys, Queries::Producer queries, const Params& p) {
+  TILEPIPE_DEVICE static void load(Keys::Producer keys, Queries::Producer queries,
+                                   const Params& p) {
     const auto [head, key, first, last] = own_work(p);
     keys.acquire().load(p.k.at(key, 0, head), p.v.at(key, 0, head));
     for (int query = last; query >= first; query -= kQueries)
-      queries.acquire().load(p.q.at(query, 0, head), p.d_o.at(query, 0, head), p.stats.at(0, query, head));
+      queries.acquire().load(p.q.at(query, 0, head), p.d_o.at(query, 0, head),
+                             p.stats.at(0, query, head));
   }
 
   TILEPIPE_DEVICE static void multiply(Math role, Keys::Consumer keys, Queries::Consumer queries,
@@ -92,11 +95,14 @@ template <bool Causal> struct AttentionBackward {
       store_tile(warp_rows(shared_d_s, role.warp), d_s);
       mma_start(d_v, weights, d_o.transposed(), true);
       role.sync();
-      mma_start(d_q, shared_d_s.transposed(), warpgroup_rows(k.transposed(), role.warpgroup()), false);
+      mma_start(d_q, shared_d_s.transposed(), warpgroup_rows(k.transposed(), role.warpgroup()),
+                false);
       mma_start(d_k, d_s, q.transposed(), true);
       auto sum = sums.acquire();
       mma_wait<1>(d_q, d_v);
-      store_tile(sum.template tile<0>().template tile<kWarpRows, 64>(role.warp % 4, role.warpgroup()), d_q);
+      store_tile(
+          sum.template tile<0>().template tile<kWarpRows, 64>(role.warp % 4, role.warpgroup()),
+          d_q);
       sum.commit();
       mma_wait<0>(d_k, d_s);
     }
@@ -127,10 +133,12 @@ template <bool Causal> struct AttentionBackward {
     Keys keys(smem.keys, "keys");
     Queries queries(smem.queries, "queries");
     Sums sums(smem.sums, "sums");
-    Team::wire(keys, queries, sums).run(
-        [&](Load) { load(keys.producer(), queries.producer(), p); },
-        [&](Math role) { multiply(role, keys.consumer(), queries.consumer(), sums.producer(), p, smem); },
-        [&](Add) { add(sums.consumer(), p); });
+    Team::wire(keys, queries, sums)
+        .run([&](Load) { load(keys.producer(), queries.producer(), p); },
+             [&](Math role) {
+               multiply(role, keys.consumer(), queries.consumer(), sums.producer(), p, smem);
+             },
+             [&](Add) { add(sums.consumer(), p); });
   }
 };
 
@@ -139,7 +147,7 @@ template <bool Before> struct AroundBackward {
   struct Params {
     GlobalMatrix<const bf16> o, d_o;
     GlobalMatrix<const float> log_sum;  // [heads, length], in base e
-    GlobalMatrix<float> stats;          // [heads, 2, length]: that in base 2, and the sums of O * dO
+    GlobalMatrix<float> stats;  // [heads, 2, length]: that in base 2, and the sums of O * dO
     GlobalMatrix<float> sums;
     GlobalMatrix<i32> turns;
     GlobalMatrix<bf16> d_q;

@@ -12,14 +12,19 @@ struct Workspace {
   DeviceTensor stats, sums, turns;
 
   static absl::StatusOr<Workspace> create(const DeviceContext& device, i64 heads, i64 length) {
-    TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor stats, device.allocate(DType::kF32, {heads, 2, round_up<i64>(length, kQueries)}));
-    TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor sums, device.allocate(DType::kF32, {heads, length, kHeadSize}));
-    TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor turns, device.allocate(DType::kI32, {heads, ceil_div<i64>(length, kQueries)}));
+    TILEPIPE_ASSIGN_OR_RETURN(
+        DeviceTensor stats,
+        device.allocate(DType::kF32, {heads, 2, round_up<i64>(length, kQueries)}));
+    TILEPIPE_ASSIGN_OR_RETURN(DeviceTensor sums,
+                              device.allocate(DType::kF32, {heads, length, kHeadSize}));
+    TILEPIPE_ASSIGN_OR_RETURN(
+        DeviceTensor turns, device.allocate(DType::kI32, {heads, ceil_div<i64>(length, kQueries)}));
     return Workspace{std::move(stats), std::move(sums), std::move(turns)};
   }
 };
 
-template <class K> absl::Status launch_around(const Stream& stream, const Operands& x, const Workspace& w) {
+template <class K>
+absl::Status launch_around(const Stream& stream, const Operands& x, const Workspace& w) {
   const DeviceContext& device = stream.device();
   typename K::Params p{};
   TILEPIPE_RETURN_IF_ERROR(bind(device, "o", x.forward.o, p.o));
@@ -33,7 +38,9 @@ template <class K> absl::Status launch_around(const Stream& stream, const Operan
   return kernel.launch(stream, p.turns.rows * p.turns.cols, p);
 }
 
-template <class K> absl::Status launch(const Stream& stream, const Operands& x, const Workspace& w, bool deterministic) {
+template <class K>
+absl::Status launch(const Stream& stream, const Operands& x, const Workspace& w,
+                    bool deterministic) {
   const DeviceContext& device = stream.device();
   typename K::Params p{};
   TILEPIPE_RETURN_IF_ERROR(bind(device, "q", x.forward.q, p.q));
@@ -56,8 +63,8 @@ template <class K> absl::Status launch(const Stream& stream, const Operands& x, 
 struct Reference {
   std::vector<double> o, log_sum, d_q, d_k, d_v;
 
-  Reference(const std::vector<double>& q, const std::vector<double>& k, const std::vector<double>& v,
-            const std::vector<double>& d_o, i64 length, bool causal)
+  Reference(const std::vector<double>& q, const std::vector<double>& k,
+            const std::vector<double>& v, const std::vector<double>& d_o, i64 length, bool causal)
       : o(q.size()), log_sum(q.size() / kHeadSize), d_q(o), d_k(o), d_v(o) {
     const double scale = 1 / std::sqrt(kHeadSize);
     const auto add = [](double* to, double factor, const double* from) {
@@ -84,7 +91,8 @@ struct Reference {
   }
 };
 
-absl::StatusOr<DeviceTensor> upload(const DeviceContext& device, DType type, const Extents& shape, const std::vector<double>& values) {
+absl::StatusOr<DeviceTensor> upload(const DeviceContext& device, DType type, const Extents& shape,
+                                    const std::vector<double>& values) {
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor host, HostTensor::of(type, shape, values));
   return device.upload(host);
 }
@@ -105,21 +113,30 @@ absl::Status run(const DeviceContext& device, i64 heads, i64 length, Mode mode, 
   TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor d_k, device.allocate(DType::kBf16, shape));
   TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor d_v, device.allocate(DType::kBf16, shape));
   TILEPIPE_ASSIGN_OR_RETURN(const Workspace w, Workspace::create(device, heads, length));
-  Operands x{.forward = {q.device, k.device, v.device, v.device}, .gradients = {d_q, d_k, d_v, d_o.device}};
+  Operands x{.forward = {q.device, k.device, v.device, v.device},
+             .gradients = {d_q, d_k, d_v, d_o.device}};
   const auto work = [&] {
-    return mode.causal ? launch<CausalBackward>(stream, x, w, mode.deterministic) : launch<FullBackward>(stream, x, w, mode.deterministic);
+    return mode.causal ? launch<CausalBackward>(stream, x, w, mode.deterministic)
+                       : launch<FullBackward>(stream, x, w, mode.deterministic);
   };
-  const std::string title = absl::StrFormat("%s%sattention backward %s", mode.deterministic ? "deterministic " : "", mode.causal ? "causal " : "", to_string(shape));
+  const std::string title =
+      absl::StrFormat("%s%sattention backward %s", mode.deterministic ? "deterministic " : "",
+                      mode.causal ? "causal " : "", to_string(shape));
   if (timed) {
     // V stands in for O, and the log-sum-exp is that of typical scores.
-    TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor log_sum, upload(device, DType::kF32, {heads, length}, std::vector<double>(heads * length, std::log(length) + 0.5)));
+    TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor log_sum,
+                              upload(device, DType::kF32, {heads, length},
+                                     std::vector<double>(heads * length, std::log(length) + 0.5)));
     x.log_sum = log_sum;
-    return timing::compare(stream, title, work, "cuDNN", timing::cudnn_attention_backward(stream, x, mode.causal));
+    return timing::compare(stream, title, work, "cuDNN",
+                           timing::cudnn_attention_backward(stream, x, mode.causal));
   }
 
-  const Reference exact(doubles_of(q.host), doubles_of(k.host), doubles_of(v.host), doubles_of(d_o.host), length, mode.causal);
+  const Reference exact(doubles_of(q.host), doubles_of(k.host), doubles_of(v.host),
+                        doubles_of(d_o.host), length, mode.causal);
   TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor o, upload(device, DType::kBf16, shape, exact.o));
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor log_sum, upload(device, DType::kF32, {heads, length}, exact.log_sum));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor log_sum,
+                            upload(device, DType::kF32, {heads, length}, exact.log_sum));
   x.forward.o = o;
   x.log_sum = log_sum;
   absl::PrintF("%s: dQ, dK and dV\n", title);
@@ -134,7 +151,8 @@ absl::Status run(const DeviceContext& device, i64 heads, i64 length, Mode mode, 
 int main(int argc, char** argv) {
   return run_example(argc, argv, [](const DeviceContext& device) -> absl::Status {
     for (const Mode mode : {Mode{false, false}, {false, true}, {true, false}, {true, true}}) {
-      TILEPIPE_RETURN_IF_ERROR(mode.deterministic ? run(device, 2, 300, mode, false) : run(device, 1, 129, mode, false));
+      TILEPIPE_RETURN_IF_ERROR(mode.deterministic ? run(device, 2, 300, mode, false)
+                                                  : run(device, 1, 129, mode, false));
       if (!device.info().simulated) TILEPIPE_RETURN_IF_ERROR(run(device, 32, 8192, mode, true));
     }
     return absl::OkStatus();

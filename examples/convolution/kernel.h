@@ -34,14 +34,16 @@ struct Convolution {
     const auto for_each_tile = [&](auto work) {
       for (const auto tile : Tiles(p.schedule)) {
         const auto [patch, filter] = tile.origin();
-        work(patch / p.across / p.down, patch / p.across % p.down * kSide, patch % p.across * kSide, filter);
+        work(patch / p.across / p.down, patch / p.across % p.down * kSide, patch % p.across * kSide,
+             filter);
       }
     };
     Ring ring(smem.ring, "operands");
     const auto load = [&](Load) {
       for_each_tile([&](int n, int y, int x, int filter) {
         for (int step = 0, tap = 0, c = 0; step < steps; tap = ++step % 9, c = step / 9 * 64)
-          ring.producer().acquire().load(p.x.at({n, y + tap / 3 - 1, x + tap % 3 - 1, c}), p.filters.at({filter, tap, c}));
+          ring.producer().acquire().load(p.x.at({n, y + tap / 3 - 1, x + tap % 3 - 1, c}),
+                                         p.filters.at({filter, tap, c}));
       });
     };
     Roles<Math, Load>::wire(ring).run(load, [&](Math role) {

@@ -4,7 +4,8 @@
 
 namespace {
 
-absl::Status convolve(const Stream& stream, const TensorRef& x, const TensorRef& filters, const TensorRef& y) {
+absl::Status convolve(const Stream& stream, const TensorRef& x, const TensorRef& filters,
+                      const TensorRef& y) {
   const DeviceContext& device = stream.device();
   Convolution::Params p{};
   TILEPIPE_RETURN_IF_ERROR(bind(device, "x", x, p.x));
@@ -23,11 +24,16 @@ absl::Status run(const DeviceContext& device, const Extents& shape, i64 count, b
   const i64 channels = shape[3];
   TILEPIPE_ASSIGN_OR_RETURN(const Stream stream, device.create_stream());
   TILEPIPE_ASSIGN_OR_RETURN(const Matrix x, random_matrix(device, DType::kBf16, shape, 1));
-  TILEPIPE_ASSIGN_OR_RETURN(const Matrix filters, random_matrix(device, DType::kBf16, {count, 9, channels}, 2));
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor y, device.allocate(DType::kBf16, {shape[0], height, width, count}));
+  TILEPIPE_ASSIGN_OR_RETURN(const Matrix filters,
+                            random_matrix(device, DType::kBf16, {count, 9, channels}, 2));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor y,
+                            device.allocate(DType::kBf16, {shape[0], height, width, count}));
   const auto work = [&] { return convolve(stream, x.device, filters.device, y); };
-  const std::string title = absl::StrFormat("convolution %s by %d filters", to_string(shape), count);
-  if (timed) return timing::compare(stream, title, work, "cuDNN", timing::cudnn_convolution(stream, x.device, filters.device, y));
+  const std::string title =
+      absl::StrFormat("convolution %s by %d filters", to_string(shape), count);
+  if (timed)
+    return timing::compare(stream, title, work, "cuDNN",
+                           timing::cudnn_convolution(stream, x.device, filters.device, y));
 
   absl::PrintF("%s: ", title);
   TILEPIPE_RETURN_IF_ERROR(work());
@@ -41,7 +47,8 @@ absl::Status run(const DeviceContext& device, const Extents& shape, i64 count, b
       const i64 col = pixel % width + tap % 3 - 1;
       if (row < 0 || row >= height || col < 0 || col >= width) continue;
       const i64 from = (pixel / width / height * height + row) * width + col;
-      sum += dot(&pixels[from * channels], &weights[(index % count * 9 + tap) * channels], channels);
+      sum +=
+          dot(&pixels[from * channels], &weights[(index % count * 9 + tap) * channels], channels);
     }
     return sum;
   });

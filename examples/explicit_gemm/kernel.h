@@ -8,7 +8,8 @@ using namespace tilepipe;
 
 struct ExplicitGemm {
   static constexpr Layout kTile = k_major<e4m3>(128, 128);
-  using Pipe = BlockScaledTilePipeline<e4m3, e4m3, float, float, kTile, kTile, a_scale_layout(128), b_scale_layout(128), 6, 3, 2>;
+  using Pipe = BlockScaledTilePipeline<e4m3, e4m3, float, float, kTile, kTile, a_scale_layout(128),
+                                       b_scale_layout(128), 6, 3, 2>;
   using Load = Role<"load", RoleShape{.threads = 1, .registers = 40}>;
   using Math = Role<"math", RoleShape{.threads = 256}>;
   using Tiles = PersistentTiles<128, 128>;
@@ -31,7 +32,8 @@ struct ExplicitGemm {
   static constexpr BlockShape kShape = Roles<Math, Load>::kShape;
 
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
-    Pipe pipe(smem.barriers.view(), smem.a.view(), smem.b.view(), smem.a_scales.view(), smem.b_scales.view());
+    Pipe pipe(smem.barriers.view(), smem.a.view(), smem.b.view(), smem.a_scales.view(),
+              smem.b_scales.view());
     if (isa::thread_index() == 0) Pipe::init_barriers(smem.barriers.view().ptr, 1, Math::kWarps);
     const int blocks = ceil_div(p.a.cols, kScaleBlock);
     const auto load = [&](Load role) {
@@ -39,8 +41,10 @@ struct ExplicitGemm {
         const auto [m, n] = tile.origin();
         for (int block = 0; block < blocks; block += 2) {
           auto stage = pipe.producer(role).acquire();
-          for (int j = 0, k = block * kScaleBlock; j < min_of(blocks - block, 2); ++j, k += kScaleBlock)
-            stage.add(j, p.a.at(m, k), p.b.at(n, k), a_scales_at(p.a_scales, m, k), b_scales_at(p.b_scales, n, k));
+          for (int j = 0, k = block * kScaleBlock; j < min_of(blocks - block, 2);
+               ++j, k += kScaleBlock)
+            stage.add(j, p.a.at(m, k), p.b.at(n, k), a_scales_at(p.a_scales, m, k),
+                      b_scales_at(p.b_scales, n, k));
           stage.commit();
         }
       }

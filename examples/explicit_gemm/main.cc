@@ -3,5 +3,7 @@
 
 int main(int argc, char** argv) {
   // Five blocks of K, so that the last group is short.
-  return run_example(argc, argv, [](const DeviceContext& device) { return scaled_gemm::run<ExplicitGemm>(device, 600); });
+  return run_example(argc, argv, [](const DeviceContext& device) {
+    return scaled_gemm::run<ExplicitGemm>(device, 600);
+  });
 }

@@ -1,8 +1,8 @@
 // Grouped-query attention for one new token of each sequence, over a paged cache, in bf16.
 //
-// A block takes one split of one sequence's keys, for one key head. The queries that share the head,
-// at most 16, are the rows of warp-level MMAs, and each warp has 16 keys of every stage. A second
-// kernel merges the splits.
+// A block takes one split of one sequence's keys, for one key head. The queries that share the
+// head, at most 16, are the rows of warp-level MMAs, and each warp has 16 keys of every stage. A
+// second kernel merges the splits.
 #pragma once
 
 #include <tilepipe/pipeline/pipeline.h>
@@ -21,15 +21,16 @@ template <int HeadSize> struct PagedDecode {
   using Load = Role<"load", RoleShape{.threads = 1}>;
   using Math = Role<"math", RoleShape{.threads = 128}>;
   using Team = Roles<BlocksPerSm<2>, Math, Load>;
-  using Ring = Link<Team, Load, InputTilePipeline<Payload<Tile, Tile>, 256 / HeadSize>, Writing<Math>>;
+  using Ring =
+      Link<Team, Load, InputTilePipeline<Payload<Tile, Tile>, 256 / HeadSize>, Writing<Math>>;
 
   struct Params {
-    PagedSource<Tile, 16> k, v;        // [pages, keys of a page, key heads * HeadSize]
-    GlobalMatrix<const bf16> q;        // [sequences * key heads, group, HeadSize]
-    GlobalMatrix<const i32> pages;     // [sequences, most pages]
-    GlobalMatrix<const i32> lengths;   // [sequences]
-    GlobalMatrix<float> parts;         // [sequences * key heads * splits, group, HeadSize]
-    GlobalMatrix<float> log_weights;   // [sequences * key heads * splits, group, 1], in base 2
+    PagedSource<Tile, 16> k, v;       // [pages, keys of a page, key heads * HeadSize]
+    GlobalMatrix<const bf16> q;       // [sequences * key heads, group, HeadSize]
+    GlobalMatrix<const i32> pages;    // [sequences, most pages]
+    GlobalMatrix<const i32> lengths;  // [sequences]
+    GlobalMatrix<float> parts;        // [sequences * key heads * splits, group, HeadSize]
+    GlobalMatrix<float> log_weights;  // [sequences * key heads * splits, group, 1], in base 2
     int splits;
     float scale;  // Of the scores, in base 2
   };
@@ -55,10 +56,12 @@ template <int HeadSize> struct PagedDecode {
     const auto [sequence, head, first, end] = own_split(p);
     const auto pages = p.pages(sequence, 0);
     for (int key = first; key < end; key += kKeys)
-      producer.acquire().load(p.k.at(pages, key, end, head * HeadSize), p.v.at(pages, key, end, head * HeadSize));
+      producer.acquire().load(p.k.at(pages, key, end, head * HeadSize),
+                              p.v.at(pages, key, end, head * HeadSize));
   }
 
-  TILEPIPE_DEVICE static void attend(Math role, Ring::Consumer consumer, const Params& p, Smem& smem) {
+  TILEPIPE_DEVICE static void attend(Math role, Ring::Consumer consumer, const Params& p,
+                                     Smem& smem) {
     const Split split = own_split(p);
     const auto query = load_tile<HeadSize>(p.q.window(0, 0, isa::block_index() / p.splits));
     RunningSoftmax softmax{.largest = broadcast<RowValues>(kNoScore)};
@@ -85,7 +88,8 @@ template <int HeadSize> struct PagedDecode {
     const auto scratch = smem.scratch.view();
     const RowValues largest = reduce_warps(role, scratch, softmax.largest, Maximum{});
     const RowValues factor = exp2((softmax.largest - largest) * p.scale);
-    const RowValues sum = max(reduce_warps(role, scratch, softmax.total() * factor, Plus{}), 1e-30F);
+    const RowValues sum =
+        max(reduce_warps(role, scratch, softmax.total() * factor, Plus{}), 1e-30F);
     out = reduce_warps(role, scratch, out * (factor / sum), Plus{});
     if (role.warp > 0) return;
     store_tile(p.parts.window(0, 0, isa::block_index()), out);

@@ -23,7 +23,8 @@ struct Operands {
 
 template <class K> absl::Status decode(const Stream& stream, const Operands& x) {
   if (x.q.rows() > kWarpRows)
-    return bad_argument("q has %d queries for each key head; the limit is %d", x.q.rows(), kWarpRows);
+    return bad_argument("q has %d queries for each key head; the limit is %d", x.q.rows(),
+                        kWarpRows);
   const DeviceContext& device = stream.device();
   typename K::Params p{};
   TILEPIPE_RETURN_IF_ERROR(bind(device, "q", x.q, p.q));
@@ -54,26 +55,34 @@ struct PageTable {
   std::vector<double> entries;
 
   explicit PageTable(const Problem& x)
-      : width(ceil_div(static_cast<i64>(std::ranges::max(x.lengths)), x.page)), page(x.page), entries(x.lengths.size() * width) {
+      : width(ceil_div(static_cast<i64>(std::ranges::max(x.lengths)), x.page)),
+        page(x.page),
+        entries(x.lengths.size() * width) {
     std::iota(entries.begin(), entries.end(), 0);
     std::shuffle(entries.begin(), entries.end(), std::mt19937(1));
   }
-  i64 row_of(i64 sequence, i64 key) const { return static_cast<i64>(entries[sequence * width + key / page]) * page + key % page; }
+  i64 row_of(i64 sequence, i64 key) const {
+    return static_cast<i64>(entries[sequence * width + key / page]) * page + key % page;
+  }
 };
 
 // What no sequence has written yet may hold anything.
-absl::Status spoil_unused(const DeviceContext& device, const Problem& x, const PageTable& table, Matrix& cache) {
+absl::Status spoil_unused(const DeviceContext& device, const Problem& x, const PageTable& table,
+                          Matrix& cache) {
   const i64 cols = x.heads * x.head_size;
   for (i64 sequence = 0; sequence < std::ssize(x.lengths); ++sequence) {
-    for (auto i = static_cast<i64>(x.lengths[sequence]) * cols; i < table.width * x.page * cols; ++i)
-      cache.host.set(table.row_of(sequence, i / cols) * cols + i % cols, std::numeric_limits<double>::quiet_NaN());
+    for (auto i = static_cast<i64>(x.lengths[sequence]) * cols; i < table.width * x.page * cols;
+         ++i)
+      cache.host.set(table.row_of(sequence, i / cols) * cols + i % cols,
+                     std::numeric_limits<double>::quiet_NaN());
   }
   TILEPIPE_ASSIGN_OR_RETURN(cache.device, device.upload(cache.host));
   return absl::OkStatus();
 }
 
-std::vector<double> reference(const Problem& x, const PageTable& table, const std::vector<double>& q,
-                              const std::vector<double>& k, const std::vector<double>& v) {
+std::vector<double> reference(const Problem& x, const PageTable& table,
+                              const std::vector<double>& q, const std::vector<double>& k,
+                              const std::vector<double>& v) {
   const i64 size = x.head_size;
   std::vector<double> o(q.size());
   for (i64 query = 0; query < std::ssize(q) / size; ++query) {
@@ -90,7 +99,8 @@ std::vector<double> reference(const Problem& x, const PageTable& table, const st
   return o;
 }
 
-absl::StatusOr<DeviceTensor> upload_integers(const DeviceContext& device, const Extents& shape, const std::vector<double>& values) {
+absl::StatusOr<DeviceTensor> upload_integers(const DeviceContext& device, const Extents& shape,
+                                             const std::vector<double>& values) {
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor host, HostTensor::of(DType::kI32, shape, values));
   return device.upload(host);
 }
@@ -107,16 +117,22 @@ absl::Status run(const DeviceContext& device, const Problem& x, bool timed) {
   TILEPIPE_ASSIGN_OR_RETURN(Matrix v, random_matrix(device, DType::kBf16, cache, 3));
   TILEPIPE_RETURN_IF_ERROR(spoil_unused(device, x, table, k));
   TILEPIPE_RETURN_IF_ERROR(spoil_unused(device, x, table, v));
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor pages, upload_integers(device, {sequences, table.width}, table.entries));
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor lengths, upload_integers(device, {sequences}, x.lengths));
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor parts, device.allocate(DType::kF32, {splits, x.group, x.head_size}));
-  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor log_weights, device.allocate(DType::kF32, {splits, x.group, 1}));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor pages,
+                            upload_integers(device, {sequences, table.width}, table.entries));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor lengths,
+                            upload_integers(device, {sequences}, x.lengths));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor parts,
+                            device.allocate(DType::kF32, {splits, x.group, x.head_size}));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor log_weights,
+                            device.allocate(DType::kF32, {splits, x.group, 1}));
   TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor o, device.allocate(DType::kBf16, queries));
   const Operands operands{q.device, k.device, v.device, pages, lengths, parts, log_weights, o};
   const auto work = [&] {
-    return x.head_size == 64 ? decode<PagedDecode64>(stream, operands) : decode<PagedDecode128>(stream, operands);
+    return x.head_size == 64 ? decode<PagedDecode64>(stream, operands)
+                             : decode<PagedDecode128>(stream, operands);
   };
-  const std::string title = absl::StrFormat("paged decode %s over %s", to_string(queries), to_string(cache));
+  const std::string title =
+      absl::StrFormat("paged decode %s over %s", to_string(queries), to_string(cache));
   if (timed) {
     // A copy of K reads and writes as many bytes as the kernel reads of K and V.
     return timing::compare(stream, title, work, "a copy", [&] {
@@ -125,7 +141,10 @@ absl::Status run(const DeviceContext& device, const Problem& x, bool timed) {
   }
   absl::PrintF("%s: ", title);
   TILEPIPE_RETURN_IF_ERROR(work());
-  return check(o, 0x1p-8, HostTensor::of(DType::kF64, queries, reference(x, table, doubles_of(q.host), doubles_of(k.host), doubles_of(v.host))));
+  return check(o, 0x1p-8,
+               HostTensor::of(DType::kF64, queries,
+                              reference(x, table, doubles_of(q.host), doubles_of(k.host),
+                                        doubles_of(v.host))));
 }
 
 }  // namespace
@@ -136,7 +155,8 @@ int main(int argc, char** argv) {
     TILEPIPE_RETURN_IF_ERROR(run(device, {64, 1, 16, 48, 1, {421, 64}}, false));
     if (device.info().simulated) return absl::OkStatus();
     for (const i64 head_size : {64, 128})
-      TILEPIPE_RETURN_IF_ERROR(run(device, {head_size, 8, 4, 16, 4, std::vector<double>(33, 8192)}, true));
+      TILEPIPE_RETURN_IF_ERROR(
+          run(device, {head_size, 8, 4, 16, 4, std::vector<double>(33, 8192)}, true));
     return absl::OkStatus();
   });
 }

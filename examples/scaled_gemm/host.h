@@ -8,7 +8,8 @@
 
 namespace tilepipe::scaled_gemm {
 
-template <class K> absl::Status launch(const Stream& stream, const Fp8Ref& a, const Fp8Ref& b, const TensorRef& d) {
+template <class K>
+absl::Status launch(const Stream& stream, const Fp8Ref& a, const Fp8Ref& b, const TensorRef& d) {
   const DeviceContext& device = stream.device();
   typename K::Params p{};
   TILEPIPE_RETURN_IF_ERROR(bind(device, "a", a.values, p.a));
@@ -27,21 +28,21 @@ inline absl::StatusOr<HostFp8> random_fp8(const Extents& shape, Fp8Block block, 
 }
 
 template <class K> absl::Status run(const DeviceContext& device, i64 k) {
-    TILEPIPE_ASSIGN_OR_RETURN(const HostFp8 host_a, random_fp8({300, k}, Fp8Block::k1x128, 1));
-    TILEPIPE_ASSIGN_OR_RETURN(const HostFp8 host_b, random_fp8({520, k}, Fp8Block::k128x128, 2));
-    TILEPIPE_ASSIGN_OR_RETURN(const Fp8Tensor a, Fp8Tensor::upload(device, host_a));
-    TILEPIPE_ASSIGN_OR_RETURN(const Fp8Tensor b, Fp8Tensor::upload(device, host_b));
-    TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor d, device.allocate(DType::kBf16, {300, 520}));
-    TILEPIPE_RETURN_IF_ERROR(launch<K>(device.stream(), a, b, d));
-    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor wide_a, dequantize(host_a));
-    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor wide_b, dequantize(host_b));
-    TILEPIPE_RETURN_IF_ERROR(check(d, 0x1p-8, reference_gemm(wide_a, wide_b)));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostFp8 host_a, random_fp8({300, k}, Fp8Block::k1x128, 1));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostFp8 host_b, random_fp8({520, k}, Fp8Block::k128x128, 2));
+  TILEPIPE_ASSIGN_OR_RETURN(const Fp8Tensor a, Fp8Tensor::upload(device, host_a));
+  TILEPIPE_ASSIGN_OR_RETURN(const Fp8Tensor b, Fp8Tensor::upload(device, host_b));
+  TILEPIPE_ASSIGN_OR_RETURN(const DeviceTensor d, device.allocate(DType::kBf16, {300, 520}));
+  TILEPIPE_RETURN_IF_ERROR(launch<K>(device.stream(), a, b, d));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor wide_a, dequantize(host_a));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor wide_b, dequantize(host_b));
+  TILEPIPE_RETURN_IF_ERROR(check(d, 0x1p-8, reference_gemm(wide_a, wide_b)));
 
-    if (device.info().simulated) return absl::OkStatus();
-    return timing::compare_with_cublaslt(device, {true, 4096, 4096, 7168},
-                                         [](const timing::Operands& x, const Stream& stream) {
-                                           return launch<K>(stream, x.a, x.b, x.d);
-                                         });
+  if (device.info().simulated) return absl::OkStatus();
+  return timing::compare_with_cublaslt(device, {true, 4096, 4096, 7168},
+                                       [](const timing::Operands& x, const Stream& stream) {
+                                         return launch<K>(stream, x.a, x.b, x.d);
+                                       });
 }
 
 }  // namespace tilepipe::scaled_gemm

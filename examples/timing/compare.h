@@ -36,9 +36,12 @@ struct AttentionGradients {
   TensorRef log_sum = {};  // [heads, length] of f32
 };
 
-Work cudnn_attention_backward(const Stream& stream, const AttentionGradients& operands, bool causal);
+Work cudnn_attention_backward(const Stream& stream, const AttentionGradients& operands,
+                              bool causal);
 
-// 3 x 3 with a padding of 1, in bf16: `x` is [N, H, W, C], `filters` [K, 9, C] and `y` [N, H, W, K].
-Work cudnn_convolution(const Stream& stream, const TensorRef& x, const TensorRef& filters, const TensorRef& y);
+// 3 x 3 with a padding of 1, in bf16: `x` is [N, H, W, C], `filters` [K, 9, C] and `y` [N, H, W,
+// K].
+Work cudnn_convolution(const Stream& stream, const TensorRef& x, const TensorRef& filters,
+                       const TensorRef& y);
 
 }  // namespace tilepipe::timing

@@ -66,7 +66,8 @@ class CudnnPlan {
     link(op, CUDNN_ATTR_OPERATION_SDPA_BWD_KDESC, heads(x.forward.k));
     link(op, CUDNN_ATTR_OPERATION_SDPA_BWD_VDESC, heads(x.forward.v));
     link(op, CUDNN_ATTR_OPERATION_SDPA_BWD_ODESC, heads(x.forward.o));
-    link(op, CUDNN_ATTR_OPERATION_SDPA_BWD_STATSDESC, heads({x.log_sum.data, DType::kF32, {x.log_sum.rows(), x.log_sum.cols(), 1}}));
+    link(op, CUDNN_ATTR_OPERATION_SDPA_BWD_STATSDESC,
+         heads({x.log_sum.data, DType::kF32, {x.log_sum.rows(), x.log_sum.cols(), 1}}));
     link(op, CUDNN_ATTR_OPERATION_SDPA_BWD_SCALEDESC, scale(x.forward.q));
     link(op, CUDNN_ATTR_OPERATION_SDPA_BWD_DQDESC, heads(x.gradients.q));
     link(op, CUDNN_ATTR_OPERATION_SDPA_BWD_DKDESC, heads(x.gradients.k));
@@ -83,14 +84,17 @@ class CudnnPlan {
     const Descriptor how = create(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
     set(how, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, i64{2});
     set(how, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
-    set(how, CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION);
-    for (const auto ones : {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS,
-                            CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES})
+    set(how, CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+        CUDNN_CROSS_CORRELATION);
+    for (const auto ones :
+         {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS,
+          CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES})
       set_all(how, ones, CUDNN_TYPE_INT64, Extents{1, 1});
     const Descriptor op = create(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
     link(op, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, finalized(how));
     link(op, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, images(x));
-    link(op, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, images({filters.data, filters.dtype, {filters.shape[0], 3, 3, filters.cols()}}));
+    link(op, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+         images({filters.data, filters.dtype, {filters.shape[0], 3, 3, filters.cols()}}));
     link(op, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, images(y));
     set(op, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F);
     set(op, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F);
@@ -140,11 +144,13 @@ class CudnnPlan {
 
   // As a batch of one.
   Descriptor heads(const TensorRef& x) {
-    return tensor(x, {1, x.shape[0], x.shape[1], x.shape[2]}, {x.shape[0] * x.strides[0], x.strides[0], x.strides[1], x.strides[2]});
+    return tensor(x, {1, x.shape[0], x.shape[1], x.shape[2]},
+                  {x.shape[0] * x.strides[0], x.strides[0], x.strides[1], x.strides[2]});
   }
   // cuDNN lists the channels second, wherever they lie.
   Descriptor images(const TensorRef& x) {
-    return tensor(x, {x.shape[0], x.shape[3], x.shape[1], x.shape[2]}, {x.strides[0], x.strides[3], x.strides[1], x.strides[2]});
+    return tensor(x, {x.shape[0], x.shape[3], x.shape[1], x.shape[2]},
+                  {x.strides[0], x.strides[3], x.strides[1], x.strides[2]});
   }
   Descriptor scale(const TensorRef& q) {
     scale_ = 1 / std::sqrt(static_cast<float>(q.cols()));
@@ -214,7 +220,9 @@ Work planned(const Stream& stream, absl::FunctionRef<Descriptor(CudnnPlan&)> ope
   return [plan = std::make_shared<CudnnPlan>(stream, operation)] { return plan->run(); };
 }
 
-absl::Status no_causal_mask() { return absl::UnimplementedError("cuDNN's single attention operation has no causal mask"); }
+absl::Status no_causal_mask() {
+  return absl::UnimplementedError("cuDNN's single attention operation has no causal mask");
+}
 
 }  // namespace
 
@@ -223,12 +231,14 @@ Work cudnn_attention(const Stream& stream, const AttentionOperands& operands, bo
   return planned(stream, [&](CudnnPlan& plan) { return plan.attention(operands); });
 }
 
-Work cudnn_attention_backward(const Stream& stream, const AttentionGradients& operands, bool causal) {
+Work cudnn_attention_backward(const Stream& stream, const AttentionGradients& operands,
+                              bool causal) {
   if (causal) return no_causal_mask;
   return planned(stream, [&](CudnnPlan& plan) { return plan.attention_backward(operands); });
 }
 
-Work cudnn_convolution(const Stream& stream, const TensorRef& x, const TensorRef& filters, const TensorRef& y) {
+Work cudnn_convolution(const Stream& stream, const TensorRef& x, const TensorRef& filters,
+                       const TensorRef& y) {
   return planned(stream, [&](CudnnPlan& plan) { return plan.convolution(x, filters, y); });
 }
 

@@ -98,7 +98,8 @@ template <class Writer> class Epilogue {
   }
   // The same for one register tile of each warp.
   template <class T, int Cols>
-  TILEPIPE_DEVICE void write(const RegisterTile<T, Cols>& tile, OutputPlace to, Site site = Site::here()) {
+  TILEPIPE_DEVICE void write(const RegisterTile<T, Cols>& tile, OutputPlace to,
+                             Site site = Site::here()) {
     WarpgroupTile<T, kWarpgroupRows, Cols> result;
     result.chunks[0].registers.assign(tile.registers, site);
     write(result, to, site);

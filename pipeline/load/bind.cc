@@ -32,20 +32,14 @@ struct Dimensions {
   // The innermost dimension, of rows or further out, whose stride TMA does not take.
   std::optional<size_t> bad_stride(i64 width) const {
     for (size_t i = kCol; i-- > 0;) {
-      if (strides[i] < 0 || strides[i] * width % 16 != 0 || strides[i] * width >= i64{1} << 40) return i;
+      if (strides[i] < 0 || strides[i] * width % 16 != 0 || strides[i] * width >= i64{1} << 40)
+        return i;
     }
     return std::nullopt;
   }
 };
 
-enum class Obstacle : u8 {
-  kNone,
-  kEmpty,
-  kColumnStride,
-  kAddress,
-  kStride,
-  kRowLength
-};
+enum class Obstacle : u8 { kNone, kEmpty, kColumnStride, kAddress, kStride, kRowLength };
 
 Obstacle obstacle_to_tma(const TensorRef& tensor, Way way) {
   const Dimensions dims(tensor);
@@ -58,7 +52,7 @@ Obstacle obstacle_to_tma(const TensorRef& tensor, Way way) {
   if (reinterpret_cast<u64>(tensor.data) % 16 != 0) return Obstacle::kAddress;
   if (dims.bad_stride(width)) return Obstacle::kStride;
   return way == Way::kTmaStore && dims.sizes[kCol] * width % 16 != 0 ? Obstacle::kRowLength
-                                                                  : Obstacle::kNone;
+                                                                     : Obstacle::kNone;
 }
 
 // For a tensor that has passed `check_matrix`.
@@ -89,13 +83,16 @@ absl::Status check_tma(const char* name, const TensorRef& tensor, Way way) {
   return absl::OkStatus();
 }
 
-absl::Status check_tensor(const char* name, const TensorRef& tensor, DType dtype, int least_rank, int most_rank) {
+absl::Status check_tensor(const char* name, const TensorRef& tensor, DType dtype, int least_rank,
+                          int most_rank) {
   if (tensor.dtype != dtype)
     return bad_argument("%s is %s; it must be %s", name, name_of(tensor.dtype), name_of(dtype));
-  if (tensor.rank() < least_rank || tensor.rank() > most_rank || tensor.strides.size() != tensor.shape.size()) {
+  if (tensor.rank() < least_rank || tensor.rank() > most_rank ||
+      tensor.strides.size() != tensor.shape.size()) {
     return bad_argument("%s has the shape %s and the strides %s; it needs %s of each", name,
                         to_string(tensor.shape), to_string(tensor.strides),
-                        least_rank == most_rank ? absl::StrCat(most_rank) : absl::StrCat(least_rank, " to ", most_rank));
+                        least_rank == most_rank ? absl::StrCat(most_rank)
+                                                : absl::StrCat(least_rank, " to ", most_rank));
   }
   const Dimensions dims(tensor);
   for (size_t i = 0; i <= kCol; ++i) {
@@ -177,7 +174,9 @@ absl::Status bind(const DeviceContext& device, const char* name, const TensorRef
   TILEPIPE_RETURN_IF_ERROR(check_tma(name, tensor, access.way));
   if (access.way == Way::kBulk) return absl::OkStatus();
   if (access.way == Way::kPagedLoad && (tensor.rank() != 3 || matrix.rows % access.box.rows != 0)) {
-    return bad_argument("%s has the shape %s; it must be [pages, rows, columns], with a multiple of %d rows", name, to_string(tensor.shape), access.box.rows);
+    return bad_argument(
+        "%s has the shape %s; it must be [pages, rows, columns], with a multiple of %d rows", name,
+        to_string(tensor.shape), access.box.rows);
   }
   const i64 width = size_of(tensor.dtype);
   matrix.tma_cols = matrix.cols;
@@ -195,7 +194,8 @@ absl::Status bind(const DeviceContext& device, const char* name, const TensorRef
 
 absl::Status bind(const DeviceContext& device, const char* name, const TensorRef& tensor,
                   const TensorAccess& access, TensorHandle& handle) {
-  TILEPIPE_RETURN_IF_ERROR(check_tensor(name, tensor, access.matrix.dtype, access.rank, access.rank));
+  TILEPIPE_RETURN_IF_ERROR(
+      check_tensor(name, tensor, access.matrix.dtype, access.rank, access.rank));
   TILEPIPE_RETURN_IF_ERROR(check_tma(name, tensor, access.matrix.way));
   TensorMapSpec spec = map_spec(tensor, Dimensions(tensor), access.rank, access.matrix.box);
   for (int i = 1; i < access.rank; ++i) spec.box[i] = access.extents[access.rank - 1 - i];

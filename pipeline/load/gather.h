@@ -26,9 +26,11 @@ template <class Tile, int BoxRows, bool Paged> struct GatherBox : WholeTileBox<T
   int batch;
   Site site;
 
-  template <class Target> TILEPIPE_DEVICE void start_tma(Target tile, MbarPtr full, int /*rank*/ = 0) const {
+  template <class Target>
+  TILEPIPE_DEVICE void start_tma(Target tile, MbarPtr full, int /*rank*/ = 0) const {
     check_same_tile<Target, Tile, kBoxes>();
-    isa::require(first >= 0 && first % BoxRows == 0, "a gather starts at a negative row, or inside a box", site);
+    isa::require(first >= 0 && first % BoxRows == 0,
+                 "a gather starts at a negative row, or inside a box", site);
     // So many entries are read before their copies start, so that the loads overlap.
     constexpr int kAhead = gcd(kBoxes, 8);
     const u32 page_rows = Paged ? matrix.rows : 1;
@@ -50,7 +52,8 @@ template <class Tile, int BoxRows, bool Paged> struct GatherBox : WholeTileBox<T
       for (int i = 0; i < kAhead * (Tile::kCols / kBox.cols); ++i) {
         const Coord to{row + i % kAhead * BoxRows, i / kAhead * kBox.cols};
         isa::tma_load(tile.ptr + offset_in<Target::kLayout>(to.row, to.col), matrix.map,
-                      {col + to.col, rows[i % kAhead], batches[i % kAhead]}, full.address, matrix.policy, site);
+                      {col + to.col, rows[i % kAhead], batches[i % kAhead]}, full.address,
+                      matrix.policy, site);
       }
     }
   }
@@ -62,12 +65,14 @@ template <class Tile, int BoxRows, bool Paged> struct GatherBox : WholeTileBox<T
 // multiple of `BoxRows`, which one copy moves: the greater, the faster.
 template <class Tile, int BoxRows> struct PagedSource : MatrixHandle {
   using Box = detail::GatherBox<Tile, BoxRows, true>;
-  static constexpr MatrixAccess kAccess{kDTypeOf<typename Tile::Element>, MatrixAccess::Way::kPagedLoad, Box::kBox};
+  static constexpr MatrixAccess kAccess{kDTypeOf<typename Tile::Element>,
+                                        MatrixAccess::Way::kPagedLoad, Box::kBox};
 
-  // A sequence's rows from `first`, a multiple of `BoxRows`, where `pages` lists its pages in order.
-  // Boxes from row `end` on are zeros. The box that `end` falls in comes whole, with whatever its
-  // page holds there.
-  constexpr Box at(GlobalPtr<const i32> pages, int first, int end, int col = 0, Site site = Site::here()) const {
+  // A sequence's rows from `first`, a multiple of `BoxRows`, where `pages` lists its pages in
+  // order. Boxes from row `end` on are zeros. The box that `end` falls in comes whole, with
+  // whatever its page holds there.
+  constexpr Box at(GlobalPtr<const i32> pages, int first, int end, int col = 0,
+                   Site site = Site::here()) const {
     return {{}, *this, pages, first, end, col, 0, site};
   }
   TILEPIPE_DEVICE void prefetch() const { isa::prefetch_tensormap(map); }
@@ -77,10 +82,12 @@ template <class Tile, int BoxRows> struct PagedSource : MatrixHandle {
 // it is slower than a `TmaSource`. A panel's row is a multiple of 128 bytes.
 template <class Tile> struct GatherSource : MatrixHandle {
   using Box = detail::GatherBox<Tile, 1, false>;
-  static constexpr MatrixAccess kAccess{kDTypeOf<typename Tile::Element>, MatrixAccess::Way::kTmaLoad, Box::kBox};
+  static constexpr MatrixAccess kAccess{kDTypeOf<typename Tile::Element>,
+                                        MatrixAccess::Way::kTmaLoad, Box::kBox};
 
   // The tile's row i is the matrix's row `indices[first + i]`, or zeros from `indices[end]` on.
-  constexpr Box at(GlobalPtr<const i32> indices, int first, int end, int col = 0, int batch = 0, Site site = Site::here()) const {
+  constexpr Box at(GlobalPtr<const i32> indices, int first, int end, int col = 0, int batch = 0,
+                   Site site = Site::here()) const {
     return {{}, *this, indices, first, end, col, batch, site};
   }
   TILEPIPE_DEVICE void prefetch() const { isa::prefetch_tensormap(map); }

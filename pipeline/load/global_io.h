@@ -15,21 +15,25 @@ namespace tilepipe {
 namespace detail {
 
 // Whether each of a thread's runs is one access, and lies wholly inside or outside.
-template <int Run, class T, bool Transposed> constexpr bool has_whole_runs(const GlobalWindow<T, Transposed>& window) {
+template <int Run, class T, bool Transposed>
+constexpr bool has_whole_runs(const GlobalWindow<T, Transposed>& window) {
   return !Transposed && window.matrix.template has_vectors<Run>() && window.origin.col % Run == 0 &&
          window.matrix.cols % Run == 0;
 }
 
 // N elements along a tile's row from `at`, in one access.
 template <int N, class T, bool Transposed>
-TILEPIPE_DEVICE Vector<Mutable<T>, N> load_inside(const GlobalWindow<T, Transposed>& window, Coord at, Site site) {
+TILEPIPE_DEVICE Vector<Mutable<T>, N> load_inside(const GlobalWindow<T, Transposed>& window,
+                                                  Coord at, Site site) {
   const auto [row, col] = window.place_of(at);
   Vector<Mutable<T>, N> values{};
-  if (window.matrix.contains(row, col)) values = window.matrix(row, col, window.batch).template load<N>(site);
+  if (window.matrix.contains(row, col))
+    values = window.matrix(row, col, window.batch).template load<N>(site);
   return values;
 }
 template <class T, bool Transposed, class V>
-TILEPIPE_DEVICE void store_inside(const GlobalWindow<T, Transposed>& window, Coord at, const V& values, Site site) {
+TILEPIPE_DEVICE void store_inside(const GlobalWindow<T, Transposed>& window, Coord at,
+                                  const V& values, Site site) {
   const auto [row, col] = window.place_of(at);
   if (window.matrix.contains(row, col)) window.matrix(row, col, window.batch).store(values, site);
 }
@@ -38,7 +42,8 @@ TILEPIPE_DEVICE void store_inside(const GlobalWindow<T, Transposed>& window, Coo
 
 // 16 x `Cols` from the window's place on, in the matrix's element type.
 template <int Cols, class T, bool Transposed>
-TILEPIPE_DEVICE auto load_tile(const GlobalWindow<T, Transposed>& window, Site site = Site::here()) {
+TILEPIPE_DEVICE auto load_tile(const GlobalWindow<T, Transposed>& window,
+                               Site site = Site::here()) {
   using Value = detail::Mutable<T>;
   using Tile = RegisterTile<Value, Cols>;
   constexpr int kRun = detail::kOwnRun<Value>;
@@ -49,14 +54,16 @@ TILEPIPE_DEVICE auto load_tile(const GlobalWindow<T, Transposed>& window, Site s
   return detail::gather_runs<Value, Cols, kRun>([&](int first) {
     Vector<Value, kRun> run;
     TILEPIPE_UNROLL
-    for (int i = 0; i < kRun; ++i) run[i] = detail::load_inside<1>(window, Tile::coord(first + i), site)[0];
+    for (int i = 0; i < kRun; ++i)
+      run[i] = detail::load_inside<1>(window, Tile::coord(first + i), site)[0];
     return run;
   });
 }
 
 // Writes a tile there, as `convert` rounds to the matrix's type. Only its first `rows` are written.
 template <class T, bool Transposed, WholeTile X>
-TILEPIPE_DEVICE void store_tile(const GlobalWindow<T, Transposed>& window, const X& x, int rows = kWarpRows, Site site = Site::here()) {
+TILEPIPE_DEVICE void store_tile(const GlobalWindow<T, Transposed>& window, const X& x,
+                                int rows = kWarpRows, Site site = Site::here()) {
   constexpr int kRun = detail::kOwnRun<T>;
   const auto tile = convert<detail::Mutable<T>>(x, site);
   if (detail::has_whole_runs<kRun>(window)) {
@@ -67,29 +74,34 @@ TILEPIPE_DEVICE void store_tile(const GlobalWindow<T, Transposed>& window, const
   detail::scatter_runs<kRun>(tile, site, [&](int first, auto run) {
     TILEPIPE_UNROLL
     for (int i = 0; i < kRun; ++i) {
-      if (tile.coord(first).row < rows) detail::store_inside(window, tile.coord(first + i), run[i], site);
+      if (tile.coord(first).row < rows)
+        detail::store_inside(window, tile.coord(first + i), run[i], site);
     }
   });
 }
 
-// 16 elements down a column as `RowValues`, or `Cols` along a row as `ColValues`, in f32. A vector is
-// bound as one row, so its `RowValues` are those of `window(0, first).transposed()`.
+// 16 elements down a column as `RowValues`, or `Cols` along a row as `ColValues`, in f32. A vector
+// is bound as one row, so its `RowValues` are those of `window(0, first).transposed()`.
 template <class T, bool Transposed>
-TILEPIPE_DEVICE RowValues load_row_values(const GlobalWindow<T, Transposed>& window, Site site = Site::here()) {
+TILEPIPE_DEVICE RowValues load_row_values(const GlobalWindow<T, Transposed>& window,
+                                          Site site = Site::here()) {
   return detail::generate<RowValues>([&](int i) {
     return detail::to_float(detail::load_inside<1>(window, {detail::own_coord(i).row, 0}, site)[0]);
   });
 }
 template <int Cols, class T, bool Transposed>
-TILEPIPE_DEVICE ColValues<Cols> load_col_values(const GlobalWindow<T, Transposed>& window, Site site = Site::here()) {
+TILEPIPE_DEVICE ColValues<Cols> load_col_values(const GlobalWindow<T, Transposed>& window,
+                                                Site site = Site::here()) {
   return detail::generate<ColValues<Cols>>([&](int i) {
     return detail::to_float(detail::load_inside<1>(window, {0, detail::own_coord(i).col}, site)[0]);
   });
 }
 
 // Writes `RowValues` down a column, or `ColValues` along a row.
-template <class T, bool Transposed, TileValues X> requires(!WholeTile<X>)
-TILEPIPE_DEVICE void store_values(const GlobalWindow<T, Transposed>& window, const X& x, Site site = Site::here()) {
+template <class T, bool Transposed, TileValues X>
+  requires(!WholeTile<X>)
+TILEPIPE_DEVICE void store_values(const GlobalWindow<T, Transposed>& window, const X& x,
+                                  Site site = Site::here()) {
   detail::for_each_value(x, [&](Coord at, float value) {
     detail::store_inside(window, at, detail::from_float<detail::Mutable<T>>(value), site);
   });

@@ -17,7 +17,9 @@ template <class T, bool Transposed = false> struct GlobalWindow {
   // From the same element, with a tile's rows along the matrix's columns.
   constexpr GlobalWindow<T, !Transposed> transposed() const { return {matrix, origin, batch}; }
   // Where a tile's element is in the matrix.
-  constexpr Coord place_of(Coord at) const { return origin + (Transposed ? Coord{at.col, at.row} : at); }
+  constexpr Coord place_of(Coord at) const {
+    return origin + (Transposed ? Coord{at.col, at.row} : at);
+  }
 };
 
 // Element by element, at any strides. `T` is const for an input.
@@ -32,7 +34,9 @@ template <class T> struct GlobalMatrix : MatrixHandle {
   constexpr GlobalPtr<T> operator()(int row, int col, int batch = 0) const {
     return GlobalPtr<T>{address} + (batch * batch_stride + row * row_stride + col * col_stride);
   }
-  constexpr GlobalWindow<T> window(int row, int col, int batch = 0) const { return {*this, {row, col}, batch}; }
+  constexpr GlobalWindow<T> window(int row, int col, int batch = 0) const {
+    return {*this, {row, col}, batch};
+  }
   // Whether N elements from a column that is a multiple of N can move in one access.
   template <int N> constexpr bool has_vectors() const {
     return col_stride == 1 && address % (N * sizeof(T)) == 0 &&

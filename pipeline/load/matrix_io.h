@@ -50,7 +50,8 @@ template <isa::TmaReduce Op, class T> constexpr void check_reduction() {
   constexpr bool kOrders = Op == isa::TmaReduce::kMin || Op == isa::TmaReduce::kMax;
   static_assert(Op == isa::TmaReduce::kNone || kInteger || (sizeof(T) == 2 && kOrders) ||
                     (Op == isa::TmaReduce::kAdd && (sizeof(T) == 2 || kSame<T, float>)),
-                "TMA has no such reduction: f32 adds, bf16 and f16 also take kMin and kMax, and i32 takes all.");
+                "TMA has no such reduction: f32 adds, bf16 and f16 also take kMin and kMax, and "
+                "i32 takes all.");
 }
 
 // What a box has that TMA fills alone, with no multicast.
@@ -227,14 +228,15 @@ template <class Tile> struct TmaSink : MatrixHandle {
   // The same, but each element is combined atomically with what the matrix holds. Sums of floats
   // from several blocks depend on their order.
   template <isa::TmaReduce Op = isa::TmaReduce::kAdd, class Source>
-  TILEPIPE_DEVICE void reduce(Source tile, int row, int col, int batch = 0, Site site = Site::here()) const {
+  TILEPIPE_DEVICE void reduce(Source tile, int row, int col, int batch = 0,
+                              Site site = Site::here()) const {
     detail::check_same_tile<Source, Tile, 1>();
     detail::check_reduction<Op, typename Tile::Element>();
     constexpr int kBoxCols = kAccess.box.cols;
     TILEPIPE_UNROLL
     for (int panel = 0; panel < Tile::kCols; panel += kBoxCols) {
       isa::tma_store<Op>(map, {col + panel, row, batch},
-                     tile.ptr + offset_in<Source::kLayout>(0, panel), site);
+                         tile.ptr + offset_in<Source::kLayout>(0, panel), site);
     }
     isa::tma_store_commit();
   }

@@ -1,12 +1,12 @@
 // Tensors of 2 to 5 dimensions as members of `Params`, which TMA moves in boxes.
 //
-//   TmaTensorSource<ATile, 1, 8, 16> image;   // [N, H, W, C]: 8 x 16 pixels are the tile's 128 rows
-//   producer.acquire().load(p.image.at({n, y - 1, x - 1, channel}));
+//   TmaTensorSource<ATile, 1, 8, 16> image;   // [N, H, W, C]: 8 x 16 pixels are the tile's 128
+//   rows producer.acquire().load(p.image.at({n, y - 1, x - 1, channel}));
 //
-// The last dimension runs along the tile's columns. `Extents` are the box's in the others, outermost
-// first, and it fills the tile's rows in row-major order. What is outside the tensor reads as zero
-// and is not written. A load's coordinates may be negative, and a store's may not. The last is a
-// multiple of 16 bytes.
+// The last dimension runs along the tile's columns. `Extents` are the box's in the others,
+// outermost first, and it fills the tile's rows in row-major order. What is outside the tensor
+// reads as zero and is not written. A load's coordinates may be negative, and a store's may not.
+// The last is a multiple of 16 bytes.
 #pragma once
 
 #include <tilepipe/pipeline/load/matrix_io.h>
@@ -16,7 +16,8 @@ namespace detail {
 
 template <class Tile, MatrixAccess::Way Way, int... Extents> struct TensorOf : TensorHandle {
   static constexpr int kRank = sizeof...(Extents) + 1;
-  static_assert(kRank >= 2 && kRank <= kMaxTensorRank, "TMA takes a tensor of 2 to 5 dimensions: give 1 to 4 extents.");
+  static_assert(kRank >= 2 && kRank <= kMaxTensorRank,
+                "TMA takes a tensor of 2 to 5 dimensions: give 1 to 4 extents.");
   static_assert(((Extents >= 1) && ...) && (Extents * ... * 1) == Tile::kRows,
                 "The box does not fill the tile: its extents must multiply to the tile's rows.");
   static constexpr TensorAccess kAccess{
@@ -56,7 +57,8 @@ struct TmaTensorSource : detail::TensorOf<Tile, MatrixAccess::Way::kTmaLoad, Ext
     Vector<int, sizeof...(Extents) + 1> origin;
     Site site;
 
-    template <class Target> TILEPIPE_DEVICE void start_tma(Target tile, MbarPtr full, int /*rank*/ = 0) const {
+    template <class Target>
+    TILEPIPE_DEVICE void start_tma(Target tile, MbarPtr full, int /*rank*/ = 0) const {
       detail::for_each_panel<Tile>(tile, origin, [&](auto to, const auto& coords) {
         isa::tma_load(to, tensor.map, coords, full.address, tensor.policy, site);
       });
@@ -74,14 +76,17 @@ template <class Tile, int... Extents>
 struct TmaTensorSink : detail::TensorOf<Tile, MatrixAccess::Way::kTmaStore, Extents...> {
   // One thread starts the store, as one group. The tile is in use until `wait_read` says otherwise.
   template <class Source, int Rank>
-  TILEPIPE_DEVICE void store(Source tile, const int (&origin)[Rank], Site site = Site::here()) const {
+  TILEPIPE_DEVICE void store(Source tile, const int (&origin)[Rank],
+                             Site site = Site::here()) const {
     reduce<isa::TmaReduce::kNone>(tile, origin, site);
   }
   // The same, but each element is combined atomically with what the tensor holds.
   template <isa::TmaReduce Op = isa::TmaReduce::kAdd, class Source, int Rank>
-  TILEPIPE_DEVICE void reduce(Source tile, const int (&origin)[Rank], Site site = Site::here()) const {
+  TILEPIPE_DEVICE void reduce(Source tile, const int (&origin)[Rank],
+                              Site site = Site::here()) const {
     detail::check_reduction<Op, typename Tile::Element>();
-    detail::for_each_panel<Tile>(tile, detail::coordinates<sizeof...(Extents) + 1>(origin),
+    detail::for_each_panel<Tile>(
+        tile, detail::coordinates<sizeof...(Extents) + 1>(origin),
         [&](auto from, const auto& coords) { isa::tma_store<Op>(this->map, coords, from, site); });
     isa::tma_store_commit();
   }

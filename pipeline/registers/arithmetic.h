@@ -39,7 +39,8 @@ template <int Cols, bool TakesTiles> struct Partner {
 
   template <TileValues X>
     requires(!kIsProduct<X> && (TakesTiles || !kIsRegisterTile<X>))
-  TILEPIPE_DEVICE Partner(const X& x, Site at = Site::here())  // NOLINT(google-explicit-constructor)
+  TILEPIPE_DEVICE Partner(const X& x,
+                          Site at = Site::here())  // NOLINT(google-explicit-constructor)
       : tile(broadcast<RegisterTile<float, Cols>>(x, at)), site(at) {}
   TILEPIPE_DEVICE Partner(float x, Site at = Site::here())  // NOLINT(google-explicit-constructor)
       : tile(broadcast<RegisterTile<float, Cols>>(x)), site(at) {}
@@ -51,13 +52,15 @@ template <int Cols> using LeftOf = typename Identity<Partner<Cols, false>>::Type
 template <class A, class B>
 concept KnownLine = TileValues<A> && TileValues<B> &&
                     (kIsProduct<A> || kIsProduct<B> || !(WholeTile<A> || WholeTile<B>));
-template <class A, class B> constexpr Site line_of([[maybe_unused]] const A& a, [[maybe_unused]] const B& b) {
+template <class A, class B>
+constexpr Site line_of([[maybe_unused]] const A& a, [[maybe_unused]] const B& b) {
   if constexpr (kIsProduct<A>) return a.site;
   if constexpr (kIsProduct<B>) return b.site;
   return Site::here();
 }
 
-template <char Op, class A, class B> TILEPIPE_DEVICE auto operate(const A& a, const B& b, Site site) {
+template <char Op, class A, class B>
+TILEPIPE_DEVICE auto operate(const A& a, const B& b, Site site) {
   using Result = ResultOf<A, B>;
   if constexpr (Op == '*' && kIsRegisterTile<Result>) {
     Product<Result::kCols> product;
@@ -86,9 +89,11 @@ template <char Op, class A, class B> TILEPIPE_DEVICE auto operate(const A& a, co
   }
 }
 
-template <class A, class Result> TILEPIPE_DEVICE A& update(A& a, const Result& result, [[maybe_unused]] Site site) {
-  static_assert(kSame<A, ResultOf<A, Result>>,
-                "The result does not fit the left side: that is f32, and varies wherever the right does.");
+template <class A, class Result>
+TILEPIPE_DEVICE A& update(A& a, const Result& result, [[maybe_unused]] Site site) {
+  static_assert(
+      kSame<A, ResultOf<A, Result>>,
+      "The result does not fit the left side: that is f32, and varies wherever the right does.");
   if constexpr (kIsRegisterTile<Result>) return a = Sited<A>(result, site);
   return a = result;
 }
@@ -97,39 +102,47 @@ template <class A, class Result> TILEPIPE_DEVICE A& update(A& a, const Result& r
 
 // `a + b`, `a - b`, `a * b`, `a / b` and their assignments, for any two values, of which one may be
 // a number. Division is slow: for a tile, multiply by a `reciprocal`.
-#define TILEPIPE_TILE_OPERATOR(OP, ASSIGN) \
-template <class T, int Cols> \
-TILEPIPE_DEVICE auto operator OP(const RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) { \
-  return detail::operate<#OP[0]>(a, b.tile, b.site); \
-} \
-template <class T, int Cols> \
-TILEPIPE_DEVICE auto operator OP(const detail::LeftOf<Cols>& a, const RegisterTile<T, Cols>& b) { \
-  return detail::operate<#OP[0]>(a.tile, b, a.site); \
-} \
-template <class A, class B> requires detail::KnownLine<A, B> \
-TILEPIPE_DEVICE auto operator OP(const A& a, const B& b) { \
-  return detail::operate<#OP[0]>(a, b, detail::line_of(a, b)); \
-} \
-template <class A> requires detail::KnownLine<A, A> \
-TILEPIPE_DEVICE auto operator OP(const A& a, float b) { \
-  return detail::operate<#OP[0]>(a, b, detail::line_of(a, b)); \
-} \
-template <class B> requires detail::KnownLine<B, B> \
-TILEPIPE_DEVICE auto operator OP(float a, const B& b) { \
-  return detail::operate<#OP[0]>(a, b, detail::line_of(a, b)); \
-} \
-template <class T, int Cols> \
-TILEPIPE_DEVICE auto& operator ASSIGN(RegisterTile<T, Cols>& a, const detail::RightOf<Cols>& b) { \
-  return detail::update(a, detail::operate<#OP[0]>(a, b.tile, b.site), b.site); \
-} \
-template <class A, class B> requires detail::KnownLine<A, B> \
-TILEPIPE_DEVICE A& operator ASSIGN(A& a, const B& b) { \
-  return detail::update(a, a OP b, detail::line_of(a, b)); \
-} \
-template <class A> requires detail::KnownLine<A, A> \
-TILEPIPE_DEVICE A& operator ASSIGN(A& a, float b) { \
-  return detail::update(a, a OP b, Site::here()); \
-}
+#define TILEPIPE_TILE_OPERATOR(OP, ASSIGN)                                        \
+  template <class T, int Cols>                                                    \
+  TILEPIPE_DEVICE auto operator OP(const RegisterTile<T, Cols>& a,                \
+                                   const detail::RightOf<Cols>& b) {              \
+    return detail::operate<#OP[0]>(a, b.tile, b.site);                            \
+  }                                                                               \
+  template <class T, int Cols>                                                    \
+  TILEPIPE_DEVICE auto operator OP(const detail::LeftOf<Cols>& a,                 \
+                                   const RegisterTile<T, Cols>& b) {              \
+    return detail::operate<#OP[0]>(a.tile, b, a.site);                            \
+  }                                                                               \
+  template <class A, class B>                                                     \
+    requires detail::KnownLine<A, B>                                              \
+  TILEPIPE_DEVICE auto operator OP(const A& a, const B& b) {                      \
+    return detail::operate<#OP[0]>(a, b, detail::line_of(a, b));                  \
+  }                                                                               \
+  template <class A>                                                              \
+    requires detail::KnownLine<A, A>                                              \
+  TILEPIPE_DEVICE auto operator OP(const A& a, float b) {                         \
+    return detail::operate<#OP[0]>(a, b, detail::line_of(a, b));                  \
+  }                                                                               \
+  template <class B>                                                              \
+    requires detail::KnownLine<B, B>                                              \
+  TILEPIPE_DEVICE auto operator OP(float a, const B& b) {                         \
+    return detail::operate<#OP[0]>(a, b, detail::line_of(a, b));                  \
+  }                                                                               \
+  template <class T, int Cols>                                                    \
+  TILEPIPE_DEVICE auto& operator ASSIGN(RegisterTile<T, Cols>& a,                 \
+                                        const detail::RightOf<Cols>& b) {         \
+    return detail::update(a, detail::operate<#OP[0]>(a, b.tile, b.site), b.site); \
+  }                                                                               \
+  template <class A, class B>                                                     \
+    requires detail::KnownLine<A, B>                                              \
+  TILEPIPE_DEVICE A& operator ASSIGN(A & a, const B & b) {                        \
+    return detail::update(a, a OP b, detail::line_of(a, b));                      \
+  }                                                                               \
+  template <class A>                                                              \
+    requires detail::KnownLine<A, A>                                              \
+  TILEPIPE_DEVICE A& operator ASSIGN(A & a, float b) {                            \
+    return detail::update(a, a OP b, Site::here());                               \
+  }
 TILEPIPE_TILE_OPERATOR(+, +=)
 TILEPIPE_TILE_OPERATOR(-, -=)
 TILEPIPE_TILE_OPERATOR(*, *=)
@@ -143,12 +156,16 @@ template <TileValues X> TILEPIPE_DEVICE auto operator-(const X& x) {
 
 // The greater and the lesser of two values, and a magnitude. NaN loses to a number.
 template <TileValues A, TileValues B>
-TILEPIPE_DEVICE auto max(const A& a, const B& b, Site site = Site::here()) { return mapped(a, b, Maximum{}, site); }
+TILEPIPE_DEVICE auto max(const A& a, const B& b, Site site = Site::here()) {
+  return mapped(a, b, Maximum{}, site);
+}
 template <TileValues A> TILEPIPE_DEVICE auto max(const A& a, float b, Site site = Site::here()) {
   return mapped(a, [&](float each) { return isa::max(each, b); }, site);
 }
 template <TileValues A, TileValues B>
-TILEPIPE_DEVICE auto min(const A& a, const B& b, Site site = Site::here()) { return mapped(a, b, Minimum{}, site); }
+TILEPIPE_DEVICE auto min(const A& a, const B& b, Site site = Site::here()) {
+  return mapped(a, b, Minimum{}, site);
+}
 template <TileValues A> TILEPIPE_DEVICE auto min(const A& a, float b, Site site = Site::here()) {
   return mapped(a, [&](float each) { return isa::min(each, b); }, site);
 }

@@ -11,8 +11,11 @@ namespace tilepipe {
 
 // The transpose of a tile of 16 x 16. The whole warp calls it.
 template <class T, int Cols>
-TILEPIPE_DEVICE RegisterTile<T, 16> transpose(const RegisterTile<T, Cols>& x, Site site = Site::here()) {
-  static_assert(Cols == 16, "Registers transpose 16 x 16: take columns<16>(), or store to a transposed() view.");
+TILEPIPE_DEVICE RegisterTile<T, 16> transpose(const RegisterTile<T, Cols>& x,
+                                              Site site = Site::here()) {
+  static_assert(
+      Cols == 16,
+      "Registers transpose 16 x 16: take columns<16>(), or store to a transposed() view.");
   RegisterTile<T, 16> result;
   TILEPIPE_UNROLL
   for (int from = 0; from < 4; ++from) {
@@ -53,7 +56,8 @@ namespace detail {
 
 template <int Width, int Cols> TILEPIPE_DEVICE void check_columns(int index, Site site) {
   static_assert(Cols % Width == 0, "The width must divide the columns.");
-  isa::require_inside(index >= 0 && index < Cols / Width, "the columns are outside their tile", site);
+  isa::require_inside(index >= 0 && index < Cols / Width, "the columns are outside their tile",
+                      site);
 }
 
 }  // namespace detail
@@ -61,30 +65,35 @@ template <int Width, int Cols> TILEPIPE_DEVICE void check_columns(int index, Sit
 // The columns from `index * Width` on. An index that is known only at run time costs a select for
 // each register.
 template <int Width, class T, int Cols>
-TILEPIPE_DEVICE RegisterTile<T, Width> columns(const RegisterTile<T, Cols>& x, int index, Site site = Site::here()) {
+TILEPIPE_DEVICE RegisterTile<T, Width> columns(const RegisterTile<T, Cols>& x, int index,
+                                               Site site = Site::here()) {
   detail::check_columns<Width, Cols>(index, site);
   RegisterTile<T, Width> part;
   constexpr int kCount = decltype(part.registers)::kCount;
   TILEPIPE_UNROLL
   for (int r = 0; r < kCount * (Cols / Width); ++r) {
     const auto each = x.registers[{r, site}];
-    part.registers[r % kCount] = r < kCount || r / kCount == index ? each : part.registers[r % kCount];
+    part.registers[r % kCount] =
+        r < kCount || r / kCount == index ? each : part.registers[r % kCount];
   }
   return part;
 }
 template <int Width, int Cols>
-TILEPIPE_DEVICE ColValues<Width> columns(const ColValues<Cols>& x, int index, Site site = Site::here()) {
+TILEPIPE_DEVICE ColValues<Width> columns(const ColValues<Cols>& x, int index,
+                                         Site site = Site::here()) {
   detail::check_columns<Width, Cols>(index, site);
   ColValues<Width> part;
   constexpr int kCount = Width / 4;
   TILEPIPE_UNROLL
-  for (int i = 0; i < Cols / 4; ++i) part[i % kCount] = i < kCount || i / kCount == index ? x[i] : part[i % kCount];
+  for (int i = 0; i < Cols / 4; ++i)
+    part[i % kCount] = i < kCount || i / kCount == index ? x[i] : part[i % kCount];
   return part;
 }
 
 // Replaces those columns of a tile.
 template <class T, int Cols, int Width>
-TILEPIPE_DEVICE void set_columns(RegisterTile<T, Cols>& x, int index, const RegisterTile<T, Width>& part, Site site = Site::here()) {
+TILEPIPE_DEVICE void set_columns(RegisterTile<T, Cols>& x, int index,
+                                 const RegisterTile<T, Width>& part, Site site = Site::here()) {
   detail::check_columns<Width, Cols>(index, site);
   constexpr int kCount = decltype(part.registers)::kCount;
   TILEPIPE_UNROLL
@@ -95,13 +104,16 @@ TILEPIPE_DEVICE void set_columns(RegisterTile<T, Cols>& x, int index, const Regi
 }
 
 // Column `col` of a tile, and row `row` of the warp's 16. The whole warp calls each.
-template <WholeTile X> TILEPIPE_DEVICE RowValues tile_col(const X& x, int col, Site site = Site::here()) {
+template <WholeTile X>
+TILEPIPE_DEVICE RowValues tile_col(const X& x, int col, Site site = Site::here()) {
   const auto group = columns<8>(convert<float>(x, site), col >> 3, site);
   return detail::generate<RowValues>([&](int i) {
-    return isa::shfl((col & 1) == 0 ? group[i] : group[i + 1], (isa::lane_index() & ~3) + (col >> 1 & 3), site);
+    return isa::shfl((col & 1) == 0 ? group[i] : group[i + 1],
+                     (isa::lane_index() & ~3) + (col >> 1 & 3), site);
   });
 }
-template <WholeTile X> TILEPIPE_DEVICE ColValues<X::kCols> tile_row(const X& x, int row, Site site = Site::here()) {
+template <WholeTile X>
+TILEPIPE_DEVICE ColValues<X::kCols> tile_row(const X& x, int row, Site site = Site::here()) {
   isa::require_inside(row >= 0 && row < kWarpRows, "the row is outside the warp's 16", site);
   return detail::generate<ColValues<X::kCols>>([&](int i) {
     const float upper = detail::element_in(x, i, site);
@@ -111,7 +123,8 @@ template <WholeTile X> TILEPIPE_DEVICE ColValues<X::kCols> tile_row(const X& x, 
 }
 
 // One of `ColValues` or `RowValues` as a number in every lane. The whole warp calls it.
-template <int Cols> TILEPIPE_DEVICE float value_at(const ColValues<Cols>& cols, int col, Site site = Site::here()) {
+template <int Cols>
+TILEPIPE_DEVICE float value_at(const ColValues<Cols>& cols, int col, Site site = Site::here()) {
   const ColValues<8> group = columns<8>(cols, col >> 3, site);
   return isa::shfl((col & 1) == 0 ? group[0] : group[1], col >> 1 & 3, site);
 }

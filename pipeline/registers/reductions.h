@@ -1,5 +1,5 @@
-// Reductions and prefix sums of a warp's tile, along its rows or down its 16 rows' columns. The whole
-// warp makes each call, and the order of the operations is fixed.
+// Reductions and prefix sums of a warp's tile, along its rows or down its 16 rows' columns. The
+// whole warp makes each call, and the order of the operations is fixed.
 //
 //   const RowValues largest = row_max(scores);
 //   const ColValues<64> sums = col_sum(a * b);
@@ -43,7 +43,8 @@ TILEPIPE_DEVICE RowValues reduce_shared(RowValues own, F combine, Site site = Si
 }
 
 // `combine` over each row, or over each column.
-template <WholeTile X, class F> TILEPIPE_DEVICE RowValues row_reduce(const X& x, F combine, Site site = Site::here()) {
+template <WholeTile X, class F>
+TILEPIPE_DEVICE RowValues row_reduce(const X& x, F combine, Site site = Site::here()) {
   RowValues own;
   TILEPIPE_UNROLL
   for (int i = 0; i < X::kCols / 2; ++i) {
@@ -80,18 +81,31 @@ TILEPIPE_DEVICE RowValues row_sum(const RegisterTile<float, Cols>& tile, Site si
 }
 
 // The same for a product or a tile of another type, and the other usual reductions.
-template <WholeTile X> requires(!detail::kSame<X, RegisterTile<float, X::kCols>>)
-TILEPIPE_DEVICE RowValues row_max(const X& x, Site site = Site::here()) { return row_reduce(x, Maximum{}, site); }
-template <WholeTile X> requires(!detail::kSame<X, RegisterTile<float, X::kCols>>)
-TILEPIPE_DEVICE RowValues row_sum(const X& x, Site site = Site::here()) { return row_reduce(x, Plus{}, site); }
-template <WholeTile X> 
-TILEPIPE_DEVICE RowValues row_min(const X& x, Site site = Site::here()) { return row_reduce(x, Minimum{}, site); }
-template <WholeTile X> 
-TILEPIPE_DEVICE ColValues<X::kCols> col_max(const X& x, Site site = Site::here()) { return col_reduce(x, Maximum{}, site); }
-template <WholeTile X> 
-TILEPIPE_DEVICE ColValues<X::kCols> col_sum(const X& x, Site site = Site::here()) { return col_reduce(x, Plus{}, site); }
-template <WholeTile X> 
-TILEPIPE_DEVICE ColValues<X::kCols> col_min(const X& x, Site site = Site::here()) { return col_reduce(x, Minimum{}, site); }
+template <WholeTile X>
+  requires(!detail::kSame<X, RegisterTile<float, X::kCols>>)
+TILEPIPE_DEVICE RowValues row_max(const X& x, Site site = Site::here()) {
+  return row_reduce(x, Maximum{}, site);
+}
+template <WholeTile X>
+  requires(!detail::kSame<X, RegisterTile<float, X::kCols>>)
+TILEPIPE_DEVICE RowValues row_sum(const X& x, Site site = Site::here()) {
+  return row_reduce(x, Plus{}, site);
+}
+template <WholeTile X> TILEPIPE_DEVICE RowValues row_min(const X& x, Site site = Site::here()) {
+  return row_reduce(x, Minimum{}, site);
+}
+template <WholeTile X>
+TILEPIPE_DEVICE ColValues<X::kCols> col_max(const X& x, Site site = Site::here()) {
+  return col_reduce(x, Maximum{}, site);
+}
+template <WholeTile X>
+TILEPIPE_DEVICE ColValues<X::kCols> col_sum(const X& x, Site site = Site::here()) {
+  return col_reduce(x, Plus{}, site);
+}
+template <WholeTile X>
+TILEPIPE_DEVICE ColValues<X::kCols> col_min(const X& x, Site site = Site::here()) {
+  return col_reduce(x, Minimum{}, site);
+}
 
 namespace detail {
 
@@ -149,7 +163,8 @@ template <TileValues X> TILEPIPE_DEVICE auto col_cumsum(const X& x, Site site = 
     const float own = detail::element_in(x, i, site);
     const auto [before, total] = detail::scan_lanes<kWarpThreads / kStride, kStride>(own, site);
     const float sum = isa::add_rn(before, own);
-    sums[slot] = AccumulatorMap::half_of(i) == 0 ? sum : isa::add_rn(above[AccumulatorMap::side_of(i)], sum);
+    sums[slot] =
+        AccumulatorMap::half_of(i) == 0 ? sum : isa::add_rn(above[AccumulatorMap::side_of(i)], sum);
     above[AccumulatorMap::side_of(i)] = total;
   }
   return sums;

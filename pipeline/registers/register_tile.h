@@ -26,8 +26,8 @@ template <int... I, class F> TILEPIPE_DEVICE void for_each_of(Indices<I...> /*al
 
 template <int Cols> struct Product;
 
-// The right side of `tile = 0`. Numbers go by value throughout, since nvcc lets no kernel refer to a
-// constant at namespace scope.
+// The right side of `tile = 0`. Numbers go by value throughout, since nvcc lets no kernel refer to
+// a constant at namespace scope.
 struct SitedNumber {
   float value;
   Site site;
@@ -79,7 +79,8 @@ template <bool ToOperand> TILEPIPE_DEVICE u32 exchange_bytes(u32 word, Site site
 }
 
 template <class T>
-inline constexpr bool kByteOperand = kSame<T, e4m3> || kSame<T, e5m2> || kSame<T, i8> || kSame<T, u8>;
+inline constexpr bool kByteOperand =
+    kSame<T, e4m3> || kSame<T, e5m2> || kSame<T, i8> || kSame<T, u8>;
 
 }  // namespace detail
 
@@ -92,9 +93,11 @@ inline constexpr bool kByteOperand = kSame<T, e4m3> || kSame<T, e5m2> || kSame<T
 // replace it. register_math.h has the arithmetic.
 template <class T, int Cols> struct RegisterTile {
   static_assert(Cols >= 8 && Cols % 8 == 0, "A register tile has a multiple of 8 columns.");
-  static_assert(detail::kSame<T, float> || detail::kSame<T, i32> || sizeof(T) == 2 || detail::kByteOperand<T>,
+  static_assert(detail::kSame<T, float> || detail::kSame<T, i32> || sizeof(T) == 2 ||
+                    detail::kByteOperand<T>,
                 "A register tile holds f32, i32, bf16, f16, e4m3, e5m2, i8 or u8.");
-  static_assert(sizeof(T) > 1 || Cols % 32 == 0, "An 8-bit register tile has a multiple of 32 columns.");
+  static_assert(sizeof(T) > 1 || Cols % 32 == 0,
+                "An 8-bit register tile has a multiple of 32 columns.");
   using Element = T;
   static constexpr int kCols = Cols;
   static constexpr int kPairs = Cols / 4;
@@ -102,7 +105,8 @@ template <class T, int Cols> struct RegisterTile {
   static constexpr bool kPacked = sizeof(T) < 4;
   static constexpr bool kFloat = detail::kSame<T, float>;
 
-  isa::Registers<detail::Select<kFloat, float, u32>, kElements * static_cast<int>(sizeof(T)) / 4> registers;
+  isa::Registers<detail::Select<kFloat, float, u32>, kElements* static_cast<int>(sizeof(T)) / 4>
+      registers;
 
   // Takes another tile, a product of tiles, a number for every element, or `{}` for zeros.
   // NOLINTBEGIN(misc-unconventional-assign-operator,cppcoreguidelines-c-copy-assignment-signature)
@@ -110,11 +114,16 @@ template <class T, int Cols> struct RegisterTile {
     registers.assign(other.value.registers, other.site);
     return *this;
   }
-  template <int N> TILEPIPE_DEVICE RegisterTile& operator=(const detail::Product<N>& product) requires(kFloat && N == Cols) {
+  template <int N>
+  TILEPIPE_DEVICE RegisterTile& operator=(const detail::Product<N>& product)
+    requires(kFloat && N == Cols)
+  {
     registers.assign(RegisterTile(product).registers, product.site);
     return *this;
   }
-  TILEPIPE_DEVICE RegisterTile& operator=(detail::SitedNumber number) requires(kFloat) {
+  TILEPIPE_DEVICE RegisterTile& operator=(detail::SitedNumber number)
+    requires(kFloat)
+  {
     TILEPIPE_UNROLL
     for (int i = 0; i < kElements; ++i) registers[{i, number.site}] = number.value;
     return *this;
@@ -126,7 +135,9 @@ template <class T, int Cols> struct RegisterTile {
   }
   // NOLINTEND(misc-unconventional-assign-operator,cppcoreguidelines-c-copy-assignment-signature)
   // Never chosen: it keeps the compiler from making one that knows no line.
-  RegisterTile& operator=(const RegisterTile&) requires(Cols < 0) = default;
+  RegisterTile& operator=(const RegisterTile&)
+    requires(Cols < 0)
+  = default;
 
   // Where this thread's element is among its warp's 16 rows.
   TILEPIPE_DEVICE static Coord coord(int element) {
@@ -159,7 +170,8 @@ template <class T, int Cols> struct RegisterTile {
     if constexpr (kPacked) {
       static_assert(detail::kSame<To, T>, "A 16-bit register tile keeps its type.");
       constexpr int kInRegister = 2 / sizeof(T);
-      return bit_cast<Vector<Vector<To, 2>, kInRegister>>(registers[{p / kInRegister, site}])[p % kInRegister];
+      return bit_cast<Vector<Vector<To, 2>, kInRegister>>(
+          registers[{p / kInRegister, site}])[p % kInRegister];
     } else if constexpr (detail::kSame<To, i32>) {
       static_assert(!kFloat, "Only integer sums with no step after them can be stored as i32.");
       return {
@@ -182,10 +194,12 @@ TILEPIPE_DEVICE RegisterTile<To, Cols> convert(const RegisterTile<From, Cols>& f
     RegisterTile<float, Cols> wide;
     TILEPIPE_UNROLL
     for (int r = 0; r < Cols / 8; ++r) {
-      const auto pairs = bit_cast<Vector<Vector<From, 2>, 2>>(detail::exchange_bytes<false>(from.registers[{r, site}], site));
+      const auto pairs = bit_cast<Vector<Vector<From, 2>, 2>>(
+          detail::exchange_bytes<false>(from.registers[{r, site}], site));
       TILEPIPE_UNROLL
       for (int i = 0; i < 4; ++i)
-        wide[AccumulatorMap::value_at(r % 2, r / 2 * 2 + i / 2, i % 2)] = detail::widened(pairs[i / 2])[i % 2];
+        wide[AccumulatorMap::value_at(r % 2, r / 2 * 2 + i / 2, i % 2)] =
+            detail::widened(pairs[i / 2])[i % 2];
     }
     to = convert<To>(wide, site);
   } else {
@@ -196,7 +210,8 @@ TILEPIPE_DEVICE RegisterTile<To, Cols> convert(const RegisterTile<From, Cols>& f
     for (int r = 0; r < decltype(to.registers)::kCount; ++r) {
       if constexpr (sizeof(To) == 1) {
         const int first = AccumulatorMap::value_at(r % 2, r / 2 * 2);
-        const Vector<Vector<To, 2>, 2> pairs{{pair(first), pair(first + AccumulatorMap::kValuesPerGroup)}};
+        const Vector<Vector<To, 2>, 2> pairs{
+            {pair(first), pair(first + AccumulatorMap::kValuesPerGroup)}};
         to.registers[r] = detail::exchange_bytes<true>(bit_cast<u32>(pairs), site);
       } else if constexpr (sizeof(To) == 2) {
         to.registers[r] = bit_cast<u32>(pair(2 * r));
@@ -227,7 +242,8 @@ template <class T, int Rows, int Cols, int ChunkCols = Cols> struct WarpgroupTil
   // NOLINTBEGIN(misc-unconventional-assign-operator,cppcoreguidelines-c-copy-assignment-signature)
   TILEPIPE_DEVICE WarpgroupTile& operator=(detail::Sited<WarpgroupTile> other) {
     TILEPIPE_UNROLL
-    for (int i = 0; i < kChunks; ++i) chunks[i].registers.assign(other.value.chunks[i].registers, other.site);
+    for (int i = 0; i < kChunks; ++i)
+      chunks[i].registers.assign(other.value.chunks[i].registers, other.site);
     return *this;
   }
   TILEPIPE_DEVICE WarpgroupTile& operator=(detail::Cleared cleared) {
@@ -236,7 +252,9 @@ template <class T, int Rows, int Cols, int ChunkCols = Cols> struct WarpgroupTil
     return *this;
   }
   // NOLINTEND(misc-unconventional-assign-operator,cppcoreguidelines-c-copy-assignment-signature)
-  WarpgroupTile& operator=(const WarpgroupTile&) requires(Cols < 0) = default;
+  WarpgroupTile& operator=(const WarpgroupTile&)
+    requires(Cols < 0)
+  = default;
 
   // An element of 64 rows, numbered as if their chunks were one register tile.
   TILEPIPE_DEVICE float& at(int row_block, int element) {

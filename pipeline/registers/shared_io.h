@@ -15,18 +15,22 @@
 namespace tilepipe {
 
 // The 16 rows of a shared tile that are warp `warp`'s, and the 64 of a warpgroup.
-template <class T, Layout L> constexpr auto warp_rows(TensorView<SharedPtr<T>, L> tile, int warp, Site site = Site::here()) {
+template <class T, Layout L>
+constexpr auto warp_rows(TensorView<SharedPtr<T>, L> tile, int warp, Site site = Site::here()) {
   return tile.template tile<kWarpRows, decltype(tile)::kCols>(warp, 0, site);
 }
-template <class T, Layout L> constexpr auto warpgroup_rows(TensorView<SharedPtr<T>, L> tile, int warpgroup, Site site = Site::here()) {
+template <class T, Layout L>
+constexpr auto warpgroup_rows(TensorView<SharedPtr<T>, L> tile, int warpgroup,
+                              Site site = Site::here()) {
   return tile.template tile<kWarpgroupRows, decltype(tile)::kCols>(warpgroup, 0, site);
 }
 
 // Writes 16 rows of `to`, from its column 0, with this warp's part of `from`, from `first_col`. It
 // stops where `from` ends.
 template <class T, Layout L, class From, int Cols>
-TILEPIPE_DEVICE void store_rows(TensorView<SharedPtr<T>, L> to, const RegisterTile<From, Cols>& from,
-                                int first_col = 0, Site site = Site::here()) {
+TILEPIPE_DEVICE void store_rows(TensorView<SharedPtr<T>, L> to,
+                                const RegisterTile<From, Cols>& from, int first_col = 0,
+                                Site site = Site::here()) {
   constexpr int kCols = decltype(to)::kCols;
   static_assert(decltype(to)::kRows == kWarpRows && kCols % 16 == 0 && Cols % 16 == 0,
                 "A warp stores 16 rows by a multiple of 16 of its columns.");
@@ -65,7 +69,8 @@ template <class View> struct WarpAccess {
   static constexpr bool kPairs = kBytes == 4 && kRun<View> >= 2;
   // Neighbouring rows have the same pair of 16-byte pieces under the 128-byte swizzle. So odd rows
   // take their groups of 8 columns in another order.
-  static constexpr bool kCrossed = kPairs && kCols % 32 == 0 && View::kLayout.swizzle == Swizzle::of_bytes(128);
+  static constexpr bool kCrossed =
+      kPairs && kCols % 32 == 0 && View::kLayout.swizzle == Swizzle::of_bytes(128);
 
   TILEPIPE_DEVICE static auto matrix_row(View view, int col, Site site) {
     const Coord start = matrix_move_start<kDownColumns>(isa::lane_index());
@@ -78,7 +83,8 @@ template <class View> struct WarpAccess {
     return view(at.row, at.col ^ (crosses() ? 16 : 0), site);
   }
   // From the order of the accesses to that of the registers, or back.
-  TILEPIPE_DEVICE static RegisterTile<T, kCols> uncrossed(const RegisterTile<T, kCols>& x, Site site) {
+  TILEPIPE_DEVICE static RegisterTile<T, kCols> uncrossed(const RegisterTile<T, kCols>& x,
+                                                          Site site) {
     constexpr int kOther = kCrossed ? AccumulatorMap::value_at(0, 2) : 0;
     RegisterTile<T, kCols> result;
     TILEPIPE_UNROLL
@@ -94,18 +100,22 @@ template <class View> struct WarpAccess {
 }  // namespace detail
 
 // A view of 16 rows, in its own element type.
-template <class T, Layout L> TILEPIPE_DEVICE auto load_tile(TensorView<SharedPtr<T>, L> view, Site site = Site::here()) {
+template <class T, Layout L>
+TILEPIPE_DEVICE auto load_tile(TensorView<SharedPtr<T>, L> view, Site site = Site::here()) {
   using Access = detail::WarpAccess<decltype(view)>;
   using Value = typename Access::T;
   constexpr int kCols = Access::kCols;
   if constexpr (Access::kAlongRows || Access::kDownColumns) {
     return detail::gather_runs<Value, kCols, Access::kStep / 2>([&](int first) {
-      return isa::ldmatrix<4, Access::kDownColumns>(Access::matrix_row(view, 2 * first, site), site);
+      return isa::ldmatrix<4, Access::kDownColumns>(Access::matrix_row(view, 2 * first, site),
+                                                    site);
     });
   } else if constexpr (Access::kPairs) {
-    return Access::uncrossed(detail::gather_runs<Value, kCols, 2>([&](int first) {
-      return Access::pair_place(view, first / 2, site).template load<2>(site);
-    }), site);
+    return Access::uncrossed(
+        detail::gather_runs<Value, kCols, 2>([&](int first) {
+          return Access::pair_place(view, first / 2, site).template load<2>(site);
+        }),
+        site);
   } else {
     constexpr int kRun = detail::kOwnRun<Value>;
     return detail::gather_runs<Value, kCols, kRun>([&](int first) {
@@ -117,14 +127,16 @@ template <class T, Layout L> TILEPIPE_DEVICE auto load_tile(TensorView<SharedPtr
 
 // Writes a tile to a view of 16 rows and as many columns, as `convert` rounds to the view's type.
 template <class T, Layout L, WholeTile X>
-TILEPIPE_DEVICE void store_tile(TensorView<SharedPtr<T>, L> view, const X& x, Site site = Site::here()) {
+TILEPIPE_DEVICE void store_tile(TensorView<SharedPtr<T>, L> view, const X& x,
+                                Site site = Site::here()) {
   using Access = detail::WarpAccess<decltype(view)>;
   using Value = typename Access::T;
   static_assert(X::kCols == Access::kCols, "The view and the tile differ in their columns.");
   const auto tile = convert<Value>(x, site);
   if constexpr (Access::kAlongRows || Access::kDownColumns) {
     detail::scatter_runs<Access::kStep / 2>(tile, site, [&](int first, auto run) {
-      isa::stmatrix<Access::kDownColumns>(Access::matrix_row(view, 2 * first, site), bit_cast<Vector<u32, 4>>(run), site);
+      isa::stmatrix<Access::kDownColumns>(Access::matrix_row(view, 2 * first, site),
+                                          bit_cast<Vector<u32, 4>>(run), site);
     });
   } else if constexpr (Access::kPairs) {
     detail::scatter_runs<2>(Access::uncrossed(tile, site), site, [&](int first, auto run) {
@@ -140,11 +152,15 @@ TILEPIPE_DEVICE void store_tile(TensorView<SharedPtr<T>, L> view, const X& x, Si
 
 // The same for an MMA role's result. `tile` is the block's, and `warp` counts in the role.
 template <class T, Layout L, class From, int Rows, int Cols, int ChunkCols>
-TILEPIPE_DEVICE void store_tile(TensorView<SharedPtr<T>, L> tile, const WarpgroupTile<From, Rows, Cols, ChunkCols>& result, int warp, Site site = Site::here()) {
+TILEPIPE_DEVICE void store_tile(TensorView<SharedPtr<T>, L> tile,
+                                const WarpgroupTile<From, Rows, Cols, ChunkCols>& result, int warp,
+                                Site site = Site::here()) {
   TILEPIPE_UNROLL
   for (int i = 0; i < WarpgroupTile<From, Rows, Cols, ChunkCols>::kChunks; ++i) {
     const Coord at = result.origin(warp, i);
-    store_tile(tile.template tile<kWarpRows, ChunkCols>(at.row / kWarpRows, at.col / ChunkCols, site), result.chunks[i], site);
+    store_tile(
+        tile.template tile<kWarpRows, ChunkCols>(at.row / kWarpRows, at.col / ChunkCols, site),
+        result.chunks[i], site);
   }
 }
 
@@ -152,13 +168,15 @@ TILEPIPE_DEVICE void store_tile(TensorView<SharedPtr<T>, L> tile, const Warpgrou
 // The first is at (row, col), and for `ColValues` that column is even. To read the other way, pass
 // a `transposed()` view.
 template <class T, Layout L>
-TILEPIPE_DEVICE RowValues load_row_values(TensorView<SharedPtr<T>, L> tile, int row = 0, int col = 0, Site site = Site::here()) {
+TILEPIPE_DEVICE RowValues load_row_values(TensorView<SharedPtr<T>, L> tile, int row = 0,
+                                          int col = 0, Site site = Site::here()) {
   return detail::generate<RowValues>([&](int i) {
     return detail::to_float(tile(row + detail::own_coord(i).row, col, site).load(site));
   });
 }
 template <int Cols, class T, Layout L>
-TILEPIPE_DEVICE ColValues<Cols> load_col_values(TensorView<SharedPtr<T>, L> tile, int row = 0, int col = 0, Site site = Site::here()) {
+TILEPIPE_DEVICE ColValues<Cols> load_col_values(TensorView<SharedPtr<T>, L> tile, int row = 0,
+                                                int col = 0, Site site = Site::here()) {
   isa::require(col % 2 == 0, "ColValues start at an even column", site);
   ColValues<Cols> values;
   TILEPIPE_UNROLL
@@ -172,10 +190,13 @@ TILEPIPE_DEVICE ColValues<Cols> load_col_values(TensorView<SharedPtr<T>, L> tile
 }
 
 // Writes `RowValues` down a column, or `ColValues` along a row, from (row, col) on.
-template <class T, Layout L, TileValues X> requires(!WholeTile<X>)
-TILEPIPE_DEVICE void store_values(TensorView<SharedPtr<T>, L> tile, const X& x, int row = 0, int col = 0, Site site = Site::here()) {
+template <class T, Layout L, TileValues X>
+  requires(!WholeTile<X>)
+TILEPIPE_DEVICE void store_values(TensorView<SharedPtr<T>, L> tile, const X& x, int row = 0,
+                                  int col = 0, Site site = Site::here()) {
   detail::for_each_value(x, [&](Coord at, float value) {
-    tile(row + at.row, col + at.col, site).store(detail::from_float<detail::Mutable<T>>(value), site);
+    tile(row + at.row, col + at.col, site)
+        .store(detail::from_float<detail::Mutable<T>>(value), site);
   });
 }
 
@@ -187,12 +208,16 @@ using WarpScratch = SMemArray<float, R::kWarps * kWarpThreads * detail::ExtentOf
 // `combine` over the same values of every warp of a role or its team, in the warps' order. All of
 // them call it and get the result, and `scratch` is then free again.
 template <class R, int N, TileValues X, class F>
-TILEPIPE_DEVICE auto reduce_warps(R role, SMemArray<float, N> scratch, const X& x, F combine, Site site = Site::here()) {
+TILEPIPE_DEVICE auto reduce_warps(R role, SMemArray<float, N> scratch, const X& x, F combine,
+                                  Site site = Site::here()) {
   using Result = detail::ResultOf<X>;
   using Extent = detail::ExtentOf<Result>;
-  static_assert(N >= WarpScratch<R, Result>::num_elements, "The scratch is too small: declare it as WarpScratch<Role, Values>.");
+  static_assert(N >= WarpScratch<R, Result>::num_elements,
+                "The scratch is too small: declare it as WarpScratch<Role, Values>.");
   const auto place = [&](int warp, int element) {
-    return scratch.at((warp * Extent::kSlots + Extent::slot_of(element)) * kWarpThreads + isa::lane_index(), site);
+    return scratch.at(
+        (warp * Extent::kSlots + Extent::slot_of(element)) * kWarpThreads + isa::lane_index(),
+        site);
   };
   TILEPIPE_UNROLL
   for (int slot = 0; slot < Extent::kSlots; ++slot) {
@@ -204,7 +229,8 @@ TILEPIPE_DEVICE auto reduce_warps(R role, SMemArray<float, N> scratch, const X& 
   const auto result = detail::generate<Result>([&](int i) {
     float value = place(first, i).load(site);
     TILEPIPE_UNROLL
-    for (int warp = 1; warp < R::kTeamWarps; ++warp) value = combine(value, place(first + warp, i).load(site));
+    for (int warp = 1; warp < R::kTeamWarps; ++warp)
+      value = combine(value, place(first + warp, i).load(site));
     return value;
   });
   role.sync(site);

@@ -1,7 +1,7 @@
 // What tile arithmetic works on, and how shapes broadcast.
 //
-// A value is a `RegisterTile` of 16 or 32 bits, `RowValues`, `ColValues` or a number. Together, each
-// is repeated along the direction that it lacks, as in NumPy, and the result is in f32:
+// A value is a `RegisterTile` of 16 or 32 bits, `RowValues`, `ColValues` or a number. Together,
+// each is repeated along the direction that it lacks, as in NumPy, and the result is in f32:
 //
 //   const auto decay = mapped(rows, cols, [](float i, float j) { return i - j; });  // A tile
 #pragma once
@@ -39,7 +39,8 @@ template <int Cols> struct Product {
   Vector<float, Cols / 2> right;
   Site site;
 
-  TILEPIPE_DEVICE operator RegisterTile<float, Cols>() const {  // NOLINT(google-explicit-constructor)
+  TILEPIPE_DEVICE operator RegisterTile<float, Cols>()
+      const {  // NOLINT(google-explicit-constructor)
     RegisterTile<float, Cols> tile;
     TILEPIPE_UNROLL
     for (int i = 0; i < Cols / 2; ++i) tile[i] = isa::mul_rn(left[i], right[i]);
@@ -97,12 +98,15 @@ template <class... Xs> struct Joined {
   static constexpr bool kRows = (ExtentOf<Xs>::kRows || ...);
   static_assert(((ExtentOf<Xs>::kCols == 0 || ExtentOf<Xs>::kCols == kCols) && ...),
                 "These values differ in their columns: give them the same width.");
-  using Type = Select<kCols == 0, RowValues, Select<kRows, RegisterTile<float, kCols>, ColValues<kCols>>>;
+  using Type =
+      Select<kCols == 0, RowValues, Select<kRows, RegisterTile<float, kCols>, ColValues<kCols>>>;
 };
 template <class... Xs> using ResultOf = typename Joined<Xs...>::Type;
 
 // What `x` gives a tile's element.
-template <class X> TILEPIPE_DEVICE float element_in(const X& x, [[maybe_unused]] int element, [[maybe_unused]] Site site) {
+template <class X>
+TILEPIPE_DEVICE float element_in(const X& x, [[maybe_unused]] int element,
+                                 [[maybe_unused]] Site site) {
   if constexpr (kIsProduct<X>) {
     return isa::mul_rn(x.left[element], x.right[element]);
   } else if constexpr (kIsRegisterTile<X>) {
@@ -124,14 +128,18 @@ template <class Result, class F> TILEPIPE_DEVICE Result generate(F f) {
   return result;
 }
 
-TILEPIPE_DEVICE Coord own_coord(int element) { return AccumulatorMap::coord(isa::lane_index(), element); }
+TILEPIPE_DEVICE Coord own_coord(int element) {
+  return AccumulatorMap::coord(isa::lane_index(), element);
+}
 
 }  // namespace detail
 
-// `f` of each element of one, two or three tiles or vectors. `f` takes and returns f32; use `isa::` functions
-// in it for the same bits on every device.
-template <TileValues X, class F> TILEPIPE_DEVICE auto mapped(const X& x, F f, Site site = Site::here()) {
-  return detail::generate<detail::ResultOf<X>>([&](int i) { return f(detail::element_in(x, i, site)); });
+// `f` of each element of one, two or three tiles or vectors. `f` takes and returns f32; use `isa::`
+// functions in it for the same bits on every device.
+template <TileValues X, class F>
+TILEPIPE_DEVICE auto mapped(const X& x, F f, Site site = Site::here()) {
+  return detail::generate<detail::ResultOf<X>>(
+      [&](int i) { return f(detail::element_in(x, i, site)); });
 }
 template <TileValues X, TileValues Y, class F>
 TILEPIPE_DEVICE auto mapped(const X& x, const Y& y, F f, Site site = Site::here()) {
@@ -141,33 +149,39 @@ TILEPIPE_DEVICE auto mapped(const X& x, const Y& y, F f, Site site = Site::here(
 template <TileValues X, TileValues Y, TileValues Z, class F>
 TILEPIPE_DEVICE auto mapped(const X& x, const Y& y, const Z& z, F f, Site site = Site::here()) {
   return detail::generate<detail::ResultOf<X, Y, Z>>([&](int i) {
-    return f(detail::element_in(x, i, site), detail::element_in(y, i, site), detail::element_in(z, i, site));
+    return f(detail::element_in(x, i, site), detail::element_in(y, i, site),
+             detail::element_in(z, i, site));
   });
 }
 
 // `x` repeated to fill an f32 tile, `RowValues` or `ColValues`: `broadcast<RowValues>(1.0F)`.
-template <TileValues Result, TileValues X> TILEPIPE_DEVICE Result broadcast(const X& x, Site site = Site::here()) {
+template <TileValues Result, TileValues X>
+TILEPIPE_DEVICE Result broadcast(const X& x, Site site = Site::here()) {
   static_assert(detail::kSame<Result, detail::ResultOf<Result, X>>,
                 "This does not broadcast: the result is f32, and varies wherever the value does.");
   return detail::generate<Result>([&](int i) { return detail::element_in(x, i, site); });
 }
 
-template <TileValues Result> TILEPIPE_DEVICE Result broadcast(float x, Site /*site*/ = Site::here()) {
+template <TileValues Result>
+TILEPIPE_DEVICE Result broadcast(float x, Site /*site*/ = Site::here()) {
   return detail::generate<Result>([&](int /*element*/) { return x; });
 }
 
 // `convert` for a product.
 template <class To, int Cols>
-TILEPIPE_DEVICE RegisterTile<To, Cols> convert(const detail::Product<Cols>& from, Site site = Site::here()) {
+TILEPIPE_DEVICE RegisterTile<To, Cols> convert(const detail::Product<Cols>& from,
+                                               Site site = Site::here()) {
   return convert<To>(RegisterTile<float, Cols>(from), site);
 }
 
 // 0 to 15 down the warp's rows, and 0 to Cols - 1 along the columns.
 TILEPIPE_DEVICE RowValues row_indices() {
-  return detail::generate<RowValues>([](int i) { return static_cast<float>(detail::own_coord(i).row); });
+  return detail::generate<RowValues>(
+      [](int i) { return static_cast<float>(detail::own_coord(i).row); });
 }
 template <int Cols> TILEPIPE_DEVICE ColValues<Cols> col_indices() {
-  return detail::generate<ColValues<Cols>>([](int i) { return static_cast<float>(detail::own_coord(i).col); });
+  return detail::generate<ColValues<Cols>>(
+      [](int i) { return static_cast<float>(detail::own_coord(i).col); });
 }
 
 }  // namespace tilepipe

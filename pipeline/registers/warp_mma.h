@@ -15,8 +15,9 @@ namespace detail {
 
 // Adds to the 16 columns from `col` on. B's rows, laid out as A's are, hold two operands of 8.
 template <class Sum, int N, class A, class B, int K>
-TILEPIPE_DEVICE void add_warp_product(RegisterTile<Sum, N>& sums, int col, const RegisterTile<A, K>& a,
-                                      const RegisterTile<B, K>& b, Site site) {
+TILEPIPE_DEVICE void add_warp_product(RegisterTile<Sum, N>& sums, int col,
+                                      const RegisterTile<A, K>& a, const RegisterTile<B, K>& b,
+                                      Site site) {
   constexpr isa::MmaOp kOp = mma_op<A, B, 8>(false, false);
   static_assert(kDTypeOf<Sum> == kOp.d, "The sums are f32, or i32 for integers.");
   static_assert(K % kOp.k == 0, "A warp's MMA is a multiple of 32 bytes deep.");
@@ -31,7 +32,9 @@ TILEPIPE_DEVICE void add_warp_product(RegisterTile<Sum, N>& sums, int col, const
       x[i] = a.registers[{r + i, site}];
       d[i] = sums.registers[{first + i, site}];
     }
-    d = isa::mma<kOp>(x, {{b.registers[{r + step % 2, site}], b.registers[{r + 2 + step % 2, site}]}}, d, 0, site);
+    d = isa::mma<kOp>(x,
+                      {{b.registers[{r + step % 2, site}], b.registers[{r + 2 + step % 2, site}]}},
+                      d, 0, site);
     TILEPIPE_UNROLL
     for (int i = 0; i < 4; ++i) sums.registers[{first + i, site}] = d[i];
   }
@@ -45,7 +48,8 @@ template <class Sum, int N, class A, int K, class B, Layout L>
 TILEPIPE_DEVICE void warp_mma(RegisterTile<Sum, N>& sums, const RegisterTile<A, K>& a,
                               TensorView<SharedPtr<B>, L> b, Site site = Site::here()) {
   static_assert(N % 16 == 0 && decltype(b)::kRows == N && decltype(b)::kCols == K,
-                "The tile does not fit its MMA: A is 16 x K and B is N x K, for N columns of sums, a multiple of 16.");
+                "The tile does not fit its MMA: A is 16 x K and B is N x K, for N columns of sums, "
+                "a multiple of 16.");
   detail::for_each_of(detail::IndicesBelow<N / 16>{}, [&](int i) {
     detail::add_warp_product(sums, 16 * i, a, load_tile(warp_rows(b, i, site), site), site);
   });

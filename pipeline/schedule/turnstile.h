@@ -5,8 +5,9 @@
 //   p.sums.reduce(tile, row, col);
 //   turnstile.pass(turn);
 //
-// One thread of each block makes the calls and the accesses between them. Give lower turns to blocks
-// of lower index: those start first, and a block must not wait for one that has no room to start.
+// One thread of each block makes the calls and the accesses between them. Give lower turns to
+// blocks of lower index: those start first, and a block must not wait for one that has no room to
+// start.
 #pragma once
 
 #include <tilepipe/runtime/isa/atomic.h>

@@ -25,7 +25,8 @@ template <class Ring> class BlockScaledMma {
   static constexpr int kThreads = Ring::kConsumer.threads;
   static constexpr int kCols = BTile::kRows;
   static_assert(kThreads % kWarpgroupThreads == 0,
-                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and take a bare pipeline's view with consumer(role).");
+                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and "
+                "take a bare pipeline's view with consumer(role).");
   static constexpr bool kScaled = Ring::PayloadType::kHasScales;
   template <int I> using ScaleTile = typename Ring::PayloadType::template Tile<(kScaled ? I : 0)>;
   static constexpr Layout kScalesA = ScaleTile<2>::kLayout;

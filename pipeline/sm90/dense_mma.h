@@ -21,7 +21,8 @@ template <class Ring> class DenseMma {
   static constexpr int kProducts = Payload::kTiles - 1;
   static constexpr int kThreads = Ring::kConsumer.threads;
   static_assert(kThreads % kWarpgroupThreads == 0,
-                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and take a bare pipeline's view with consumer(role).");
+                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and "
+                "take a bare pipeline's view with consumer(role).");
   static_assert(Ring::num_group_stages >= 2, "An MMA role holds two stages: give it at least 2.");
   static constexpr int kRows = Payload::template Tile<0>::kRows / (kThreads / kWarpgroupThreads);
 

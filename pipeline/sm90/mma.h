@@ -64,8 +64,8 @@ TILEPIPE_DEVICE void mma_async(RegisterTile<Sum, N>& accumulator, const Register
       detail::mma_op<T, typename B::Element, N>(false, B::kGeometry.transposed);
   TILEPIPE_UNROLL
   for (int k = 0; k < K; k += kOp.k) {
-    isa::wgmma<kOp>(accumulator.registers, a.registers, k / kOp.k * 4, b.at_depth(k), accumulate || k > 0,
-                    0, site);
+    isa::wgmma<kOp>(accumulator.registers, a.registers, k / kOp.k * 4, b.at_depth(k),
+                    accumulate || k > 0, 0, site);
   }
 }
 
@@ -76,15 +76,16 @@ TILEPIPE_DEVICE void mma_commit(Site site = Site::here()) { isa::wgmma_commit(si
 template <class Sum, int N, class ATile, class BTile>
 TILEPIPE_DEVICE void mma_start(RegisterTile<Sum, N>& accumulator, const ATile& a, const BTile& b,
                                bool accumulate, Site site = Site::here()) {
-  static_assert(!requires { a.registers; },
-                "The MMA reads A's registers until its wait: pass a variable that is not const.");
+  static_assert(
+      !requires { a.registers; },
+      "The MMA reads A's registers until its wait: pass a variable that is not const.");
   mma_fence(accumulator, site);
   mma_async(accumulator, a, b, accumulate, site);
   mma_commit(site);
 }
 template <class Sum, int N, class T, int K, class BTile>
-TILEPIPE_DEVICE void mma_start(RegisterTile<Sum, N>& accumulator, RegisterTile<T, K>& a, const BTile& b,
-                               bool accumulate, Site site = Site::here()) {
+TILEPIPE_DEVICE void mma_start(RegisterTile<Sum, N>& accumulator, RegisterTile<T, K>& a,
+                               const BTile& b, bool accumulate, Site site = Site::here()) {
   mma_fence(accumulator, a, site);
   mma_async(accumulator, a, b, accumulate, site);
   mma_commit(site);
@@ -99,7 +100,8 @@ TILEPIPE_DEVICE void mma_wait(RegisterTile<Sum, N>& result, Site site = Site::he
   isa::wgmma_wait<Pending>(result.registers, site);
 }
 template <int Pending, class T, int N, class U, int M>
-TILEPIPE_DEVICE void mma_wait(RegisterTile<T, N>& first, RegisterTile<U, M>& second, Site site = Site::here()) {
+TILEPIPE_DEVICE void mma_wait(RegisterTile<T, N>& first, RegisterTile<U, M>& second,
+                              Site site = Site::here()) {
   mma_wait<Pending>(first, site);
   isa::pin(second.registers);
 }

@@ -27,7 +27,8 @@ template <class Ring> class PromotedMma {
   static constexpr int kBlocks = ATile::kCols / kScaleBlock;
   static constexpr bool kScaled = Ring::PayloadType::kHasScales;
   static_assert(Ring::kConsumer.threads % kWarpgroupThreads == 0,
-"An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and take a bare pipeline's view with consumer(role).");
+                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and "
+                "take a bare pipeline's view with consumer(role).");
   static_assert(ATile::kRows * kWarpgroupThreads == kWarpgroupRows * Ring::kConsumer.threads &&
                     kCols <= 128 && kScaleWindow % kBlocks == 0,
                 "The tiles do not fit this MMA role: give each warpgroup 64 rows, at most 128 "
@@ -74,8 +75,8 @@ template <class Ring> class PromotedMma {
   static constexpr int kGroups = kCols / 8;
   // Two blocks on an SM have too few registers for the factors of 128 columns beside their sums. So
   // with a ring that leaves room for a second block, the last are made during the promotion.
-  static constexpr bool kMayShareSm =
-      Ring::k_group_size == 1 && ATile::kRows == kWarpgroupRows && 2 * sizeof(typename Ring::Storage) <= kMaxSmemBytes;
+  static constexpr bool kMayShareSm = Ring::k_group_size == 1 && ATile::kRows == kWarpgroupRows &&
+                                      2 * sizeof(typename Ring::Storage) <= kMaxSmemBytes;
   static constexpr int kEarlyGroups =
       kScaled && kMayShareSm && kBlocks == 1 ? min_of(kGroups, 10) : kGroups;
 
@@ -183,7 +184,8 @@ template <class Ring> class PromotedMma {
   }
 
   // Those of the groups of 8 columns from `begin` to before `end`, at constant offsets.
-  TILEPIPE_DEVICE void read_cols(const Stage& stage, int j, int block, int begin, int end, Site site) {
+  TILEPIPE_DEVICE void read_cols(const Stage& stage, int j, int block, int begin, int end,
+                                 Site site) {
     constexpr Layout kLayout = Ring::SFBTile::kLayout;
     auto first = cols_of(stage, site);
     first.address = first_cols_[0] + index_of(stage, j) * step_of_cols();

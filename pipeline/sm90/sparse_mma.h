@@ -37,7 +37,8 @@ template <class Ring, SparseMmaOptions Options = SparseMmaOptions{}> class Spars
   static constexpr int kBytes = sizeof(T);
   static constexpr int kThreads = Ring::kConsumer.threads;
   static_assert(kThreads % kWarpgroupThreads == 0,
-                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and take a bare pipeline's view with consumer(role).");
+                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and "
+                "take a bare pipeline's view with consumer(role).");
   static_assert(kBytes == 1 ? size_of(kB) == 1 && is_float(kA) == is_float(kB)
                             : kA == kB && is_float(kA) && kA != DType::kF32,
                 "The tiles do not fit a sparse MMA: use bf16, f16 or tf32 for both, fp8 for both, "

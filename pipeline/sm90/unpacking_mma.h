@@ -69,7 +69,8 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
   using Tokens = typename Ring::PayloadType::template Tile<0>;
   static constexpr int kThreads = Ring::kConsumer.threads;
   static_assert(kThreads % kWarpgroupThreads == 0,
-                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and take a bare pipeline's view with consumer(role).");
+                "An MMA role needs whole warpgroups: give its role a multiple of 128 threads, and "
+                "take a bare pipeline's view with consumer(role).");
   static_assert(Ring::num_group_stages >= 2, "An MMA role holds two stages: give it at least 2.");
   static_assert(Tokens::kCols == kWeightStageCols, "A stage of tokens has 128 columns.");
   static_assert(Operands == 1 || Operands == 2, "Weights are unpacked into 1 or 2 operands.");
@@ -118,7 +119,8 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
   TILEPIPE_DEVICE void issue(Stage& stage, int k, bool first, Site site) {
     multiply(stage, k, first, !first, site);
     detail::for_each_of(detail::IndicesBelow<Ring::k_group_size - 1>{}, [&](int before) {
-      multiply(detail::GroupMember<Stage>{stage, before + 1}, k + (before + 1) * kWeightStageCols, false, false, site);
+      multiply(detail::GroupMember<Stage>{stage, before + 1}, k + (before + 1) * kWeightStageCols,
+               false, false, site);
     });
     if constexpr (Operands == 2) {
       running_.adopt(stage);

@@ -16,9 +16,11 @@ template <class Tile> struct Relay {
   };
   static constexpr BlockShape kShape = Team::kShape;
 
-  template <class Fill, class Drain> TILEPIPE_DEVICE static void relay(Smem& smem, Fill fill, Drain drain) {
+  template <class Fill, class Drain>
+  TILEPIPE_DEVICE static void relay(Smem& smem, Fill fill, Drain drain) {
     Ring ring(smem.ring, "tiles");
-    Team::wire(ring).run([&](Load) { fill(ring.producer()); }, [&](Store) { drain(ring.consumer()); });
+    Team::wire(ring).run([&](Load) { fill(ring.producer()); },
+                         [&](Store) { drain(ring.consumer()); });
   }
 };
 
@@ -34,12 +36,13 @@ struct FiveDimensions : Relay<WideTile> {
   };
 
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
-    relay(smem, [&](auto producer) { producer.acquire().load(p.x.at(p.from)); },
-          [&](auto consumer) {
-            const auto stage = consumer.acquire();
-            p.y.reduce(stage.template tile<0>(), p.to);
-            p.y.wait_read();
-          });
+    relay(
+        smem, [&](auto producer) { producer.acquire().load(p.x.at(p.from)); },
+        [&](auto consumer) {
+          const auto stage = consumer.acquire();
+          p.y.reduce(stage.template tile<0>(), p.to);
+          p.y.wait_read();
+        });
   }
 };
 

@@ -66,10 +66,12 @@ DEVICE_TEST("a gather follows its table, and gives zeros past its end and for ba
   const auto append = [&](bool present, double batch, double row) {
     for (int col = 4; col < 68; ++col) {
       const bool inside = present && row >= 0 && row < kPageRows && col < kCols;
-      expected.push_back(inside ? x.get(static_cast<i64>(batch * kPageRows + row) * kCols + col) : 0);
+      expected.push_back(inside ? x.get(static_cast<i64>(batch * kPageRows + row) * kCols + col)
+                                : 0);
     }
   };
-  for (int row = 8; row < 56; ++row) append(row / 8 * 8 < kEnd, table.get(row / kPageRows), row % kPageRows);
+  for (int row = 8; row < 56; ++row)
+    append(row / 8 * 8 < kEnd, table.get(row / kPageRows), row % kPageRows);
   for (int row = 8; row < 56; ++row) append(row < kEnd, 1, table.get(row % kEnd));
   CHECK_EQ(values_of(must(output.download())), expected);
 }
@@ -117,12 +119,16 @@ TEST_CASE("bind names the rule that a tensor, a paged cache or a run breaks") {
   void* data = memory.view().data;
   FiveDimensions::Params p{};
   CHECK_REFUSED(bind(device, "x", {data, DType::kF32, {2, 2, 2, 8}}, p.x), "it needs 5 of each");
-  CHECK_REFUSED(bind(device, "x", {data, DType::kF32, {2, 2, 2, 2, 8}, {65, 32, 16, 8, 1}}, p.x), "x has a batch stride of 260 bytes");
-  CHECK_REFUSED(bind(device, "y", {data, DType::kF32, {1, 1, 1, 1, 7}}, p.y), "y has rows of 28 bytes");
+  CHECK_REFUSED(bind(device, "x", {data, DType::kF32, {2, 2, 2, 2, 8}, {65, 32, 16, 8, 1}}, p.x),
+                "x has a batch stride of 260 bytes");
+  CHECK_REFUSED(bind(device, "y", {data, DType::kF32, {1, 1, 1, 1, 7}}, p.y),
+                "y has rows of 28 bytes");
   Gathers::Params gathers{};
-  CHECK_REFUSED(bind(device, "k", {data, DType::kF32, {2, 12, 64}}, gathers.paged), "with a multiple of 8 rows");
+  CHECK_REFUSED(bind(device, "k", {data, DType::kF32, {2, 12, 64}}, gathers.paged),
+                "with a multiple of 8 rows");
   BulkRoundTrip::Params bulk{};
-  CHECK_REFUSED(bind(device, "x", {data, DType::kI32, {2, 301}}, bulk.x), "x has a row stride of 1204 bytes");
+  CHECK_REFUSED(bind(device, "x", {data, DType::kI32, {2, 301}}, bulk.x),
+                "x has a row stride of 1204 bytes");
 }
 
 }  // namespace

@@ -49,24 +49,24 @@ struct HowTo {
     Ring ring(smem.ring, "operands");
     const auto load = [&](Load) {
       const IdentitySource<Tile> identity;
-ring.producer().acquire().load(p.x.at(0, 0), identity.at(0, 0));
+      ring.producer().acquire().load(p.x.at(0, 0), identity.at(0, 0));
     };
     Team::wire(ring).run(load, [&](Math role) {
       const auto stage = ring.consumer().acquire();
       const auto [x, one] = stage.tiles();
-RegisterTile<float, 64> sums;
-mma_start(sums, x, one, false);
-mma_wait<0>(sums);
-const auto result = smem.result.view()[0];
-store_tile(warp_rows(result, role.warp), sums * 2);  // Rounds to the tile's bf16.
-role.sync();
-mma_start(sums, result.transposed(), one, false);
-mma_wait<0>(sums);
-role.sync();  // Every warp's MMA has finished reading it.
-store_tile(warp_rows(result, role.warp), sums);
-role.sync();
-if (role.elect()) p.y.store(result, 0, 0);
-p.y.wait_read();
+      RegisterTile<float, 64> sums;
+      mma_start(sums, x, one, false);
+      mma_wait<0>(sums);
+      const auto result = smem.result.view()[0];
+      store_tile(warp_rows(result, role.warp), sums * 2);  // Rounds to the tile's bf16.
+      role.sync();
+      mma_start(sums, result.transposed(), one, false);
+      mma_wait<0>(sums);
+      role.sync();  // Every warp's MMA has finished reading it.
+      store_tile(warp_rows(result, role.warp), sums);
+      role.sync();
+      if (role.elect()) p.y.store(result, 0, 0);
+      p.y.wait_read();
     });
   }
 };

@@ -48,7 +48,8 @@ template <class K> void check_grouped(const DeviceContext& device, DType b_type)
   const HostTensor b = integers(b_type, {16, kK}, -2, 2, 2);
   const HostTensor a_scales = integers(DType::kF32, {1, 8}, 1, 9, 3);
   const HostTensor b_scales = integers(DType::kF32, {6, 16}, 1, 9, 4);
-  const DeviceTensor inputs[] = {must(device.upload(a)), must(device.upload(b)), must(device.upload(a_scales)), must(device.upload(b_scales))};
+  const DeviceTensor inputs[] = {must(device.upload(a)), must(device.upload(b)),
+                                 must(device.upload(a_scales)), must(device.upload(b_scales))};
   const DeviceTensor d = must(device.allocate(DType::kF32, {64, 16}));
   Numbers scaled_a = values_of(a);
   Numbers scaled_b = values_of(b);

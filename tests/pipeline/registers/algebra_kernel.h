@@ -40,7 +40,8 @@ struct TileAlgebra {
     set_columns(swapped, 0, convert<float>(transpose(columns<16>(half, p.one))));
     set_columns(swapped, p.one, transpose(columns<16>(x, 0) / 3));
     Tile across = x;
-    for (int i = 0; i < 2; ++i) set_columns(across, i, broadcast<RegisterTile<float, 16>>(transpose(rows)));
+    for (int i = 0; i < 2; ++i)
+      set_columns(across, i, broadcast<RegisterTile<float, 16>>(transpose(rows)));
     const Tile positive = abs(x) + 2;
 
     write(x + rows - cols * 2);
@@ -58,12 +59,14 @@ struct TileAlgebra {
     write(row_cumsum(x) + 512 * row_cumsum(cols));
     write(col_cumsum(x) + 512 * col_cumsum(rows));
     write(swapped);
-    write(transpose(columns<16>(cols, p.one)) + 16 * value_at(cols, 20 + p.one) + 256 * value_at(rows, 12 + p.one));
+    write(transpose(columns<16>(cols, p.one)) + 16 * value_at(cols, 20 + p.one) +
+          256 * value_at(rows, 12 + p.one));
     write(tile_col(x, 26 + p.one) + 16 * tile_row(x, 9 + p.one));
     write(across);
     write(convert<float>(convert<i8>(x * 30)) + 256 * convert<float>(convert<u8>(x * 60)));
     write(convert<bf16>(convert<e5m2>(half)) + convert<i32>(x * 0.5F));
-    write(reduce_warps(role, smem.scratch.view(), x * static_cast<float>(role.warp) + rows, Plus{}));
+    write(
+        reduce_warps(role, smem.scratch.view(), x * static_cast<float>(role.warp) + rows, Plus{}));
     write(x * kNearOne * 1 - x);
     write(x * kNearOne - x);
     write(exp2(x));

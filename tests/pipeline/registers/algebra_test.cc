@@ -28,35 +28,42 @@ Expected expected_at(const Numbers& values, int r, int c) {
     for (int i = 0; i < 16; ++i) col[i] = x(i, j);
     return col;
   };
-  const auto sum = [](const Numbers& of, int count) { return std::accumulate(of.begin(), of.begin() + count, 0.0); };
+  const auto sum = [](const Numbers& of, int count) {
+    return std::accumulate(of.begin(), of.begin() + count, 0.0);
+  };
   const Numbers row = row_of(r);
   const Numbers col = col_of(c);
   const double positive = std::abs(x(r, c)) + 2;
   return {{
-      x(r, c) + x(r, 0) - x(0, c) * 2,
-      x(r, 0) * x(0, c),
-      3 - x(r, c) * x(r, 0),
-      -x(r, c) * x(r, c) / 4 + x(r, c) * x(0, c),
-      ((x(r, c) + x(r, 0)) * 2 - x(r, c) * x(0, c)) / 8,
-      std::max(x(r, c), x(r, 0)) + std::min(x(0, c), 1.0) + std::abs(x(r, c)),
-      x(r, c) < 0 ? x(r, 0) : x(0, c),
-      r * 100.0 + c,
-      (c <= r + 3 ? x(r, c) : 99) + (c >= r - 2 ? x(r, c) : 0),
-      r >= 11 ? 60 : c >= 21 ? 50 : x(r, c),
-      std::ranges::min(row) + 16 * std::ranges::max(row) + 256 * std::inner_product(row.begin(), row.end(), row.begin(), 0.0),
-      std::ranges::min(col) + 16 * std::ranges::max(col) + 256 * sum(col, 16),
-      sum(row, c + 1) + 512 * sum(row_of(0), c + 1),
-      sum(col, r + 1) + 512 * sum(col_of(0), r + 1),
-      c < 16 ? x(c, 16 + r) : x(c - 16, r) / 3,
-      x(0, 16 + r) + 16 * x(0, 21) + 256 * x(13, 0),
-      x(r, 27) + 16 * x(10, c),
-      x(c % 16, 0),
-      std::clamp(x(r, c) * 30, -128.0, 127.0) + 256 * std::clamp(x(r, c) * 60, 0.0, 255.0),
-      x(r, c) + std::nearbyint(x(r, c) / 2),
-      x(r, c) * 3 + x(r, 0) * 3,
-      static_cast<float>(x(r, c) * kNearOne) - x(r, c),
-      x(r, c) * 0x1p-23,
-  }, {std::exp2(x(r, c)), std::exp(x(r, c)), std::log2(positive), std::log(positive), std::sqrt(positive), 1 / std::sqrt(positive), 1 / positive}};
+              x(r, c) + x(r, 0) - x(0, c) * 2,
+              x(r, 0) * x(0, c),
+              3 - x(r, c) * x(r, 0),
+              -x(r, c) * x(r, c) / 4 + x(r, c) * x(0, c),
+              ((x(r, c) + x(r, 0)) * 2 - x(r, c) * x(0, c)) / 8,
+              std::max(x(r, c), x(r, 0)) + std::min(x(0, c), 1.0) + std::abs(x(r, c)),
+              x(r, c) < 0 ? x(r, 0) : x(0, c),
+              r * 100.0 + c,
+              (c <= r + 3 ? x(r, c) : 99) + (c >= r - 2 ? x(r, c) : 0),
+              r >= 11   ? 60
+              : c >= 21 ? 50
+                        : x(r, c),
+              std::ranges::min(row) + 16 * std::ranges::max(row) +
+                  256 * std::inner_product(row.begin(), row.end(), row.begin(), 0.0),
+              std::ranges::min(col) + 16 * std::ranges::max(col) + 256 * sum(col, 16),
+              sum(row, c + 1) + 512 * sum(row_of(0), c + 1),
+              sum(col, r + 1) + 512 * sum(col_of(0), r + 1),
+              c < 16 ? x(c, 16 + r) : x(c - 16, r) / 3,
+              x(0, 16 + r) + 16 * x(0, 21) + 256 * x(13, 0),
+              x(r, 27) + 16 * x(10, c),
+              x(c % 16, 0),
+              std::clamp(x(r, c) * 30, -128.0, 127.0) + 256 * std::clamp(x(r, c) * 60, 0.0, 255.0),
+              x(r, c) + std::nearbyint(x(r, c) / 2),
+              x(r, c) * 3 + x(r, 0) * 3,
+              static_cast<float>(x(r, c) * kNearOne) - x(r, c),
+              x(r, c) * 0x1p-23,
+          },
+          {std::exp2(x(r, c)), std::exp(x(r, c)), std::log2(positive), std::log(positive),
+           std::sqrt(positive), 1 / std::sqrt(positive), 1 / positive}};
 }
 
 DEVICE_TEST("tile arithmetic, masks, reductions, scans and transposes are those of a matrix") {
@@ -80,7 +87,8 @@ DEVICE_TEST("tile arithmetic, masks, reductions, scans and transposes are those 
     const auto next = [&] { return out[plane++ * 16 * 32 + i]; };
     for (const double exact : expected.exact) REQUIRE_EQ(next(), static_cast<float>(exact));
     // The greatest is that of exp, whose argument is rounded before ex2 takes it.
-    for (const double exact : expected.approximate) REQUIRE_LE(std::abs(next() / exact - 1), 0x1p-20);
+    for (const double exact : expected.approximate)
+      REQUIRE_LE(std::abs(next() / exact - 1), 0x1p-20);
     REQUIRE_LE(std::abs(next() - std::tanh(values[i])), 0x1p-11);
   }
 }

@@ -25,7 +25,8 @@ template <class T> struct Moves {
   };
   static constexpr BlockShape kShape{};
 
-  template <class View> TILEPIPE_DEVICE static void through(View tile, int batch, const Params& p, Site site) {
+  template <class View>
+  TILEPIPE_DEVICE static void through(View tile, int batch, const Params& p, Site site) {
     const int row = isa::warp_index() * kWarpRows;
     const auto own = warp_rows(tile, isa::warp_index());
     store_tile(own, load_tile<128>(p.x.window(p.origin.row + row, p.origin.col)), site);
@@ -42,11 +43,13 @@ template <class T> struct Moves {
     const auto tile = smem.swizzled.view()[0];
     // A trace names the accesses that must meet no bank conflict "fast".
     through(tile, 0, p, Site{"fast", 1});
-    through(smem.turned.view()[0].transposed(), 2, p, sizeof(T) > 1 ? Site{"fast", 2} : Site::here());
+    through(smem.turned.view()[0].transposed(), 2, p,
+            sizeof(T) > 1 ? Site{"fast", 2} : Site::here());
     through(smem.odd.view()[0], 4, p, Site::here());
     if (isa::warp_index() > 0) return;
     const auto odd = smem.odd.view()[0];
-    store_tile(p.out.window(0, 0, 6).transposed(), load_tile<32>(p.x.window(1, 2).transposed()), 15);
+    store_tile(p.out.window(0, 0, 6).transposed(), load_tile<32>(p.x.window(1, 2).transposed()),
+               15);
     isa::sync_warp();
     store_values(odd, load_row_values(tile, 5, 3), 0, 100);
     store_values(odd, load_col_values<16>(tile, 7, 10), 1, 8);
@@ -56,8 +59,8 @@ template <class T> struct Moves {
   }
 };
 
-// a[64, 64] * b[32, 64]^T with A in registers: by the warpgroup, by each warp with B in shared memory,
-// and by each warp with B in registers.
+// a[64, 64] * b[32, 64]^T with A in registers: by the warpgroup, by each warp with B in shared
+// memory, and by each warp with B in registers.
 template <class T> struct Products {
   using BTiles = SMemTileArray<T, k_major<T>(32, 64, 64), 1>;
   struct Params {

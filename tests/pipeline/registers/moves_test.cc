@@ -11,7 +11,8 @@ template <class T> void check_moves(const DeviceContext& device, int cols, Coord
   constexpr int kRows = 60;
   const HostTensor x = integers(kDTypeOf<T>, {kRows, cols}, -15, 15, 1);
   const DeviceTensor input = must(device.upload(x));
-  const DeviceTensor output = must(device.upload(filled(kDTypeOf<T>, {Moves<T>::kBatches, 64, 128}, 32)));
+  const DeviceTensor output =
+      must(device.upload(filled(kDTypeOf<T>, {Moves<T>::kBatches, 64, 128}, 32)));
   typename Moves<T>::Params p{};
   p.origin = origin;
   REQUIRE_OK(bind(device, "x", input, p.x));
@@ -35,7 +36,8 @@ template <class T> void check_moves(const DeviceContext& device, int cols, Coord
   }
 }
 
-DEVICE_TEST("tiles and vectors move between registers and memory in any layout, and over any edge") {
+DEVICE_TEST(
+    "tiles and vectors move between registers and memory in any layout, and over any edge") {
   for (const auto& [cols, origin] : {std::pair{120, Coord{-3, -4}}, {125, Coord{2, 1}}}) {
     check_moves<float>(device, cols, origin);
     check_moves<bf16>(device, cols, origin);
