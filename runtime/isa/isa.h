@@ -6,6 +6,7 @@
 #include <tilepipe/runtime/isa/arithmetic.h>
 #include <tilepipe/runtime/isa/atomic.h>
 #include <tilepipe/runtime/isa/backend.h>
+#include <tilepipe/runtime/isa/bulk.h>
 #include <tilepipe/runtime/isa/cp_async.h>
 #include <tilepipe/runtime/isa/cvt.h>
 #include <tilepipe/runtime/isa/cvt_microscaled.h>

@@ -178,4 +178,15 @@ TILEPIPE_DEVICE void fence_proxy_async() {
 #endif
 }
 
+// The same for global memory that this launch wrote with ordinary stores or atomics, before TMA or
+// a bulk copy touches it. Any thread on the way may call it: the one that stored, before it
+// signals, or the one that issues the copy, after its wait. It orders no threads by itself.
+TILEPIPE_DEVICE void fence_proxy_async_global() {
+#if TILEPIPE_GPU
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+#else
+  detail::simulator().fence_proxy_async_global();
+#endif
+}
+
 }  // namespace tilepipe::isa

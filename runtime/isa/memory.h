@@ -39,36 +39,37 @@ inline constexpr bool kOneAccess =
     sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16;
 
 #if TILEPIPE_GPU
-// Defines `load_NAME<T>(address)` and `store_NAME(address, value)` for each width of access.
-#define TILEPIPE_DEFINE_ACCESS(NAME, SPACE, ADDRESS, AT)                                       \
-  template <class T> TILEPIPE_DEVICE T load_##NAME(ADDRESS address) {                          \
-    if constexpr (sizeof(T) <= 2) {                                                            \
-      u16 v;                                                                                   \
-      if constexpr (sizeof(T) == 1) {                                                          \
-        asm volatile("ld." SPACE ".u8 %0, [%1];" : "=h"(v) : AT(address) : "memory");          \
-        return bit_cast<T>(static_cast<u8>(v));                                                \
-      } else {                                                                                 \
-        asm volatile("ld." SPACE ".b16 %0, [%1];" : "=h"(v) : AT(address) : "memory");         \
-        return bit_cast<T>(v);                                                                 \
-      }                                                                                        \
-    } else {                                                                                   \
-      Vector<u32, sizeof(T) / 4> v;                                                            \
-      if constexpr (sizeof(T) == 4) {                                                          \
-        asm volatile("ld." SPACE ".b32 %0, [%1];" : "=r"(v[0]) : AT(address) : "memory");      \
-      } else if constexpr (sizeof(T) == 8) {                                                   \
-        asm volatile("ld." SPACE ".v2.b32 {%0, %1}, [%2];"                                     \
-                     : "=r"(v[0]), "=r"(v[1])                                                  \
-                     : AT(address)                                                             \
-                     : "memory");                                                              \
-      } else {                                                                                 \
-        asm volatile("ld." SPACE ".v4.b32 {%0, %1, %2, %3}, [%4];"                             \
-                     : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])                          \
-                     : AT(address)                                                             \
-                     : "memory");                                                              \
-      }                                                                                        \
-      return bit_cast<T>(v);                                                                   \
-    }                                                                                          \
-  }                                                                                            \
+// These define `load_NAME<T>(address)` and `store_NAME(address, value)` for each width of access.
+#define TILEPIPE_DEFINE_LOAD(NAME, SPACE, ADDRESS, AT)                                    \
+  template <class T> TILEPIPE_DEVICE T load_##NAME(ADDRESS address) {                     \
+    if constexpr (sizeof(T) <= 2) {                                                       \
+      u16 v;                                                                              \
+      if constexpr (sizeof(T) == 1) {                                                     \
+        asm volatile("ld." SPACE ".u8 %0, [%1];" : "=h"(v) : AT(address) : "memory");     \
+        return bit_cast<T>(static_cast<u8>(v));                                           \
+      } else {                                                                            \
+        asm volatile("ld." SPACE ".b16 %0, [%1];" : "=h"(v) : AT(address) : "memory");    \
+        return bit_cast<T>(v);                                                            \
+      }                                                                                   \
+    } else {                                                                              \
+      Vector<u32, sizeof(T) / 4> v;                                                       \
+      if constexpr (sizeof(T) == 4) {                                                     \
+        asm volatile("ld." SPACE ".b32 %0, [%1];" : "=r"(v[0]) : AT(address) : "memory"); \
+      } else if constexpr (sizeof(T) == 8) {                                              \
+        asm volatile("ld." SPACE ".v2.b32 {%0, %1}, [%2];"                                \
+                     : "=r"(v[0]), "=r"(v[1])                                             \
+                     : AT(address)                                                        \
+                     : "memory");                                                         \
+      } else {                                                                            \
+        asm volatile("ld." SPACE ".v4.b32 {%0, %1, %2, %3}, [%4];"                        \
+                     : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])                     \
+                     : AT(address)                                                        \
+                     : "memory");                                                         \
+      }                                                                                   \
+      return bit_cast<T>(v);                                                              \
+    }                                                                                     \
+  }
+#define TILEPIPE_DEFINE_STORE(NAME, SPACE, ADDRESS, AT)                                        \
   template <class T> TILEPIPE_DEVICE void store_##NAME(ADDRESS address, const T& value) {      \
     if constexpr (sizeof(T) == 1) {                                                            \
       const u16 v = bit_cast<u8>(value);                                                       \
@@ -90,10 +91,15 @@ inline constexpr bool kOneAccess =
       }                                                                                        \
     }                                                                                          \
   }
-TILEPIPE_DEFINE_ACCESS(shared, "shared", u32, "r")
-TILEPIPE_DEFINE_ACCESS(cluster, "shared::cluster", u32, "r")
-TILEPIPE_DEFINE_ACCESS(global, "global", u64, "l")
-#undef TILEPIPE_DEFINE_ACCESS
+TILEPIPE_DEFINE_LOAD(shared, "shared", u32, "r")
+TILEPIPE_DEFINE_LOAD(cluster, "shared::cluster", u32, "r")
+TILEPIPE_DEFINE_LOAD(global, "global", u64, "l")
+TILEPIPE_DEFINE_LOAD(non_coherent, "global.nc", u64, "l")
+TILEPIPE_DEFINE_STORE(shared, "shared", u32, "r")
+TILEPIPE_DEFINE_STORE(cluster, "shared::cluster", u32, "r")
+TILEPIPE_DEFINE_STORE(global, "global", u64, "l")
+#undef TILEPIPE_DEFINE_LOAD
+#undef TILEPIPE_DEFINE_STORE
 #endif
 
 // Where a pointer can reach.
@@ -145,6 +151,9 @@ TILEPIPE_DEVICE void store_to(const P& pointer, const V& value, Site site) {
   simulator().store(memory_operand<Where>(pointer, sizeof(V)), &value, site);
 #endif
 }
+
+// T, in a parameter that takes no part in deducing it.
+template <class T> using Operand = typename tilepipe::detail::Identity<T>::Type;
 
 // U, as const as T is.
 template <class U, class T>
@@ -264,6 +273,29 @@ template <class T> using ClusterPtr = isa::detail::Pointer<T, isa::detail::Reach
 static_assert(sizeof(GlobalPtr<float>) == 8);
 
 namespace isa {
+
+// ld.global.nc: a load through the read-only cache, which sees no store. So nothing may write these
+// bytes while the kernel runs, before or after the load, whatever barriers lie between.
+template <class T>
+TILEPIPE_DEVICE tilepipe::detail::Mutable<T> ld_nc(GlobalPtr<T> from, Site site = Site::here()) {
+  using Value = tilepipe::detail::Mutable<T>;
+  static_assert(detail::kOneAccess<Value>, "One access moves 1, 2, 4, 8 or 16 bytes.");
+#if TILEPIPE_GPU
+  return detail::load_non_coherent<Value>(from.address);
+#else
+  Value value{};
+  detail::simulator().load({.address = from.address, .bytes = sizeof value, .non_coherent = true},
+                           &value, site);
+  return value;
+#endif
+}
+
+// The same for N elements in one access, which must be aligned to its size.
+template <int N, class T>
+TILEPIPE_DEVICE Vector<tilepipe::detail::Mutable<T>, N> ld_nc(GlobalPtr<T> from,
+                                                              Site site = Site::here()) {
+  return ld_nc(from.template as<Vector<tilepipe::detail::Mutable<T>, N>>(), site);
+}
 
 // Starts to bring the line that holds `at` into L2, and does not wait for it.
 template <class T> TILEPIPE_DEVICE void prefetch_l2([[maybe_unused]] GlobalPtr<const T> at) {

@@ -77,6 +77,18 @@ constexpr int registers_per_repeat(TmemShape shape) {
 // What a TMA store does with the value that global memory holds.
 enum class TmaReduce : u8 { kNone, kAdd, kMin, kMax, kAnd, kOr, kXor };
 
+namespace detail {
+
+// Whether a copy with no tensor map has this reduction for this type.
+constexpr bool has_bulk_reduction(TmaReduce reduce, DType type) {
+  if (reduce == TmaReduce::kNone) return true;
+  if (type == DType::kF16 || type == DType::kBf16) return reduce <= TmaReduce::kMax;
+  if (type == DType::kF32 || type == DType::kF64) return reduce == TmaReduce::kAdd;
+  return !is_float(type) && size_of(type) >= 4;
+}
+
+}  // namespace detail
+
 // Which lines L2 should give up first: a hint, which changes no result.
 enum class L2Policy : u64 {
   kNormal = 0,

@@ -23,6 +23,7 @@ struct MemoryOperand {
   u64 address = 0;
   u32 bytes = 0;
   u32 lease = 0;  // See `Lease` in annotate.h; 0 is none.
+  bool non_coherent = false;
 };
 
 enum class AtomicOp : u8 { kLoadAcquire, kStoreRelease, kAddRelaxed, kAddAcquireRelease };
@@ -52,8 +53,15 @@ struct BarrierUpdate {
   bool drop = false;
 };
 
+// The global side of a copy with no tensor map.
+struct BulkRange {
+  u64 address = 0;
+  u32 bytes = 0;
+  DType dtype = DType::kU8;  // Of a reduction.
+};
+
 struct TensorCopy {
-  const TensorMap* map = nullptr;
+  const TensorMap* map = nullptr;  // Null for a copy of `bulk`.
   int rank = 0;
   int coords[5] = {};
   u32 shared = 0;
@@ -61,6 +69,7 @@ struct TensorCopy {
   u32 barrier = 0;                      // Loads only.
   u32 block_mask = 0;                   // Loads only; 0 is no multicast.
   TmaReduce reduce = TmaReduce::kNone;  // Stores only.
+  BulkRange bulk = {};
 };
 
 // What the simulator knows about one `Registers`.
@@ -131,7 +140,7 @@ class Simulator {
   virtual void store(const MemoryOperand& to, const void* value, Site site) = 0;
   virtual u32 atomic(AtomicOp op, u64 address, u32 value, Site site) = 0;
   // A relaxed atomic on 2, 4 or 8 bytes, which stores `update(old, operand)` and returns `old`.
-  virtual u64 atomic_update(u64 address, u32 bytes, AtomicUpdate update, u64 operand,
+  virtual u64 atomic_update(const MemoryOperand& word, AtomicUpdate update, u64 operand,
                             Site site) = 0;
   virtual void move_matrices(const MatrixMove& move, Site site) = 0;
 
@@ -151,6 +160,7 @@ class Simulator {
   virtual bool mbarrier_wait(u32 barrier, u32 parity, bool block, Site site) = 0;
   virtual void fence_mbarrier_init() = 0;
   virtual void fence_proxy_async() = 0;
+  virtual void fence_proxy_async_global() = 0;
 
   virtual void tma_load(const TensorCopy& copy, Site site) = 0;
   virtual void tma_store(const TensorCopy& copy, Site site) = 0;

@@ -60,7 +60,8 @@ TILEPIPE_DEVICE void prefetch_tensormap([[maybe_unused]] const TensorMap& map) {
 #endif
 }
 
-// Fills `tile` with the map's box at `coords`, and credits the whole box's bytes to `barrier`.
+// Fills `tile` with the map's box at `coords`, and credits the whole box's bytes to `barrier`. What
+// is outside the tensor, on either side of any of its 1 to 5 dimensions, arrives as zeros.
 template <class T, int Rank>
 TILEPIPE_DEVICE void tma_load(SharedPtr<T> tile, const TensorMap& map, const int (&coords)[Rank],
                               u32 barrier, Site site = Site::here()) {
@@ -147,7 +148,9 @@ TILEPIPE_DEVICE void tma_load_multicast(SharedPtr<T> tile, const TensorMap& map,
 }
 
 // Writes `tile` to the map's box at `coords`. Rows are clipped in whole 16-byte pieces, so a row
-// whose length is no multiple of 16 bytes is overrun.
+// whose length is no multiple of 16 bytes is overrun. The box may hang over the tensor's end, but
+// no coordinate may be negative. A reduction is atomic for each element, so those of several blocks
+// need no order.
 template <TmaReduce Reduce = TmaReduce::kNone, class T, int Rank>
 TILEPIPE_DEVICE void tma_store(const TensorMap& map, const int (&coords)[Rank], SharedPtr<T> tile,
                                Site site = Site::here()) {

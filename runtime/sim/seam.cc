@@ -33,9 +33,9 @@ void Seam::store(const isa::detail::MemoryOperand& to, const void* value, Site s
 u32 Seam::atomic(isa::detail::AtomicOp op, u64 address, u32 value, Site site) {
   return call(hardware_.memory, &MemoryUnit::atomic, op, address, value, site);
 }
-u64 Seam::atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate update, u64 operand,
-                        Site site) {
-  return call(hardware_.memory, &MemoryUnit::atomic_update, address, bytes, update, operand, site);
+u64 Seam::atomic_update(const isa::detail::MemoryOperand& word, isa::detail::AtomicUpdate update,
+                        u64 operand, Site site) {
+  return call(hardware_.memory, &MemoryUnit::atomic_update, word, update, operand, site);
 }
 void Seam::move_matrices(const isa::detail::MatrixMove& move, Site site) {
   call(hardware_.memory, &MemoryUnit::move_matrices, move, site);
@@ -75,6 +75,7 @@ bool Seam::mbarrier_wait(u32 barrier, u32 parity, bool block, Site site) {
 }
 void Seam::fence_mbarrier_init() { call(hardware_.mbarriers, &MbarrierUnit::fence_mbarrier_init); }
 void Seam::fence_proxy_async() { call(hardware_.memory, &MemoryUnit::fence_proxy_async); }
+void Seam::fence_proxy_async_global() { call(hardware_.accesses, &AccessChecks::fence_global); }
 void Seam::tma_load(const isa::detail::TensorCopy& copy, Site site) {
   call(hardware_.tma, &TmaUnit::tma_load, copy, site);
 }

@@ -21,8 +21,8 @@ class Seam final : public isa::detail::Simulator {
   void load(const isa::detail::MemoryOperand& from, void* value, Site site) override;
   void store(const isa::detail::MemoryOperand& to, const void* value, Site site) override;
   u32 atomic(isa::detail::AtomicOp op, u64 address, u32 value, Site site) override;
-  u64 atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate update, u64 operand,
-                    Site site) override;
+  u64 atomic_update(const isa::detail::MemoryOperand& word, isa::detail::AtomicUpdate update,
+                    u64 operand, Site site) override;
   void move_matrices(const isa::detail::MatrixMove& move, Site site) override;
   void sync_warp(Site site) override;
   bool elect(Site site) override;
@@ -39,6 +39,7 @@ class Seam final : public isa::detail::Simulator {
   bool mbarrier_wait(u32 barrier, u32 parity, bool block, Site site) override;
   void fence_mbarrier_init() override;
   void fence_proxy_async() override;
+  void fence_proxy_async_global() override;
   void tma_load(const isa::detail::TensorCopy& copy, Site site) override;
   void tma_store(const isa::detail::TensorCopy& copy, Site site) override;
   void tma_store_commit() override;

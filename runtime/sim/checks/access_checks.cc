@@ -67,6 +67,10 @@ void AccessChecks::drain_loads(Thread& thread) {
   thread.warp->loads.drain(thread.lane(), thread.knowledge.now, thread.warp->meetings);
 }
 
+void AccessChecks::fence_global() {
+  if (core_.options.checks) core_.checker.fence_global(core_.current());
+}
+
 u32 AccessChecks::open_lease(Site /*site*/) {
   Thread& thread = core_.current();
   return core_.options.checks ? thread.leases.emplace_back(++thread.leases_opened) : 0;

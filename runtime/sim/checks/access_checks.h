@@ -28,6 +28,7 @@ class AccessChecks {
   void check_lease(const Thread& thread, u32 lease, Site site);
   static void drain_loads(Thread& thread);
   void assume_loads_over() { drain_loads(core_.current()); }
+  void fence_global();
   void defer_update(u64 address, u32 bytes, Site site);
   void check_not_deferred(u64 address, u64 bytes, const Culprit& storer);
   void note_visitor(Block& block, const Block::Visitor& visitor);

@@ -18,7 +18,7 @@ bool same_actor(const Access& a, const Access& b) {
 }  // namespace
 
 u32 History::push(const Access& access, u16 mask, u32 next) {
-  const bool atomic_next = nodes_[next].access.agent == Agent::kAtomic;
+  const bool atomic_next = nodes_[next].access.is_atomic();
   nodes_.push_back({access, next, atomic_next ? nodes_[next].next_plain : next, mask});
   return static_cast<u32>(nodes_.size() - 1);
 }
@@ -49,15 +49,16 @@ bool History::Visit::ordered(const Access& earlier) const {
 // Returns the bytes that the list covers.
 u16 History::Visit::check(u32 list, u16 mask) {
   u16 covered = 0;
-  const bool atomic = access_.agent == Agent::kAtomic;
+  const bool atomic = access_.is_atomic();
   for (u32 at = list; at != 0;) {
     const Node& node = history_.nodes_[at];
     const Access& earlier = node.access;
     at = atomic ? node.next_plain : node.next;
     if ((node.mask & mask) == 0) continue;
     covered |= node.mask;
-    if (atomic && earlier.agent == Agent::kAtomic) continue;
-    if (!ordered(earlier)) {
+    if (atomic && earlier.is_atomic()) continue;
+    if (!ordered(earlier) || access_.agent == Agent::kNonCoherent ||
+        earlier.agent == Agent::kNonCoherent) {
       if (!race_) race_ = earlier;
     } else if (access_.is_async() && earlier.writes && !earlier.is_async()) {
       earlier_stores_.push_back(earlier);
@@ -84,14 +85,14 @@ void History::Visit::work_out(Cell cell, u16 mask) {
   const bool same_mask = mask == mask_;
   if (!same_mask || cell.writes != before_.writes) {
     const u16 written = check(cell.writes, mask);
-    if (!access_.writes && (mask & ~written) != 0) saw_unwritten_ = true;
+    if ((!access_.writes || access_.is_atomic()) && (mask & ~written) != 0) saw_unwritten_ = true;
   }
   const bool same_reads = same_mask && cell.reads == before_.reads;
   if (!access_.writes) {
     after_ = {cell.writes, same_reads ? after_.reads : with_read(cell.reads, mask)};
   } else {
     if (!same_reads) check(cell.reads, mask);
-    if (access_.agent == Agent::kAtomic) {
+    if (access_.is_atomic()) {
       // Atomics do not race with each other, so this one cannot stand for the accesses before it.
       after_ = {history_.push(access_, mask, cell.writes), cell.reads};
     } else if (mask == kWholeCell) {
@@ -127,7 +128,7 @@ class History::Compactor {
     for (u32 at = list; at != 0; at = from_.nodes_[at].next) {
       const Node& node = from_.nodes_[at];
       const Moment done = node.access.done;
-      if (is_closed_(done.cluster) && node.access.agent != Agent::kAtomic) {
+      if (is_closed_(done.cluster) && !node.access.is_atomic()) {
         if ((node.mask & ~closed_bytes) != 0) kept_.push_back(&node);
         closed_bytes |= node.mask;
       } else if (actors_.emplace(done.cluster, done.actor, node.mask, node.access.agent).second) {

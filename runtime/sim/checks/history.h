@@ -26,10 +26,12 @@ constexpr u16 byte_mask(u64 offset, u64 bytes) {
 
 enum class Agent : u8 {
   kThread,
+  kNonCoherent,
   kAtomic,
   kCpAsync,
   kTmaLoad,
   kTmaStore,
+  kTmaReduce,  // Its side in global memory.
   kMma,
   kTmemCopy,
   kTmemLoad,
@@ -48,6 +50,7 @@ struct Access {
   Moment issued() const { return {done.cluster, thread, issue_step}; }
   // Through the async proxy, which cp.async is not.
   bool is_async() const { return agent >= Agent::kTmaLoad; }
+  bool is_atomic() const { return agent == Agent::kAtomic || agent == Agent::kTmaReduce; }
 };
 
 struct Cell {
@@ -72,7 +75,8 @@ class History {
 
     const Access& access() const { return access_; }
     std::span<const Knowledge> witnesses() const { return witnesses_; }
-    // The first earlier access that conflicts with this one and is not ordered before it.
+    // The first earlier access that conflicts with this one and is not ordered before it. No order
+    // helps a non-coherent load.
     const std::optional<Access>& race() const { return race_; }
     // Whether it read a byte that no access in this history wrote.
     bool saw_unwritten() const { return saw_unwritten_; }

@@ -68,10 +68,12 @@ Report::Line RaceChecker::describe(const Access& access, const char* memory,
   const char* means = "";
   switch (access.agent) {
     case Agent::kThread: break;
+    case Agent::kNonCoherent: means = " with a non-coherent load"; break;
     case Agent::kAtomic: means = " with an atomic"; break;
     case Agent::kCpAsync: means = " with cp.async"; break;
     case Agent::kTmaLoad: means = " with a TMA load"; break;
     case Agent::kTmaStore: means = " with a TMA store"; break;
+    case Agent::kTmaReduce: means = " with a TMA reduction"; break;
     case Agent::kMma: means = " with an MMA"; break;
     case Agent::kTmemCopy: means = " with a copy of scales"; break;
     case Agent::kTmemLoad: means = " with a load"; break;
@@ -100,12 +102,17 @@ void RaceChecker::report_race(const History::Visit& visit, const Access& earlier
     report.headline = "a buffer is overwritten while a TMA store may still be reading it";
     report.advice =
         "The storing thread must commit and wait for the store, and then tell the writers.";
+  } else if (earlier.agent == Agent::kNonCoherent || visit.access().agent == Agent::kNonCoherent) {
+    report.headline = "a non-coherent load reads global memory that the same launch writes";
+    report.advice = "No barrier makes that safe: use an ordinary load.";
   } else if (earlier.agent == Agent::kCpAsync) {
     report.advice =
         "A barrier alone does not wait for cp.async: first commit and wait for the copy, or give "
         "the mbarrier to isa::cp_async_arrive.";
   } else if (kind == ReportKind::kGlobalRace) {
     report.advice = "Order them with a barrier, or between blocks with st_release and ld_acquire.";
+    if (earlier.writes && earlier.is_async())
+      report.advice += " TMA has written only after its issuer's commit and tma_store_wait.";
   }
   findings_.add(std::move(report));
 }
@@ -154,13 +161,18 @@ void RaceChecker::conclude_shared(const History::Visit& visit, Cluster& cluster)
 
 void RaceChecker::conclude_global(const History::Visit& visit) {
   if (const std::optional<Access>& earlier = visit.race()) {
-    report_race(visit, *earlier, ReportKind::kGlobalRace);
-  } else if (!visit.earlier_stores().empty() && findings_.wants(ReportKind::kUnsupported)) {
-    findings_.add(
-        {.kind = ReportKind::kUnsupported,
-         .headline = "TMA on global memory that this launch wrote with ordinary stores",
-         .lines = {describe(visit.earlier_stores()[0], kGlobal), describe(visit.access(), kGlobal)},
-         .advice = "That needs a proxy fence for global memory, which is not modelled."});
+    return report_race(visit, *earlier, ReportKind::kGlobalRace);
+  }
+  for (const Access& store : visit.earlier_stores()) {
+    if (!findings_.wants(ReportKind::kMissingProxyFence) ||
+        global_fences_.cover(store.done, visit.witnesses()))
+      continue;
+    findings_.add({.kind = ReportKind::kMissingProxyFence,
+                   .headline = "TMA may miss an ordinary store to global memory",
+                   .lines = {describe(store, kGlobal, ", and no proxy fence follows"),
+                             describe(visit.access(), kGlobal)},
+                   .advice = "Call isa::fence_proxy_async_global() between them: after the store "
+                             "and before its signal, or after the wait and before the copy."});
   }
 }
 

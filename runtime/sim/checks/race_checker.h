@@ -10,6 +10,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <tilepipe/runtime/sim/checks/findings.h>
+#include <tilepipe/runtime/sim/checks/global_fences.h>
 #include <tilepipe/runtime/sim/checks/history.h>
 #include <tilepipe/runtime/sim/core/state.h>
 
@@ -37,6 +38,7 @@ class RaceChecker {
   void conclude_tensor(const History::Visit& visit, bool lacks_fence);
   void report_unwritten(const Access& read, const char* memory);
 
+  void fence_global(Thread& thread) { global_fences_.add(thread.knowledge); }
   // The cluster has released something to global memory.
   void published(u32 cluster) { publishers_.insert(cluster); }
   // Between two steps. False, with a report, once the history outgrows its budget.
@@ -53,6 +55,7 @@ class RaceChecker {
   Findings& findings_;
   BlockShape shape_;
   History history_;
+  GlobalFences global_fences_;
   size_t compacted_size_ = 0;
   absl::flat_hash_map<u64, std::unique_ptr<Page>> pages_;
   std::pair<u64, Page*> recent_page_{};

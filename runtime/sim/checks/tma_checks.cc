@@ -54,6 +54,20 @@ TensorMapSpec TmaChecks::checked_map(const TensorCopy& copy, bool is_store, Site
   return *spec;
 }
 
+TensorMapSpec TmaChecks::checked_range(const isa::detail::BulkRange& range, Site site) {
+  if (range.bytes % kPieceBytes != 0) {
+    core_.fail(ReportKind::kMisaligned, "a bulk copy moves a multiple of 16 bytes",
+               core_.current().at(site), absl::StrFormat("asks for %d", range.bytes));
+  }
+  const i64 elements = range.bytes / size_of(range.dtype);
+  return {.address = host_pointer(range.address),
+          .dtype = range.dtype,
+          .rank = 1,
+          .dims = {elements},
+          .box = {elements},
+          .flush_subnormals = range.dtype == DType::kF32};
+}
+
 void TmaChecks::record_shared(const TmaCopy& copy, Block& block, Moment done) {
   Access access = copy.access;
   access.done = done;
@@ -77,7 +91,7 @@ void TmaChecks::record_global(const TmaCopy& copy, const Cluster& cluster, Momen
   Access access = copy.access;
   access.done = done;
   access.writes = access.agent == Agent::kTmaStore;
-  if (reduces) access.agent = Agent::kAtomic;
+  if (reduces) access.agent = Agent::kTmaReduce;
   const Touch how = reduces ? Touch::kAtomic : access.writes ? Touch::kWrite : Touch::kRead;
   History::Visit visit = core_.checker.visit(access, {&copy.issuer, 1});
   for (const BoxWalk::Row& row : copy.walk.rows()) {

@@ -138,8 +138,13 @@ u32 Context::shared(const Address& address) {
 u64 Context::global(const Address& address) {
   const auto [space, value] = resolve(address);
   if (space != Space::kGlobal)
-    fail(ReportKind::kUnsupported, "an atomic or an ordered access outside global memory");
+    fail(ReportKind::kUnsupported, "this access is modelled only in global memory");
   return value;
+}
+
+isa::detail::MemoryOperand Context::atomic_operand(const Address& address, u32 bytes) {
+  if (is_shared(resolve(address).first)) return {AddressSpace::kShared, shared(address), bytes};
+  return {AddressSpace::kGlobal, global(address), bytes};
 }
 
 const TensorMap* Context::tensor_map(const Address& address) {
@@ -165,7 +170,7 @@ u8* Context::private_bytes(u64 address, u32 count, bool writes) {
   return const_cast<u8*>(&params_[address - kParamsStart]);
 }
 
-void Context::load(const Address& from, u8* bytes, u32 count) {
+void Context::load(const Address& from, u8* bytes, u32 count, bool non_coherent) {
   const auto [space, address] = resolve(from);
   if (is_private(space)) {
     std::memcpy(bytes, private_bytes(address, count, false), count);
@@ -174,7 +179,8 @@ void Context::load(const Address& from, u8* bytes, u32 count) {
   } else if (is_shared(space)) {
     machine_->load({AddressSpace::kShared, shared(from), count}, bytes, site_);
   } else {
-    machine_->load({AddressSpace::kGlobal, address, count}, bytes, site_);
+    machine_->load({.address = address, .bytes = count, .non_coherent = non_coherent}, bytes,
+                   site_);
   }
 }
 

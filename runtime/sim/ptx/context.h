@@ -74,8 +74,10 @@ class Context {
   std::pair<Space, u64> resolve(const Address& address) const;
   u32 shared(const Address& address);
   u64 global(const Address& address);
+  // In shared or in global memory.
+  isa::detail::MemoryOperand atomic_operand(const Address& address, u32 bytes);
   const TensorMap* tensor_map(const Address& address);
-  void load(const Address& from, u8* bytes, u32 count);
+  void load(const Address& from, u8* bytes, u32 count, bool non_coherent = false);
   void store(const Address& to, const u8* bytes, u32 count);
   // The constant string at a global address; empty if there is none.
   const char* text_at(u64 address) const;

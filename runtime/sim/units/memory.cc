@@ -43,7 +43,7 @@ SharedPlace MemoryUnit::locate(const Thread& thread, u32 address, u32 bytes, u32
   const u32 rank = address >> kRankShift;
   const u32 offset = address % (1U << kRankShift);
   if (rank >= static_cast<u32>(core_.shape.cluster) || offset < kSmemStart ||
-      offset + bytes > kSmemStart + core_.smem_bytes) {
+      u64{offset} + bytes > kSmemStart + core_.smem_bytes) {
     core_.fail(ReportKind::kOutOfBounds, "an access is outside shared memory", thread.at(site),
                absl::StrFormat("reaches for %d bytes at offset %d of %d", bytes,
                                i64{offset} - kSmemStart, core_.smem_bytes));
@@ -113,7 +113,8 @@ void MemoryUnit::note_load(Thread& thread, u64 address, Site site) {
 void MemoryUnit::load(const MemoryOperand& from, void* value, Site site) {
   Thread& thread = core_.current();
   note_load(thread, from.address, site);
-  std::memcpy(value, access(thread, from, Agent::kThread, false, site), from.bytes);
+  const Agent agent = from.non_coherent ? Agent::kNonCoherent : Agent::kThread;
+  std::memcpy(value, access(thread, from, agent, false, site), from.bytes);
   ++thread.time;
 }
 
@@ -158,17 +159,23 @@ u32 MemoryUnit::atomic(AtomicOp op, u64 address, u32 value, Site site) {
   return old;
 }
 
-u64 MemoryUnit::atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate update, u64 operand,
-                              Site site) {
-  note_load(core_.current(), address, site);
-  return modify({AddressSpace::kGlobal, address, bytes}, update, operand, site);
+u64 MemoryUnit::atomic_update(const MemoryOperand& word, isa::detail::AtomicUpdate update,
+                              u64 operand, Site site) {
+  note_load(core_.current(), word.address, site);
+  return modify(word, update, operand, site);
 }
 
 u64 MemoryUnit::modify(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand,
                        Site site) {
   Thread& thread = core_.current();
-  const auto& allocation = locate_global(thread, word.address, word.bytes, word.bytes, site);
-  accesses_.check_written(thread, allocation, word, site);
+  if (word.space == AddressSpace::kGlobal) {
+    const auto& allocation = locate_global(thread, word.address, word.bytes, word.bytes, site);
+    accesses_.check_written(thread, allocation, word, site);
+  } else if (locate(thread, static_cast<u32>(word.address), word.bytes, word.bytes, site).block !=
+             thread.block) {
+    core_.fail(ReportKind::kUnsupported, "an atomic in another block's shared memory",
+               thread.at(site), "makes one");
+  }
   u8* bytes = access(thread, word, Agent::kAtomic, true, site);
   u64 old = 0;
   std::memcpy(&old, bytes, word.bytes);

@@ -18,7 +18,7 @@ class MemoryUnit {
   void load(const MemoryOperand& from, void* value, Site site);
   void store(const MemoryOperand& to, const void* value, Site site);
   u32 atomic(AtomicOp op, u64 address, u32 value, Site site);
-  u64 atomic_update(u64 address, u32 bytes, isa::detail::AtomicUpdate update, u64 operand,
+  u64 atomic_update(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand,
                     Site site);
   void move_matrices(const MatrixMove& move, Site site);
   void fence_proxy_async();

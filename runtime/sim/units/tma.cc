@@ -12,17 +12,24 @@ namespace {
 constexpr u64 kBytesPerCycle = 64;
 constexpr u64 kTmaLatencyCycles = 700;
 
+bool is_empty(const TensorCopy& copy) { return copy.map == nullptr && copy.bulk.bytes == 0; }
+
 }  // namespace
 
 std::shared_ptr<TmaCopy> TmaUnit::begin_copy(const TensorCopy& copy, bool is_store, Site site) {
   Thread& thread = core_.current();
-  const TensorMapSpec spec = tma_checks_.checked_map(copy, is_store, site);
-  const SharedPlace start = memory_.locate(thread, copy.shared, kPieceBytes, 128, site);
+  const bool is_bulk = copy.map == nullptr;
+  const TensorMapSpec spec = is_bulk ? tma_checks_.checked_range(copy.bulk, site)
+                                     : tma_checks_.checked_map(copy, is_store, site);
+  const SharedPlace start =
+      memory_.locate(thread, copy.shared, is_bulk ? copy.bulk.bytes : kPieceBytes,
+                     is_bulk ? kPieceBytes : 128, site);
   auto begun = std::make_shared<TmaCopy>(TmaCopy{
       BoxWalk(spec, copy.coords, start.offset, is_store), thread.knowledge, thread.at(site), {}});
   u32 end = start.offset;
   for (const BoxWalk::Row& row : begun->walk.rows()) {
-    if (row.bytes > 0) memory_.locate_global(thread, row.global, row.bytes, 1, site);
+    if (row.bytes > 0)
+      memory_.locate_global(thread, row.global, row.bytes, is_bulk ? kPieceBytes : 1, site);
     begun->for_each_piece(
         row, [&](u32 offset, u32 /*byte*/) { end = std::max(end, offset + kPieceBytes); });
   }
@@ -57,6 +64,7 @@ void TmaUnit::tma_load(const TensorCopy& copy, Site site) {
   const u32 own = copy.shared >> kRankShift;
   if (copy.barrier >> kRankShift != own)
     core_.misuse("a TMA load's tile and barrier must be in one block", site);
+  if (is_empty(copy)) return;
   const u32 targets = copy.block_mask != 0 ? copy.block_mask : 1U << own % 32;
   const std::shared_ptr<const TmaCopy> begun = begin_copy(copy, false, site);
   // The issuer's own barrier is the likeliest way for anyone to learn that the source is free.
@@ -104,6 +112,7 @@ void TmaUnit::tma_store(const TensorCopy& copy, Site site) {
   Thread& thread = core_.current();
   if (copy.shared >> kRankShift != static_cast<u32>(thread.block->rank))
     core_.misuse("a TMA store reads its own block's memory", site);
+  if (is_empty(copy)) return;
   const std::shared_ptr<const TmaCopy> begun = begin_copy(copy, true, site);
   Thread::StoreQueue& queue = store_queue();
   const u32 group = queue.committed + 1;

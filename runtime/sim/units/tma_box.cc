@@ -29,6 +29,8 @@ u64 reduce_integers(TmaReduce reduce, DType type, u64 old, u64 value) {
 }
 
 u64 reduce_floats(TmaReduce reduce, const TensorMapSpec& spec, u64 old, u64 value) {
+  if (spec.dtype == DType::kF64)
+    return bit_cast<u64>(bit_cast<double>(old) + bit_cast<double>(value));
   const auto flushed = [&](float x) {
     return spec.flush_subnormals && std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x;
   };

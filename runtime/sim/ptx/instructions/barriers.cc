@@ -103,8 +103,13 @@ void decode_fence(Decoder& in) {
   }
   if (in.take("proxy")) {
     in.require("async");
-    in.take_one_of({"shared::cta", "shared::cluster"});
-    return in.execute([](Context& thread) { thread.machine().fence_proxy_async(); });
+    const Space space = in.take_space();  // With none, it covers both.
+    const bool shared = space == Space::kShared || space == Space::kCluster;
+    if (!shared && space != Space::kGlobal && space != Space::kGeneric) throw Unmodelled();
+    return in.execute([=](Context& thread) {
+      if (space != Space::kGlobal) thread.machine().fence_proxy_async();
+      if (!shared) thread.machine().fence_proxy_async_global();
+    });
   }
   // The machine's accesses are in one order already. Its checks learn nothing from these fences.
   in.take_one_of({"sc", "acq_rel"});

@@ -1,4 +1,4 @@
-// TMA, cp.async and prefetches.
+// TMA, bulk copies, cp.async and prefetches.
 #include <tilepipe/runtime/sim/ptx/decoder.h>
 
 namespace tilepipe::sim::ptx {
@@ -28,15 +28,44 @@ struct Box {
   Slots coords;
 };
 
-void decode_load(Decoder& in) {
+// The type of a reduction, in the spellings that PTX has for it.
+DType take_reduced_type(Decoder& in, isa::TmaReduce reduce) {
+  using enum DType;
+  if (reduce == isa::TmaReduce::kNone) return kU8;
+  if (reduce > isa::TmaReduce::kMax) return in.require_one_of({"b32", "b64"}) == 0 ? kU32 : kU64;
+  constexpr std::array kTypes{kU32, kI32, kU64, kI64, kF16, kBf16, kF32, kF64};
+  const DType type =
+      kTypes[in.require_one_of({"u32", "s32", "u64", "s64", "f16", "bf16", "f32", "f64"})];
+  const bool adds = reduce == isa::TmaReduce::kAdd;
+  if (adds && size_of(type) == 2) in.require("noftz");
+  if (!isa::detail::has_bulk_reduction(reduce, type) || (adds && type == kI64)) throw Unmodelled();
+  return type;
+}
+
+// The global side of a copy with no tensor.
+struct Range {
+  explicit Range(Decoder& in) : start(in.address(Space::kGlobal)) {}
+
+  TensorCopy copy_with(Context& thread, const Address& tile) const {
+    return {.shared = thread.shared(tile),
+            .bulk = {thread.global(start), thread.get<u32>(bytes), dtype}};
+  }
+
+  Address start;
+  Slot bytes = kTrue;
+  DType dtype = DType::kU8;
+};
+
+template <class Source> void decode_load(Decoder& in) {
   const Space space =
       in.require_one_of({"shared::cta", "shared::cluster"}) == 0 ? Space::kShared : Space::kCluster;
   const bool multicast = in.take("multicast::cluster");
   const Address tile = in.address(space);
-  const Box box(in);
+  Source source(in);
+  if constexpr (std::is_same_v<Source, Range>) source.bytes = in.read();
   const Address barrier = in.address(space);
   in.execute([=, mask = multicast ? in.read() : in.symbols().constant(0)](Context& thread) {
-    TensorCopy copy = box.copy_with(thread, tile);
+    TensorCopy copy = source.copy_with(thread, tile);
     copy.barrier = thread.shared(barrier);
     copy.block_mask = thread.get<u16>(mask);
     if (multicast && copy.block_mask == 0)
@@ -45,16 +74,21 @@ void decode_load(Decoder& in) {
   });
 }
 
-void decode_store(Decoder& in) {
+template <class Target> void decode_store(Decoder& in) {
   in.require_all({"shared::cta", "bulk_group"});
   using enum isa::TmaReduce;
   constexpr std::array kReductions{kAdd, kMin, kMax, kAnd, kOr, kXor};
   const isa::TmaReduce reduce =
       in.take("reduce") ? kReductions[in.require_one_of({"add", "min", "max", "and", "or", "xor"})]
                         : kNone;
-  const Box box(in);
-  in.execute([=, tile = in.address(Space::kShared)](Context& thread) {
-    TensorCopy copy = box.copy_with(thread, tile);
+  Target target(in);
+  const Address tile = in.address(Space::kShared);
+  if constexpr (std::is_same_v<Target, Range>) {
+    target.bytes = in.read();
+    target.dtype = take_reduced_type(in, reduce);
+  }
+  in.execute([=](Context& thread) {
+    TensorCopy copy = target.copy_with(thread, tile);
     copy.reduce = reduce;
     thread.machine().tma_store(copy, thread.site());
   });
@@ -107,9 +141,14 @@ void decode_cp(Decoder& in) {
       thread.machine().tma_store_wait(pending, source_only, thread.site());
     });
   }
-  in.require_all({"tensor", "global"});
-  in.take("tile");
-  (in.take("mbarrier::complete_tx::bytes") ? decode_load : decode_store)(in);
+  in.require("global");
+  const bool loads = in.take("mbarrier::complete_tx::bytes");
+  if (in.take("tensor")) {
+    in.take("tile");
+    (loads ? decode_load<Box> : decode_store<Box>)(in);
+  } else {
+    (loads ? decode_load<Range> : decode_store<Range>)(in);
+  }
   if (in.take("L2::cache_hint")) in.read();
 }
 

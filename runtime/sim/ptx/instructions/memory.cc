@@ -16,11 +16,11 @@ struct Access {
   explicit Access(Decoder& in)
       : space(in.take_space()),
         count(1U << (1 + in.take_one_of({"v2", "v4", "v8"}))),
-        type(in.take_type()) {
+        type(in.take_type()),
+        non_coherent(in.take("nc")) {
     if (type.bits < 8 || type.bytes() > sizeof(u64)) throw Unmodelled();
     in.take_one_of({"weak", "volatile"});
     // Hints for the caches, which change no value.
-    in.take("nc");
     in.take_one_of({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
     in.take_prefixed("L1::");
     in.take_one_of({"L2::64B", "L2::128B", "L2::256B"});
@@ -31,7 +31,7 @@ struct Access {
   void load(Context& thread, const Address& from, std::span<const Slot> to) const {
     std::array<u8, kMaxBytes + sizeof(u64)> bytes{};
     const u32 each = type.bytes();
-    thread.load(from, bytes.data(), count * each);
+    thread.load(from, bytes.data(), count * each, non_coherent);
     for (size_t i = 0; i < count; ++i) {
       u64 value = 0;
       std::memcpy(&value, &bytes[i * each], sizeof value);
@@ -50,6 +50,7 @@ struct Access {
   Space space;
   u32 count;
   Type type;
+  bool non_coherent;
 };
 
 // The machine orders single words, for the whole device.
@@ -131,11 +132,12 @@ struct Atomic {
     kDecrement
   };
 
-  u64 add_floats(u64 old, u64 b) const {
+  u64 add_floats(u64 old, u64 b, AddressSpace space) const {
     if (type.bits == 64) return bit_cast<u64>(bit_cast<double>(old) + bit_cast<double>(b));
     // In global memory the card flushes an f32's subnormals.
     const auto value_of = [&](u64 bits) {
-      return type.bits == 32 ? flushed(type, widen(type, bits)) : widen(type, bits);
+      return type.bits == 32 && space == AddressSpace::kGlobal ? flushed(type, widen(type, bits))
+                                                               : widen(type, bits);
     };
     u64 result = 0;
     for (int i = 0; i < type.count; ++i) {
@@ -146,8 +148,8 @@ struct Atomic {
     return result;
   }
 
-  u64 updated(u64 old, u64 b, u64 c) const {
-    if (type.is_float()) return add_floats(old, b);
+  u64 updated(u64 old, u64 b, u64 c, AddressSpace space) const {
+    if (type.is_float()) return add_floats(old, b, space);
     old = type.extended(old);
     b = type.extended(b);
     const bool less = type.is_signed() ? static_cast<i64>(old) < static_cast<i64>(b) : old < b;
@@ -175,14 +177,16 @@ void decode_atomic(Decoder& in) {
                       in.take_type()};
   const Type& type = atomic.type;
   const bool orders = in.take_one_of({"relaxed", "acq_rel"}) == 1;
+  const Space space = in.take_space();
   in.take_one_of({"gpu", "sys"});
+  if (space == Space::kShared) in.take_one_of({"cta", "cluster"});
   if (type.is_float() && type.bits == 16) in.require("noftz");
   if (type.bits < 16 || type.bytes() > sizeof(u64) ||
       ((type.is_float() || orders) && atomic.op != Atomic::kAdd) ||
       (orders && (type.is_float() || type.bits != 32)))
     throw Unmodelled();
   const Slot d = in.mnemonic() == "atom" ? in.write() : kSink;
-  const Address at = in.address(in.take_space());
+  const Address at = in.address(space);
   const Slot b = in.read();
   const Slot c = atomic.op == Atomic::kCompareAndSwap ? in.read() : kTrue;
   in.execute([=](Context& thread) {
@@ -191,14 +195,14 @@ void decode_atomic(Decoder& in) {
       return thread.set(d, machine.atomic(AtomicOp::kAddAcquireRelease, thread.global(at),
                                           thread.get<u32>(b), thread.site()));
     }
+    const isa::detail::MemoryOperand word = thread.atomic_operand(at, atomic.type.bytes());
     const auto update = [&](u64 old) {
-      return atomic.updated(old, thread.get<u64>(b), thread.get<u64>(c));
+      return atomic.updated(old, thread.get<u64>(b), thread.get<u64>(c), word.space);
     };
     const auto through = [](u64 old, u64 function) {
       return (*bit_cast<decltype(&update)>(function))(old);
     };
-    thread.set(d, machine.atomic_update(thread.global(at), atomic.type.bytes(), through,
-                                        bit_cast<u64>(&update), thread.site()));
+    thread.set(d, machine.atomic_update(word, through, bit_cast<u64>(&update), thread.site()));
   });
 }
 

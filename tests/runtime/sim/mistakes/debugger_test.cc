@@ -74,7 +74,7 @@ TEST_CASE("a report is a status, a struct and JSON") {
                                 {"expected_bytes", bytes},
                                 {"supplier", "load"}});
 
-  CHECK(absl::IsUnimplemented(run<Reload>(seeded(0), "tma-after-global-stores").status));
+  CHECK(absl::IsUnimplemented(run<Reload>(seeded(0), "plain-member-of-smem").status));
   CHECK_FALSE(Report::from(absl::OkStatus()));
   CHECK_FALSE(Report::from(absl::AbortedError("something else")));
 }

@@ -132,6 +132,10 @@ template <class K, class F> void on_both_devices(const char* header, const char*
   }
 }
 
+inline DeviceTensor zeros_on(const DeviceContext& device, DType type, i64 count) {
+  return must(device.upload(must(HostTensor::zeros(type, {count}))));
+}
+
 template <class T> GlobalPtr<T> start_of(const DeviceTensor& tensor) {
   return {bit_cast<u64>(tensor.view().data)};
 }

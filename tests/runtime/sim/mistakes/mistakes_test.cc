@@ -172,7 +172,7 @@ TEST_CASE("mistakes in loading what the launch wrote") {
   check_twins<Reload>({
       {"wait-for-the-source-alone", kGlobalRace},
       {"polls-the-next-phase", kEndlessSpin, {"parity 1: 0 of 1 arrivals"}},
-      {"tma-after-global-stores", kUnsupported},
+      {"tma-after-global-stores", kMissingProxyFence, {"fence_proxy_async_global"}},
       {.mistake = "plain-member-of-smem", .kind = kUnsupported, .has_lines = false},
   });
 }

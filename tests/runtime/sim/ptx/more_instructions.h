@@ -11,12 +11,13 @@
 namespace tilepipe::testing {
 
 struct MoreParams {
-  static constexpr int kLogWords = 192;
+  static constexpr int kLogWords = 256;
   static constexpr int kThreads = 2 * kWarpgroupThreads;
 
-  GlobalPtr<u32> log;      // [kThreads][kLogWords]
-  GlobalPtr<u64> scratch;  // [kThreads]
-  bool approximates;       // A card's approximations are not the simulator's.
+  GlobalPtr<u32> log;             // [kThreads][kLogWords]
+  GlobalPtr<u64> scratch;         // [kThreads]
+  GlobalPtr<const u8> constants;  // [32]
+  bool approximates;              // A card's approximations are not the simulator's.
 };
 
 template <int Sm> struct MoreInstructions {
@@ -27,7 +28,9 @@ template <int Sm> struct MoreInstructions {
     alignas(16) u32 received[kWarpgroupThreads][4];
     alignas(16) u32 copied[kWarpgroupThreads][8];
     u64 barrier;
+    alignas(16) u64 words[kWarpgroupThreads][2];
     u64 landed;
+    u64 returned;
     u32 columns;
   };
   static constexpr BlockShape kShape{.cluster = Sm == 90 ? 2 : 1};
@@ -66,11 +69,11 @@ template <int Sm> struct MoreInstructions {
     lane.log(isa::redux<Combine::kXor>(lane.word()));
   }
 
-  template <class T> TILEPIPE_DEVICE static void atomics(Lane& lane, GlobalPtr<u64> own) {
+  template <class T, class Pointer> TILEPIPE_DEVICE static void atomics(Lane& lane, Pointer own) {
     const auto value = [&] {
       return bit_cast<T>(static_cast<isa::detail::BitsOf<T>>(bit_cast<u64>(lane.words<2>())));
     };
-    const GlobalPtr<T> at = own.as<T>();
+    const auto at = own.template as<T>();
     const T first = value();
     at.store(first);
     lane.log(isa::atom_cas(at, first, value()));
@@ -80,6 +83,55 @@ template <int Sm> struct MoreInstructions {
     if constexpr (!is_float(kDTypeOf<T>)) lane.log(isa::atom<Combine::kXor>(at, value()));
     if constexpr (sizeof(T) > 2) lane.log(isa::atom_exch(at, value()));
     lane.log(at.load());
+  }
+
+  template <class Pointer> TILEPIPE_DEVICE static void each_atomic(Lane& lane, Pointer own) {
+    atomics<bf16>(lane, own);
+    atomics<f16>(lane, own);
+    atomics<float>(lane, own);
+    atomics<i32>(lane, own);
+    atomics<u64>(lane, own);
+  }
+
+  TILEPIPE_DEVICE static void non_coherent_loads(Lane& lane, GlobalPtr<const u8> from) {
+    lane.log(isa::ld_nc(from + isa::lane_index()));
+    lane.log(isa::ld_nc<2>(from + 2));
+    lane.log(isa::ld_nc<4>(from + 4));
+    lane.log(isa::ld_nc<8>(from + 8));
+    lane.log(isa::ld_nc<16>(from + 16));
+  }
+
+  // Into the next four words of the log, which ordinary stores fill first.
+  template <isa::TmaReduce Reduce, class T>
+  TILEPIPE_DEVICE static void reduce_into_log(Lane& lane, SharedPtr<u32> own) {
+    lane.next.store(lane.words<4>());
+    own.store(lane.words<4>());
+    isa::fence_proxy_async();
+    isa::fence_proxy_async_global();
+    isa::bulk_store<Reduce>(lane.next.as<T>(), own.as<T>(), 16);
+    isa::tma_store_commit();
+    isa::tma_store_wait<0>();
+    lane.next = lane.next + 4;
+  }
+
+  // First in the log, which is aligned there.
+  TILEPIPE_DEVICE static void bulk_copies(Lane& lane, SharedPtr<u32> own, u32 barrier) {
+    using enum isa::TmaReduce;
+    const GlobalPtr<u32> first = lane.next;
+    reduce_into_log<kAdd, float>(lane, own);
+    reduce_into_log<kAdd, double>(lane, own);
+    reduce_into_log<kAdd, bf16>(lane, own);
+    reduce_into_log<kAdd, i64>(lane, own);
+    reduce_into_log<kMin, f16>(lane, own);
+    reduce_into_log<kMax, i32>(lane, own);
+    reduce_into_log<kXor, u64>(lane, own);
+    reduce_into_log<kNone, u8>(lane, own);
+    if (isa::thread_index() == 0) isa::mbarrier_init(barrier, kShape.threads);
+    isa::sync_block();
+    isa::mbarrier_arrive_expect_tx(barrier, 16);
+    isa::bulk_load(own, first, 16, barrier);
+    isa::mbarrier_wait(barrier, 0);
+    lane.log(own.load<4>());
   }
 
   // Copies the start of the thread's own log, which is written by now.
@@ -154,15 +206,16 @@ template <int Sm> struct MoreInstructions {
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
     const int id = isa::block_index() * kShape.threads + isa::thread_index();
     Lane lane{p.log + id * Params::kLogWords, static_cast<u32>(id) * 0x9e3779b9};
+    const SharedPtr<u64> own{isa::shared_address(smem.words[isa::thread_index()])};
+    bulk_copies(lane, own.as<u32>(), isa::shared_address(&smem.returned));
+    non_coherent_loads(lane, p.constants);
     arithmetic(lane, p.approximates);
     across_the_warp(lane);
     copies(lane, p.log + id * Params::kLogWords, smem);
     if constexpr (Sm == 90) {
-      atomics<bf16>(lane, p.scratch + id);
-      atomics<f16>(lane, p.scratch + id);
-      atomics<float>(lane, p.scratch + id);
-      atomics<i32>(lane, p.scratch + id);
-      atomics<u64>(lane, p.scratch + id);
+      each_atomic(lane, p.scratch + id);
+      each_atomic(lane, own);
+      isa::detail::defer_update((p.scratch + id).address, sizeof(u64), Site::here());
       hopper(lane, smem);
     }
     if constexpr (Sm == 100) tensor_memory(lane, smem);

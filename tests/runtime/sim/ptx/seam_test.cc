@@ -37,9 +37,10 @@ Outputs run_more(const DeviceContext& device, const Kernel& kernel, bool approxi
   const DeviceTensor log =
       must(device.upload(filled(DType::kU32, {MoreParams::kThreads, MoreParams::kLogWords}, 0)));
   const DeviceTensor scratch = must(device.allocate(DType::kU64, {MoreParams::kThreads}));
-  TILEPIPE_RETURN_IF_ERROR(
-      kernel.launch(device.stream(), 2,
-                    MoreParams{pointer_to<u32>(log), pointer_to<u64>(scratch), approximates}));
+  const DeviceTensor constants = must(device.upload(must(HostTensor::normal(DType::kF32, {8}, 1))));
+  TILEPIPE_RETURN_IF_ERROR(kernel.launch(device.stream(), 2,
+                                         MoreParams{pointer_to<u32>(log), pointer_to<u64>(scratch),
+                                                    pointer_to<u8>(constants), approximates}));
   std::vector<HostTensor> outputs;
   outputs.push_back(must(log.download()));
   return outputs;
@@ -212,6 +213,10 @@ TEST_CASE("errors that are planted in that PTX are caught") {
                 {"cp.async.wait_group 1", "cp.async.wait_group 2"},
                 {"cp.async.mbarrier.arrive.shared.b64", "prefetch.shared.L2"},
                 {"global.min.s32", "global.min.u32"},
+                {"shared.min.s32", "shared.min.u32"},
+                {"bulk_group.max.s32", "bulk_group.max.u32"},
+                {"bulk_group.add.f64", "bulk_group.add.u64"},
+                {"fence.proxy.async.global;", ""},
                 {"add.noftz.bf16", "add.noftz.f16"},
                 {"mul.rn.bf16x2", "mul.rn.f16x2"},
                 {"fma.rn.f16x2", "fma.rn.bf16x2"}});
