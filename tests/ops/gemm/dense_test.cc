@@ -334,7 +334,8 @@ TEST_CASE("bad arguments are named") {
 
   const Fp8Tensor rows = must(Fp8Tensor::allocate(device, 16, 256, Fp8Block::k1x128));
   const Fp8Tensor blocks = must(Fp8Tensor::allocate(device, 16, 256, Fp8Block::k128x128));
-  CHECK_REFUSED(gemm(a, blocks, d, stream), "b has block scales and a has none");
+  const DeviceTensor plain = must(device.allocate(DType::kBf16, {16, 256}));
+  CHECK_REFUSED(gemm(rows, plain, d, stream), "a has block scales and b has none");
   CHECK_REFUSED(block_scaled_gemm(blocks, rows, d, stream),
                 "a has blocks of 128x128; they must be 1x128");
   CHECK_REFUSED(block_scaled_gemm({rows.view().values, blocks.view().scales}, blocks, d, stream),

@@ -151,6 +151,7 @@ template <int Sm> struct MoreInstructions {
       atomics<float>(lane, p.scratch + id);
       atomics<i32>(lane, p.scratch + id);
       atomics<u64>(lane, p.scratch + id);
+      isa::detail::defer_update((p.scratch + id).address, sizeof(u64), Site::here());
       hopper(lane, smem);
     }
     if constexpr (Sm == 100) tensor_memory(lane, smem);
