@@ -86,7 +86,8 @@ static void multiplies_into_a_view(tilepipe_device* device) {
   CHECK_IDLE(.group_alignment = 128, "but counts is null");
 }
 
-// The file has FP8's 2 and -1 in one row, with the scale 0.25 in the name that compressed-tensors uses.
+// The file has FP8's 2 and -1 in one row, with the scale 0.25 in the name that compressed-tensors
+// uses.
 static void reads_a_checkpoint(tilepipe_device* device, const char* path) {
   static const char kHeader[] =
       "{\"l.weight_scale\":{\"dtype\":\"F32\",\"shape\":[1,1],\"data_offsets\":[0,4]},"
@@ -103,7 +104,8 @@ static void reads_a_checkpoint(tilepipe_device* device, const char* path) {
   CHECK(tilepipe_checkpoint_open(path, &checkpoint) == TILEPIPE_OK);
   CHECK(strcmp(tilepipe_checkpoint_name(checkpoint, 0), "l.weight") == 0);
   CHECK(tilepipe_checkpoint_name(checkpoint, 1) == NULL);
-  CHECK_REFUSED(tilepipe_checkpoint_read(checkpoint, "w", NULL, &weight), TILEPIPE_NOT_FOUND, "has no tensor 'w'");
+  CHECK_REFUSED(tilepipe_checkpoint_read(checkpoint, "w", NULL, &weight), TILEPIPE_NOT_FOUND,
+                "has no tensor 'w'");
   CHECK(tilepipe_checkpoint_read(checkpoint, "l.weight", NULL, &weight) == TILEPIPE_OK);
   CHECK(tilepipe_checkpoint_read(checkpoint, "l.weight", &options, &raw) == TILEPIPE_OK);
   tilepipe_checkpoint_close(checkpoint);
@@ -117,7 +119,8 @@ static void reads_a_checkpoint(tilepipe_device* device, const char* path) {
   CHECK(tilepipe_dequantize(device, NULL, &operand, &out) == TILEPIPE_OK);
   CHECK(values[0] == 0.5F && values[1] == -0.25F);
   operand.group_size = 64;
-  CHECK_REFUSED(tilepipe_dequantize(device, NULL, &operand, &out), TILEPIPE_INVALID_ARGUMENT, "fp8-row has no groups");
+  CHECK_REFUSED(tilepipe_dequantize(device, NULL, &operand, &out), TILEPIPE_INVALID_ARGUMENT,
+                "fp8-row has no groups");
   // A program from before that member has no room for it.
   operand.size = offsetof(tilepipe_operand, zero_points);
   CHECK(tilepipe_dequantize(device, NULL, &operand, &out) == TILEPIPE_OK);
