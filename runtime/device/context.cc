@@ -209,6 +209,8 @@ std::vector<Timeline> DeviceContext::take_timelines() const {
   return state_->backend->take_timelines();
 }
 
+ReportList DeviceContext::take_reports() const { return state_->backend->take_reports(); }
+
 std::vector<Profile> DeviceContext::take_profiles() const {
   return state_->backend->take_profiles();
 }

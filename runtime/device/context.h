@@ -24,6 +24,7 @@
 #include <tilepipe/runtime/device/tensor_map.h>
 #include <tilepipe/runtime/diagnostics/profile.h>
 #include <tilepipe/runtime/diagnostics/report.h>
+#include <tilepipe/runtime/diagnostics/report_list.h>
 #include <tilepipe/runtime/diagnostics/timeline.h>
 
 namespace tilepipe {
@@ -79,6 +80,8 @@ class DeviceContext {
   std::vector<Timeline> take_timelines() const;
   // The same with `profile`.
   std::vector<Profile> take_profiles() const;
+  // The errors and warnings of foreign kernels since the last call.
+  ReportList take_reports() const;
 
   friend bool operator==(const DeviceContext&, const DeviceContext&) = default;
 

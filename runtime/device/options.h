@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include <tilepipe/layout/base.h>
 
@@ -30,6 +31,11 @@ struct DeviceOptions {
 
   // Collect a `Profile` of every launch. Only a `ptx:` device can.
   bool profile = false;
+
+  // For the foreign kernels of a `ptx:` device:
+  std::vector<std::string> suppress = {};  // Each as `Suppression::parse` takes it.
+  // A thread that branches backward more often than this is taken to be in an endless loop.
+  i64 loop_limit = i64{1} << 22;
 };
 
 struct DeviceInfo {

@@ -83,8 +83,15 @@ Report::Line line_of(const Json& json) {
 
 std::string name_of(ReportKind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
 
+std::optional<ReportKind> report_kind_named(std::string_view name) {
+  const auto* found = std::ranges::find(kKindNames, name);
+  if (found == kKindNames.end()) return std::nullopt;
+  return static_cast<ReportKind>(found - kKindNames.begin());
+}
+
 std::string Report::to_text() const {
-  std::string text = absl::StrFormat("%s: %s", name_of(kind), headline);
+  std::string text = absl::StrFormat("%s%s: %s", level == ReportLevel::kWarning ? "warning: " : "",
+                                     name_of(kind), headline);
   for (const Line& line : lines) {
     absl::StrAppendFormat(&text, "\n  %s:%d: %s of block %d %s", line.file, line.line,
                           line.role.empty() ? "a thread" : "'" + line.role + "'", line.block,
@@ -99,6 +106,7 @@ std::string Report::to_text() const {
 std::string Report::to_json() const {
   Json json{{"version", kReportVersion}, {"kind", name_of(kind)}, {"headline", headline},
             {"advice", advice},          {"kernel", kernel},      {"lines", Json::array()}};
+  json["level"] = level == ReportLevel::kWarning ? "warning" : "error";
   if (seed) json["seed"] = *seed;
   for (const Line& line : lines) json["lines"].push_back(json_of(line));
   return json.dump(2, ' ', false, Json::error_handler_t::replace);
@@ -116,12 +124,13 @@ std::optional<Report> Report::from(const absl::Status& status) {
   const auto payload = status.GetPayload(kPayloadType);
   if (!payload) return std::nullopt;
   const Json json = Json::parse(std::string(*payload));
-  const auto* kind = std::ranges::find(kKindNames, json.at("kind").get<std::string>());
-  Report report{.kind = static_cast<ReportKind>(kind - kKindNames.begin()),
-                .headline = json.at("headline"),
-                .lines = {},
-                .advice = json.at("advice"),
-                .kernel = json.at("kernel")};
+  Report report{
+      .kind = report_kind_named(json.at("kind").get<std::string>()).value_or(ReportKind::kMisuse),
+      .headline = json.at("headline"),
+      .lines = {},
+      .advice = json.at("advice"),
+      .kernel = json.at("kernel")};
+  if (json.value("level", "") == "warning") report.level = ReportLevel::kWarning;
   if (json.contains("seed")) report.seed = json.at("seed").get<u64>();
   for (const Json& line : json.at("lines")) report.lines.push_back(line_of(line));
   return report;

@@ -6,6 +6,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <absl/status/status.h>
@@ -48,6 +49,12 @@ enum class ReportKind : u8 {
 
 // "surplus-arrival"
 std::string name_of(ReportKind kind);
+std::optional<ReportKind> report_kind_named(std::string_view name);
+
+enum class ReportLevel : u8 {
+  kError,    // It can give a wrong result or a hang on a card.
+  kWarning,  // It breaks the letter of PTX in a way that shipped libraries rely on.
+};
 
 struct Report {
   // The state of the barrier that a line is about. A GPU cannot tell the counts, and gives -1.
@@ -78,6 +85,8 @@ struct Report {
   std::string advice = {};
   std::string kernel = {};
   std::optional<u64> seed = std::nullopt;  // Replays the schedule on the simulator.
+  // Only a foreign kernel gets warnings: for tilepipe's own, each is an error.
+  ReportLevel level = ReportLevel::kError;
 
   // Nothing for a status that is OK or is another error.
   static std::optional<Report> from(const absl::Status& status);

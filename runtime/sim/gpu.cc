@@ -34,6 +34,10 @@ absl::Status Gpu::check(const DeviceOptions& options) {
   if (options.host_threads < 0 || options.host_threads > 64) {
     return bad_argument("host_threads is %d; the simulator takes 0 to 64", options.host_threads);
   }
+  if (options.loop_limit < 1)
+    return bad_argument("loop_limit is %d; it must be at least 1", options.loop_limit);
+  for (const std::string& each : options.suppress)
+    TILEPIPE_RETURN_IF_ERROR(Suppression::parse(each).status());
   return absl::OkStatus();
 }
 
@@ -131,7 +135,8 @@ absl::Status Gpu::run(Stream& stream, const Launch& launch) {
   StreamOrder::Turn turn(order_, *stream.queue, launch.name, launch.shape.overlaps_previous);
   Timeline* timeline = options_.trace ? &timelines_.emplace_back() : nullptr;
   Profile* profile = options_.profile ? &profiles_.emplace_back() : nullptr;
-  return Machine(launch, {architecture_, options_, memory_, fibers_, turn, timeline, profile})
+  return Machine(launch,
+                 {architecture_, options_, memory_, fibers_, turn, reports_, timeline, profile})
       .run();
 }
 

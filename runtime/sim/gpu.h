@@ -99,6 +99,7 @@ class Gpu {
 
   std::vector<Timeline> take_timelines() { return std::exchange(timelines_, {}); }
   std::vector<Profile> take_profiles() { return std::exchange(profiles_, {}); }
+  ReportList take_reports() { return std::exchange(reports_, {}); }
 
  private:
   using Work = std::function<absl::Status(Stream&)>;
@@ -116,6 +117,7 @@ class Gpu {
   Stream default_stream_{order_.add_queue()};
   std::vector<Timeline> timelines_;
   std::vector<Profile> profiles_;
+  ReportList reports_;
 };
 
 }  // namespace tilepipe::sim

@@ -55,11 +55,16 @@ absl::Status Machine::run() {
                       core_.profiler->roles()};
   }
   if (!host_failure_.ok()) return host_failure_;
-  std::optional<Report> report = core_.findings.best();
-  if (!report) return absl::OkStatus();
-  report->kernel = core_.launch.name;
-  report->seed = core_.options.seed;
-  return report->to_status();
+  const auto signed_copy = [&](Report report) {
+    report.kernel = core_.launch.name;
+    report.seed = core_.options.seed;
+    return report;
+  };
+  if (blocks_ended_ < core_.launch.blocks) core_.findings.explain_early_end();
+  for (const Report& report : core_.findings.all().reports())
+    core_.reports.add(signed_copy(report));
+  const std::optional<Report>& best = core_.findings.best();
+  return best ? signed_copy(*best).to_status() : absl::OkStatus();
 }
 
 bool Machine::start_next_cluster() {

@@ -11,6 +11,7 @@
 #include <tilepipe/runtime/device/options.h>
 #include <tilepipe/runtime/device/tensor_map.h>
 #include <tilepipe/runtime/diagnostics/profile.h>
+#include <tilepipe/runtime/diagnostics/report_list.h>
 #include <tilepipe/runtime/diagnostics/timeline.h>
 #include <tilepipe/runtime/isa/backend.h>
 #include <tilepipe/runtime/isa/operands.h>
@@ -102,6 +103,7 @@ class Backend {
                               std::span<const u8> params) = 0;
   virtual std::vector<Timeline> take_timelines() = 0;
   virtual std::vector<Profile> take_profiles() { return {}; }
+  virtual ReportList take_reports() { return {}; }
 };
 
 absl::StatusOr<std::shared_ptr<Backend>> open_gpu(const DeviceOptions& options);

@@ -74,7 +74,7 @@ void BarrierChecks::check_passes(Barrier& barrier) {
   // A producer's first lap waits on fresh barriers by design, so that explains no other finding.
   const bool first_lap = barrier.phase_clock == nullptr;
   for (Barrier::Pass& wait : barrier.passes) {
-    if (first_lap && !core_.findings.wants(ReportKind::kPhaseSkipped)) wait.stale = false;
+    if (first_lap && !core_.findings.outranks(ReportKind::kPhaseSkipped)) wait.stale = false;
     if (barrier.arrivals.clock().at(wait.moment.actor) < wait.moment.step)
       report_skipped_phase(barrier, wait);
   }
@@ -195,12 +195,12 @@ void BarrierChecks::note_pass(Thread& thread, Barrier& barrier, u32 parity, Site
     barrier.passes.pop_back();
   // Once phases have gone wrong, a correct wait can look stale.
   barrier.passes.push_back({thread.knowledge.now, thread.at(site), parity,
-                            stale && core_.findings.wants(ReportKind::kPhaseSkipped)});
+                            stale && core_.findings.outranks(ReportKind::kPhaseSkipped)});
 }
 
 void BarrierChecks::report_overtaken(Thread& thread, const Barrier& barrier, u32 known, u32 awaited,
                                      Site site) {
-  const bool stale = awaited == known && core_.findings.wants(ReportKind::kPhaseSkipped);
+  const bool stale = awaited == known && core_.findings.outranks(ReportKind::kPhaseSkipped);
   report_skipped_phase(barrier, {{}, thread.at(site), thread.parity, stale});
   // The thread goes on as if it had seen its phase, and so may yet make the surplus arrival
   // that let the barrier overtake it.

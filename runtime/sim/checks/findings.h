@@ -5,8 +5,9 @@
 
 #include <optional>
 #include <string>
+#include <tuple>
 
-#include <tilepipe/runtime/diagnostics/report.h>
+#include <tilepipe/runtime/diagnostics/report_list.h>
 #include <tilepipe/runtime/sim/core/state.h>
 
 namespace tilepipe::sim {
@@ -15,27 +16,42 @@ inline Report::Line line_of(const Culprit& who, std::string text) {
   return {who.role, who.block, who.site.file, who.site.line, std::move(text)};
 }
 
+// A tilepipe kernel gets only the likeliest cause. A foreign one runs on, and gets a list as well.
 class Findings {
  public:
+  Findings(bool foreign, std::span<const std::string> suppress);
+
+  bool is_foreign() const { return foreign_; }
   // Whether a report that ranks as `kind` would replace the one held.
-  bool wants(ReportKind kind) const { return !best_ || kind < rank_; }
+  bool outranks(ReportKind kind) const { return !best_ || kind < rank_; }
+  // Whether such a report is worth wording.
+  bool wants(ReportKind kind) const { return foreign_ || outranks(kind); }
+  // The same for one that every access may repeat. It is true once for the same lines.
+  bool wants(ReportKind kind, ReportLevel level, Site first, Site second = {});
+
   void add(Report report) {
     const ReportKind rank = report.kind;
     add(rank, std::move(report));
   }
-  void add(ReportKind rank, Report&& report) {
-    if (!wants(rank)) return;
-    rank_ = rank;
-    best_ = std::move(report);
-  }
+  void add(ReportKind rank, Report&& report);
+  // A launch that has not reached its end needs an error, even a suppressed one.
+  void explain_early_end();
 
   // A read of unwritten memory may yet turn out to be a race with a later block.
-  bool is_conclusive() const { return best_ && rank_ != ReportKind::kUninitialized; }
+  bool is_conclusive() const { return !foreign_ && best_ && rank_ != ReportKind::kUninitialized; }
+  // An error.
   const std::optional<Report>& best() const { return best_; }
+  const ReportList& all() const { return all_; }
 
  private:
+  bool foreign_;
+  std::vector<Suppression> suppressions_;
   std::optional<Report> best_;
   ReportKind rank_ = ReportKind::kUninitialized;
+  std::optional<Report> last_suppressed_;
+  ReportList all_;
+  absl::flat_hash_set<std::tuple<ReportKind, ReportLevel, const void*, int, const void*, int>>
+      seen_;
 };
 
 }  // namespace tilepipe::sim

@@ -17,6 +17,7 @@ Core::Core(const Launch& given, const Surroundings& surroundings)
       shape(given.shape),
       smem_bytes(static_cast<u32>(given.smem_bytes)),
       scheduler(options.seed),
+      findings(given.foreign, options.suppress),
       checker(findings, shape),
       workers(options.host_threads - 1) {
   if (timeline != nullptr || profile != nullptr) profiler.emplace();

@@ -36,6 +36,7 @@ struct Surroundings {
   GlobalMemory& memory;
   FiberPool& fibers;
   StreamOrder::Turn& turn;
+  ReportList& reports;           // Gets those of a foreign launch.
   Timeline* timeline = nullptr;  // These are filled, if given.
   Profile* profile = nullptr;
 };

@@ -38,6 +38,8 @@ struct Launch {
   size_t params_bytes = 0;
   // A graph can run a launch many times, and each run has a body of its own.
   std::function<std::unique_ptr<KernelBody>()> make_body = {};
+  // Not a tilepipe kernel: it gets PTX's own rules, warnings, and a list of all findings.
+  bool foreign = false;
 
   void set_params(std::span<const u8> bytes);
   std::span<const u8> params() const {

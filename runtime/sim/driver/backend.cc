@@ -23,7 +23,9 @@ class PtxBackend final : private CardOwner, public detail::GpuBackend {
     if (image.cubin.empty()) return load_host_kernel(image, card->gpu.architecture(), info().sms);
     TILEPIPE_ASSIGN_OR_RETURN(detail::LoadedKernel kernel, GpuBackend::load(image));
     const std::lock_guard lock(card->mutex);
-    card->functions[static_cast<CUfunction>(kernel.code.get())]->name = image.name;
+    Function& function = *card->functions[static_cast<CUfunction>(kernel.code.get())];
+    function.name = image.name;
+    function.foreign = false;
     return kernel;
   }
 
@@ -48,6 +50,11 @@ class PtxBackend final : private CardOwner, public detail::GpuBackend {
   std::vector<Profile> take_profiles() override {
     const std::lock_guard lock(card->mutex);
     return card->gpu.take_profiles();
+  }
+
+  ReportList take_reports() override {
+    const std::lock_guard lock(card->mutex);
+    return card->gpu.take_reports();
   }
 };
 

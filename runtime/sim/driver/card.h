@@ -66,6 +66,7 @@ struct Function {
   std::string name;  // For reports.
   std::shared_ptr<const ptx::Program> program;
   int max_dynamic_shared_bytes = 0;
+  bool foreign = true;  // Unless tilepipe's own backend has loaded it as one of its kernels.
 };
 
 struct Module {

@@ -155,7 +155,8 @@ Launch describe_launch(const Card& card, const Function& function, const CUlaunc
       .smem_bytes =
           static_cast<int>(function.program->static_shared_bytes + shape.dynamic_shared_bytes),
       .blocks = *blocks,
-      .make_body = [program = function.program, shape] { return ptx::make_body(program, shape); }};
+      .make_body = [program = function.program, shape] { return ptx::make_body(program, shape); },
+      .foreign = function.foreign};
   require(
       detail::validate(launch.name, {launch.shape, launch.smem_bytes}, card.gpu.architecture()));
   return launch;
