@@ -198,6 +198,7 @@ class Simulator {
   virtual void defer_update(u64 address, u32 bytes, Site site) = 0;
   virtual u32 open_lease(Site site) = 0;
   virtual void close_lease(u32 lease, Site site) = 0;
+  virtual void owe_arrival(u32 lease, u32 barrier, Site site) = 0;
   virtual void out_of_bounds(const char* sentence, Site site) = 0;
   virtual void misuse(const char* sentence, Site site) = 0;
 
@@ -213,10 +214,14 @@ inline thread_local Simulator* current_simulator = nullptr;
 
 inline Simulator& simulator() { return *current_simulator; }
 
+class SmemPath;
+using SmemFinder = void (*)(const void* smem, u32 offset, SmemPath& path);
+
 // A kernel compiled by the host compiler.
 struct SimulatedKernel {
   KernelFacts facts;
   void (*run)(Simulator& simulator, const void* params, void* smem) = nullptr;
+  SmemFinder find_in_smem = nullptr;
 };
 
 }  // namespace tilepipe::isa::detail

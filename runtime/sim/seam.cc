@@ -155,6 +155,9 @@ u32 Seam::open_lease(Site site) {
 void Seam::close_lease(u32 lease, Site site) {
   call(hardware_.accesses, &AccessChecks::close_lease, lease, site);
 }
+void Seam::owe_arrival(u32 lease, u32 barrier, Site site) {
+  call(hardware_.barrier_checks, &BarrierChecks::owe_arrival, lease, barrier, site);
+}
 void Seam::out_of_bounds(const char* sentence, Site site) {
   call(hardware_.core, &Core::out_of_bounds, sentence, site);
 }

@@ -71,6 +71,7 @@ class Seam final : public isa::detail::Simulator {
   void defer_update(u64 address, u32 bytes, Site site) override;
   u32 open_lease(Site site) override;
   void close_lease(u32 lease, Site site) override;
+  void owe_arrival(u32 lease, u32 barrier, Site site) override;
   void out_of_bounds(const char* sentence, Site site) override;
   void misuse(const char* sentence, Site site) override;
 

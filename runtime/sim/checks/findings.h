@@ -12,7 +12,8 @@
 namespace tilepipe::sim {
 
 inline Report::Line line_of(const Culprit& who, std::string text) {
-  return {who.role, who.block, who.site.file, who.site.line, std::move(text)};
+  return {who.role,        who.block,    who.site.file, who.site.line,
+          std::move(text), std::nullopt, who.warp,      who.thread};
 }
 
 class Findings {
