@@ -144,7 +144,9 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
 
  public:
   TILEPIPE_DEVICE ProducerStage(const detail::StateOf<Pipe>& pipe, u32 stage, Site site)
-      : Base(pipe, stage, site) {}
+      : Base(pipe, stage, site) {
+    this->lease_.owe_arrival(barrier().address, site);
+  }
   ProducerStage(const ProducerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ProducerStage(ProducerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);
@@ -266,7 +268,9 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
   // Holds nothing yet.
   constexpr explicit ConsumerStage(const detail::StateOf<Pipe>& pipe) : Base(pipe) {}
   TILEPIPE_DEVICE ConsumerStage(const detail::StateOf<Pipe>& pipe, u32 stage, Site site)
-      : Base(pipe, stage, site) {}
+      : Base(pipe, stage, site) {
+    this->lease_.owe_arrival(mbar().address, site);
+  }
   ConsumerStage(const ConsumerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ConsumerStage(ConsumerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);
