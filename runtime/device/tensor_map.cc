@@ -68,7 +68,24 @@ absl::Status validate_spreading(const TensorMapSpec& spec) {
 
 }  // namespace
 
+TensorMapSpec detail::in_whole_bytes(TensorMapSpec spec) {
+  if (!spec.packed_nibbles) return spec;
+  spec.packed_nibbles = false;
+  spec.dims[0] /= 2;
+  spec.box[0] /= 2;
+  return spec;
+}
+
 absl::Status validate(const TensorMapSpec& spec) {
+  if (spec.packed_nibbles) {
+    if (spec.dtype != DType::kU8 || spec.spread_nibbles || spec.dims[0] % 2 != 0 ||
+        spec.box[0] % 2 != 0 || spec.box[0] > 256)
+      return bad_argument(
+          "rows have %d nibbles and the box %d; packed nibbles need u8, even counts, and a box of "
+          "at most 256",
+          spec.dims[0], spec.box[0]);
+    return validate(detail::in_whole_bytes(spec));
+  }
   TILEPIPE_RETURN_IF_ERROR(validate_modes(spec));
   if (spec.spread_nibbles) TILEPIPE_RETURN_IF_ERROR(validate_spreading(spec));
   const i64 alignment = spec.interleave_bytes == 32 || spec.spread_nibbles ? 32 : 16;
@@ -95,7 +112,8 @@ absl::Status validate(const TensorMapSpec& spec) {
 }
 
 i64 detail::span_bytes(const TensorMapSpec& spec) {
-  i64 span = spec.dims[0] * size_of(spec.dtype) / (spec.spread_nibbles ? 2 : 1);
+  i64 span =
+      spec.dims[0] * size_of(spec.dtype) / (spec.spread_nibbles || spec.packed_nibbles ? 2 : 1);
   for (int i = 1; i < spec.rank; ++i)
     span += (spec.dims[i] - 1) * std::min(spec.stride_bytes[i - 1], kLargeTensorBytes);
   return std::min(span, kLargeTensorBytes);

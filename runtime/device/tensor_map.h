@@ -29,12 +29,17 @@ struct TensorMapSpec {
   // Blackwell only, for loads of fp4 packed in kU8: every 8 bytes arrive with a gap of 8 after
   // them. The innermost size, box and coordinate count nibbles; a barrier counts no gaps.
   bool spread_nibbles = false;
+  // Blackwell only: the same with no gaps, for stores too.
+  bool packed_nibbles = false;
 };
 
 // The rules of the card, each as a sentence.
 absl::Status validate(const TensorMapSpec& spec);
 
 namespace detail {
+
+// A map of packed nibbles as one of their bytes, and any other as it is.
+TensorMapSpec in_whole_bytes(TensorMapSpec spec);
 
 // Bit 85 of a Blackwell's map, in its second word, says that the tensor spans at least 128 KiB.
 // Drivers set it for smaller tensors too, and TMA can then fault on one that is not dense.

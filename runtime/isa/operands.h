@@ -40,12 +40,13 @@ struct MmaOp {
   bool saturate = false;
   MmaKind kind = MmaKind::kPlain;
   DType scale = DType::kUe8m0;  // One for 32 elements. kMxf4nvf4 also takes a ue4m3 for 16.
+  bool short_blocks = false;    // kMxf4nvf4 only: a ue8m0 is for 16 elements too.
 
   constexpr bool block_scaled() const { return kind >= MmaKind::kMxf8f6f4; }
   constexpr int elements_per_byte() const { return kind >= MmaKind::kMxf4 ? 2 : 1; }
   // Along one row of the instruction.
   constexpr int scales() const {
-    return block_scaled() ? k / (scale == DType::kUe4m3 ? 16 : 32) : 0;
+    return block_scaled() ? k / (scale == DType::kUe4m3 || short_blocks ? 16 : 32) : 0;
   }
   constexpr int a_row_bytes() const {
     return (sparse ? k / 2 : k) * size_of(a) / elements_per_byte();

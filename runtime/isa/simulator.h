@@ -24,6 +24,7 @@ struct MemoryOperand {
   u32 bytes = 0;
   u32 lease = 0;  // See `Lease` in annotate.h; 0 is none.
   bool non_coherent = false;
+  const void* stored = nullptr;  // The simulator sets it for an ordinary store.
 };
 
 enum class AtomicOp : u8 { kLoadAcquire, kStoreRelease, kAddRelaxed, kAddAcquireRelease };
@@ -70,6 +71,7 @@ struct TensorCopy {
   u32 block_mask = 0;                   // Loads only; 0 is no multicast.
   TmaReduce reduce = TmaReduce::kNone;  // Stores only.
   BulkRange bulk = {};
+  bool signals_pair = false;  // The barrier may be in the other block of a pair.
 };
 
 // What the simulator knows about one `Registers`.
@@ -114,6 +116,8 @@ struct TmemMove {
   u32 address = 0;
   u32 lease = 0;
   u32* registers = nullptr;
+  int second_half = -1;  // For the shape 16x32bx2: the columns from lanes 0 to 15 to the others.
+  bool packs = false;    // A register is the low halves of two columns.
 };
 
 struct Tcgen05Mma {
@@ -127,6 +131,9 @@ struct Tcgen05Mma {
   int block = 0;  // Elements to a scale.
   u32 a_scales = 0;
   u32 b_scales = 0;
+  int blocks = 1;  // 2 for a pair.
+  bool a_in_tensor_memory = false;
+  DType plain = DType::kF16;  // Of the plain kind: f16 for 16 bits, tf32 or i8.
 };
 
 class Simulator {

@@ -18,7 +18,10 @@ Machine::Machine(const Launch& launch, const Surroundings& surroundings)
       hardware_(launch, surroundings),
       resident_clusters_(core_.options.sms *
                          blocks_per_sm(launch.shape, launch.smem_bytes, core_.architecture) /
-                         launch.shape.cluster) {}
+                         launch.shape.cluster) {
+  core_.launch_registers =
+      std::min(core_.launch_registers, body_->registers().value_or(core_.launch_registers));
+}
 
 Machine::~Machine() {
   // First, so that no job outlives the stacks that it writes.
@@ -41,7 +44,7 @@ absl::Status Machine::run() {
       continue;
     core_.nanoseconds += kIdleRoundNanoseconds;
     if (polling) continue;
-    if (!resident_.empty()) report_stuck(core_, resident_, blocks_ended_);
+    if (!resident_.empty()) report_stuck(core_, resident_, blocks_done());
     break;
   }
   core_.turn.release_dependents(!holds_dependents_);
@@ -60,7 +63,7 @@ absl::Status Machine::run() {
     report.seed = core_.options.seed;
     return report;
   };
-  if (blocks_ended_ < core_.launch.blocks) core_.findings.explain_early_end();
+  if (blocks_done() < core_.launch.blocks) core_.findings.explain_early_end();
   for (const Report& report : core_.findings.all().reports())
     core_.reports.add(signed_copy(report));
   const std::optional<Report>& best = core_.findings.best();
@@ -69,17 +72,10 @@ absl::Status Machine::run() {
 
 bool Machine::start_next_cluster() {
   if (std::ssize(resident_) >= resident_clusters_) return false;
-  // The card starts blocks in order, so only those that fit at once may trade places.
-  const auto clusters = static_cast<u32>(core_.launch.blocks / core_.shape.cluster);
-  while (clusters_queued_ < clusters &&
-         std::ssize(wave_) + std::ssize(resident_) < resident_clusters_) {
-    wave_.push_back(clusters_queued_++);
-  }
-  if (wave_.empty()) return false;
-  std::swap(wave_[core_.scheduler.random_below(wave_.size())], wave_.back());
+  const std::optional<u32> next = core_.waiting.start(resident_clusters_ - resident_.size());
+  if (!next) return false;
   Cluster& cluster = *resident_.emplace_back(std::make_unique<Cluster>());
-  cluster.index = wave_.back();
-  wave_.pop_back();
+  cluster.index = *next;
   cluster.actors = static_cast<u32>(core_.shape.cluster * core_.shape.threads);
   cluster.previous_kernels = cluster.actors++;
   for (int rank = 0; rank < core_.shape.cluster; ++rank) {
@@ -119,7 +115,7 @@ bool Machine::build_block(Cluster& cluster, int rank) {
       warp.threads = {&thread,
                       static_cast<size_t>(std::min(kWarpThreads, core_.shape.threads - index))};
       warp.index = index / kWarpThreads;
-      warp.registers = core_.shape.launch_registers();
+      warp.registers = core_.launch_registers;
     }
     thread.machine = this;
     thread.warp = &warp;
@@ -148,7 +144,7 @@ void Machine::retire_finished_clusters() {
     release_fibers(*cluster);
     blocks_ended_ += core_.shape.cluster;
     if (core_.options.progress)
-      core_.options.progress(static_cast<double>(blocks_ended_) / core_.launch.blocks);
+      core_.options.progress(static_cast<double>(blocks_done()) / core_.launch.blocks);
     return true;
   });
 }
@@ -171,6 +167,7 @@ void Machine::exit_thread(Thread& thread) {
     block.last_exit = thread.at(thread.site);
   core_.scheduler.progress();
   if (warp.live != 0) {
+    hardware_.collectives.complete_exchanges(warp);
     if (warp.gathered == warp.live && !hardware_.barrier_checks.report_divergence(warp))
       hardware_.collectives.complete_gather(warp);
     return;
@@ -180,7 +177,8 @@ void Machine::exit_thread(Thread& thread) {
   --block.cluster->live_warps;
   // A warp that has returned counts as arrived from now on, so its own arrival counts no more.
   if (thread.cluster_arrivals > block.cluster->generation) --block.cluster->arrived_warps;
-  hardware_.collectives.complete_named_barrier(block, block.named_barriers[0]);
+  for (NamedBarrier& barrier : block.named_barriers)
+    hardware_.collectives.complete_named_barrier(block, barrier);
   hardware_.collectives.complete_cluster_barrier(*block.cluster);
   if (block.live_warps == 0) exit_block(block);
 }

@@ -25,6 +25,9 @@ class Machine {
   absl::Status run();
 
  private:
+  int blocks_done() const {
+    return blocks_ended_ + core_.waiting.cancelled() * core_.shape.cluster;
+  }
   bool start_next_cluster();
   bool build_block(Cluster& cluster, int rank);
   void release_fibers(Cluster& cluster);
@@ -39,8 +42,6 @@ class Machine {
   Seam seam_{hardware_};
   int resident_clusters_;  // How many the SMs hold at once.
   std::vector<std::unique_ptr<Cluster>> resident_;
-  std::vector<u32> wave_;  // The clusters that may start next, in the seed's order.
-  u32 clusters_queued_ = 0;
   int blocks_ended_ = 0;
   bool holds_dependents_ = false;  // Some block releases them only after its own wait.
   absl::Status host_failure_;

@@ -1,17 +1,10 @@
 #include <tilepipe/runtime/sim/seam.h>
-#include <tilepipe/runtime/sim/units/hardware.h>
 
 namespace tilepipe::sim {
 
 template <class Unit, class Method, class... Args>
 decltype(auto) Seam::call(Unit& unit, Method method, const Args&... args) {
-  try {
-    return (unit.*method)(args...);
-  } catch (const Fault&) {
-    // A fiber must not be left from inside a handler.
-    hardware_.core.scheduler.halt();
-  }
-  hardware_.core.stop();
+  return with_units([&](Hardware& /*all*/) -> decltype(auto) { return (unit.*method)(args...); });
 }
 
 const isa::detail::ThreadPlace& Seam::place() { return call(hardware_.core, &Core::place); }
@@ -31,11 +24,11 @@ void Seam::store(const isa::detail::MemoryOperand& to, const void* value, Site s
   call(hardware_.memory, &MemoryUnit::store, to, value, site);
 }
 u32 Seam::atomic(isa::detail::AtomicOp op, u64 address, u32 value, Site site) {
-  return call(hardware_.memory, &MemoryUnit::atomic, op, address, value, site);
+  return call(hardware_.atomics, &AtomicUnit::atomic, op, address, value, site);
 }
 u64 Seam::atomic_update(const isa::detail::MemoryOperand& word, isa::detail::AtomicUpdate update,
                         u64 operand, Site site) {
-  return call(hardware_.memory, &MemoryUnit::atomic_update, word, update, operand, site);
+  return call(hardware_.atomics, &AtomicUnit::atomic_update, word, update, operand, site);
 }
 void Seam::move_matrices(const isa::detail::MatrixMove& move, Site site) {
   call(hardware_.memory, &MemoryUnit::move_matrices, move, site);
@@ -87,7 +80,7 @@ void Seam::tma_store_wait(int pending, bool source_only, Site site) {
   call(hardware_.tma, &TmaUnit::tma_store_wait, pending, source_only, site);
 }
 void Seam::cp_async(const isa::detail::MemoryOperand& to, u64 from, bool inside, Site site) {
-  call(hardware_.cp_async, &CpAsyncUnit::cp_async, to, from, inside, site);
+  call(hardware_.cp_async, &CpAsyncUnit::cp_async, to, from, inside ? to.bytes : 0, site);
 }
 void Seam::cp_async_commit() { call(hardware_.cp_async, &CpAsyncUnit::cp_async_commit); }
 void Seam::cp_async_wait(int pending, Site site) {

@@ -4,11 +4,9 @@
 
 #include <tilepipe/runtime/diagnostics/report.h>
 #include <tilepipe/runtime/isa/simulator.h>
+#include <tilepipe/runtime/sim/units/hardware.h>
 
 namespace tilepipe::sim {
-
-struct Hardware;
-struct Thread;
 
 class Seam final : public isa::detail::Simulator {
  public:
@@ -75,7 +73,17 @@ class Seam final : public isa::detail::Simulator {
   void out_of_bounds(const char* sentence, Site site) override;
   void misuse(const char* sentence, Site site) override;
 
-  // What only interpreted PTX needs.
+  // What only interpreted PTX needs. `use(hardware)` reaches the units directly.
+  template <class F> decltype(auto) with_units(F use) {
+    try {
+      return use(hardware_);
+    } catch (const Fault&) {
+      // A fiber must not be left from inside a handler.
+      hardware_.core.scheduler.halt();
+    }
+    hardware_.core.stop();
+  }
+  const Core& core() const { return hardware_.core; }
   Thread& thread();
   bool counts_instructions() const;
   u32 active_lanes(Site site);

@@ -20,9 +20,10 @@ struct Architecture {
 
   bool wgmma = false;
   bool multicast = false;
-  bool tensor_memory = false;        // And the tcgen05 instructions.
-  bool narrow_moves = false;         // ldmatrix and TMA that spread fp4 over bytes.
-  bool narrow_mma = false;           // mma.sync on fp8, fp6 and fp4, with or without block scales.
+  bool tensor_memory = false;  // And the tcgen05 instructions.
+  bool narrow_moves = false;   // ldmatrix and TMA that spread fp4 over bytes.
+  bool narrow_mma = false;     // mma.sync on fp8, fp6 and fp4, with or without block scales.
+  bool cluster_launch_control = false;
   bool marks_large_tensors = false;  // See `kLargeTensorBit`.
 };
 
@@ -39,6 +40,7 @@ inline constexpr std::array kArchitectures{Architecture{.simulator = "sim:sm90",
                                                         .multicast = true,
                                                         .tensor_memory = true,
                                                         .narrow_moves = true,
+                                                        .cluster_launch_control = true,
                                                         .marks_large_tensors = true},
                                            Architecture{.simulator = "sim:sm120",
                                                         .interpreter = "ptx:sm120",
@@ -49,6 +51,7 @@ inline constexpr std::array kArchitectures{Architecture{.simulator = "sim:sm90",
                                                         .blocks_per_sm = 24,
                                                         .narrow_moves = true,
                                                         .narrow_mma = true,
+                                                        .cluster_launch_control = true,
                                                         .marks_large_tensors = true}};
 
 // By its target, or the name of one of its simulated devices. Null for any other name.

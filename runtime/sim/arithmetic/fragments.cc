@@ -191,6 +191,19 @@ std::vector<u8> SharedOperand::gather(std::span<const u8> smem, u32 first_offset
   for (size_t i = 0; i < pieces_.size(); ++i) {
     std::memcpy(&stored[i * kPieceBytes], &smem[pieces_[i] - first_offset], kPieceBytes);
   }
+  return by_rows(std::move(stored));
+}
+
+std::vector<u8> SharedOperand::gather_nibbles(std::span<const u8> smem, u32 first_offset) const {
+  std::vector<u8> packed;
+  for (const u32 piece : pieces_) {
+    const std::span<const u8> used = smem.subspan(piece - first_offset, kPieceBytes / 2);
+    packed.insert(packed.end(), used.begin(), used.end());
+  }
+  return by_rows(unpack_nibbles(packed));
+}
+
+std::vector<u8> SharedOperand::by_rows(std::vector<u8> stored) const {
   if (!transposed_) return stored;
   std::vector<u8> by_row(stored.size());
   for (size_t k = 0; k < row_bytes_ / element_bytes_; ++k) {
@@ -225,7 +238,8 @@ std::vector<u8> b_from_fragments(const isa::MmaOp& op, std::span<const u32> regi
   return b;
 }
 
-std::optional<std::vector<u8>> b_index_from_metadata(const isa::MmaOp& op, ThreadOperands threads) {
+std::vector<u8> b_index_from_metadata(const isa::MmaOp& op, ThreadOperands threads,
+                                      bool* undefined) {
   const bool one_of_two = op.a == DType::kTf32;
   const auto groups = static_cast<size_t>(op.k / (one_of_two ? 2 : 4));
   std::vector<u8> index;
@@ -234,7 +248,8 @@ std::optional<std::vector<u8>> b_index_from_metadata(const isa::MmaOp& op, Threa
       const u32 code = metadata_code(op, threads, row, group);
       const u32 first = code & 3;
       const u32 second = code >> 2;
-      if (one_of_two ? code != 4 && code != 14 : first >= second) return std::nullopt;
+      if (undefined != nullptr)
+        *undefined |= one_of_two ? code != 4 && code != 14 : first >= second;
       index.push_back(static_cast<u8>(one_of_two ? 2 * group + first / 2 : 4 * group + first));
       if (!one_of_two) index.push_back(static_cast<u8>(4 * group + second));
     }

@@ -28,8 +28,12 @@ class SharedOperand {
   std::span<const u32> pieces() const { return pieces_; }
   // [rows][row_bytes]. `smem` starts at offset `first_offset`.
   std::vector<u8> gather(std::span<const u8> smem, u32 first_offset) const;
+  // The same for fp4 with a gap after each 8 bytes, which gives each element a byte.
+  std::vector<u8> gather_nibbles(std::span<const u8> smem, u32 first_offset) const;
 
  private:
+  std::vector<u8> by_rows(std::vector<u8> stored) const;
+
   size_t rows_;
   size_t row_bytes_;
   size_t element_bytes_;
@@ -47,8 +51,9 @@ std::optional<std::string> unpack_narrow_fragments(ThreadOperands threads, MmaMa
 std::vector<u8> unpack_nibbles(std::span<const u8> packed);
 // Whether the types go together, for any kind but the plain one.
 bool narrow_types_match(const isa::MmaOp& op);
-// Nothing where the metadata holds a code that PTX leaves undefined.
-std::optional<std::vector<u8>> b_index_from_metadata(const isa::MmaOp& op, ThreadOperands threads);
+// A code that PTX leaves undefined sets `undefined`, and its two fields are read as they are.
+std::vector<u8> b_index_from_metadata(const isa::MmaOp& op, ThreadOperands threads,
+                                      bool* undefined = nullptr);
 
 // Between the threads' accumulators and a row-major matrix with one element in each word.
 void gather_accumulator(ThreadOperands threads, std::span<u32> matrix);

@@ -25,6 +25,8 @@ DType type_of(MmaKind kind, u32 code) {
 
 bool types_match(const isa::MmaOp& op) {
   if (op.kind != MmaKind::kPlain) return narrow_types_match(op);
+  const auto is_byte = [](DType type) { return type == DType::kI8 || type == DType::kU8; };
+  if (op.d == DType::kI32) return is_byte(op.a) && is_byte(op.b) && !op.negate_a && !op.negate_b;
   return op.a == op.b && is_float(op.a) && (op.d == DType::kF32 || op.d == op.a) &&
          op.d != DType::kBf16;
 }
@@ -60,11 +62,34 @@ Tcgen05Instruction Tcgen05Instruction::decode(MmaKind kind, u32 bits) {
   return result;
 }
 
-std::optional<Refusal> Tcgen05Instruction::refusal(int block) const {
+Tcgen05Instruction Tcgen05Instruction::decode(const isa::detail::Tcgen05Mma& mma) {
+  Tcgen05Instruction result = decode(mma.kind, mma.instruction);
+  result.blocks = mma.blocks;
+  result.m /= mma.blocks;
+  isa::MmaOp& op = result.op;
+  op.short_blocks = op.kind == MmaKind::kMxf4nvf4 && mma.block == 16;
+  if (mma.plain == DType::kF16) return result;
+  const auto type_at = [&](int bit) {
+    const u32 code = mma.instruction >> bit & 7;
+    if (mma.plain == DType::kTf32) return code == 2 ? DType::kTf32 : DType::kBool;
+    return code > 1 ? DType::kBool : code == 1 ? DType::kI8 : DType::kU8;
+  };
+  op.a = type_at(7);
+  op.b = type_at(10);
+  op.k = 32 / size_of(mma.plain);
+  if (mma.plain == DType::kI8 && (mma.instruction >> 4 & 3) == 2) {
+    op.d = DType::kI32;
+    op.saturate = (mma.instruction >> 3 & 1) != 0;
+    result.other_bits &= ~(1U << 5 | 1U << 3);
+  }
+  return result;
+}
+
+std::optional<Refusal> Tcgen05Instruction::refusal(int block, bool foreign) const {
   const auto misuse = [](std::string sentence) {
     return Refusal{ReportKind::kMisuse, std::move(sentence)};
   };
-  const auto bits_of = [](DType type) { return format_of(type).bits(); };
+  const auto bits_of = [](DType type) { return is_float(type) ? format_of(type).bits() : 8; };
   if ((other_bits & kSparseBit) != 0)
     return Refusal{ReportKind::kUnsupported, "a sparse tcgen05 MMA"};
   if (other_bits != 0)
@@ -76,14 +101,24 @@ std::optional<Refusal> Tcgen05Instruction::refusal(int block) const {
                         isa::detail::ptx_name(op.kind),
                         block == 0 ? "" : absl::StrFormat(" with blocks of %d", block)));
   }
+  if (blocks == 2 && ((m != 128 && m != 64) || op.n < 16 || op.n > 256 || op.n % 16 != 0)) {
+    return misuse(absl::StrFormat(
+        "an MMA is %d x %d; a pair takes M of 128 or 256, and N of 16 to 256 in steps of 16", 2 * m,
+        op.n));
+  }
+  if (halves() == 2 && op.block_scaled())
+    return Refusal{ReportKind::kUnsupported, "the scales of a pair's MMA with M of 128"};
   if ((m != 128 && (m != 64 || op.block_scaled())) || op.n < 8 || op.n > 256) {
     return misuse(absl::StrFormat(
         "an MMA is %d x %d; one block takes M of 128, or 64 without scales, and N of 8 to 256", m,
         op.n));
   }
-  if ((op.transpose_a && bits_of(op.a) < 8) || (op.transpose_b && bits_of(op.b) < 8))
+  // One table of the manual forbids it, but Triton does it where an element has a byte to itself.
+  const bool transposes_narrow = foreign && op.elements_per_byte() == 1;
+  if (!transposes_narrow &&
+      ((op.transpose_a && bits_of(op.a) < 8) || (op.transpose_b && bits_of(op.b) < 8)))
     return misuse("an MMA's fp4 and fp6 operands must have K adjacent");
-  if (op.transpose_b && bits_of(op.b) == 8 && op.n % 16 != 0)
+  if (op.transpose_b && bits_of(op.b) <= 8 && op.n / blocks % 16 != 0)
     return misuse("an MMA's 8-bit B with N adjacent needs a multiple of 16 for N");
   if (op.block_scaled() && (a_scale_id % op.scales() != 0 || b_scale_id % op.scales() != 0)) {
     return misuse(absl::StrFormat("an MMA's scale ids are %d and %d; they must be multiples of %d",
@@ -96,16 +131,21 @@ std::optional<Refusal> Tcgen05Instruction::refusal(int block) const {
 }
 
 u32 Tcgen05Instruction::row_offset(int row) const {
-  const auto per_quarter = static_cast<u32>(m / 4);
+  const auto per_quarter = static_cast<u32>(m * halves() / 4);
   const auto index = static_cast<u32>(row);
   return index / per_quarter * kQuarter + index % per_quarter * kLane;
 }
 
-TmemRegions Tcgen05Instruction::accumulator(u32 address) const {
+TmemRegions Tcgen05Instruction::rows_at(u32 address, int columns) const {
   TmemRegions regions;
-  for (int row = 0; row < m; row += m / 4)
-    regions.push_back({address + row_offset(row), static_cast<u32>(m / 4), static_cast<u32>(op.n)});
+  for (u32 quarter = 0; quarter < 4; ++quarter)
+    regions.push_back({address + quarter * kQuarter, static_cast<u32>(m * halves() / 4),
+                       static_cast<u32>(columns)});
   return regions;
+}
+
+TmemRegions Tcgen05Instruction::accumulator(u32 address) const {
+  return rows_at(address, op.n / halves());
 }
 
 TmemRegions Tcgen05Instruction::scales(u32 address, int rows, int id) const {
@@ -144,9 +184,18 @@ u32 move_offset(isa::TmemShape shape, u32 thread, u32 index) {
   }
 }
 
-TmemRegion move_region(const isa::detail::TmemMove& move) {
+u32 move_offset(const isa::detail::TmemMove& move, u32 thread, u32 index) {
+  const bool split = move.second_half >= 0;
+  const u32 offset = move_offset(move.shape, split ? thread % 16 : thread, index);
+  return offset + (move.packs ? offset % kLane : 0) +
+         (split && thread >= 16 ? move.second_half : 0);
+}
+
+TmemRegions move_regions(const isa::detail::TmemMove& move) {
   const u32 lanes = move.shape == isa::TmemShape::k32x32b ? 32 : 16;
-  return {move.address, lanes, static_cast<u32>(move.count) * kWarpThreads / lanes};
+  const u32 columns = static_cast<u32>(move.count) * kWarpThreads / lanes * (move.packs ? 2 : 1);
+  if (move.second_half < 0) return {{move.address, lanes, columns}};
+  return {{move.address, 16, columns}, {move.address + move.second_half, 16, columns}};
 }
 
 std::optional<std::vector<u8>> read_scales(TensorMemory& memory, u32 address, int rows, int id,
@@ -165,14 +214,12 @@ std::optional<std::vector<u8>> read_scales(TensorMemory& memory, u32 address, in
   return scales;
 }
 
-std::vector<u8> unpack_shared(const isa::MmaOp& op, DType type, std::vector<u8> stored) {
-  if (type != DType::kE2m1) return stored;
-  if (op.elements_per_byte() == 1) {
-    // The second half of every 16 bytes is a gap.
-    for (size_t i = 0; i < stored.size() / 2; ++i) stored[i] = stored[i / 8 * 16 + i % 8];
-    stored.resize(stored.size() / 2);
-  }
-  return unpack_nibbles(stored);
+std::vector<u8> elements_of(const isa::MmaOp& op, DType type, const SharedOperand& operand,
+                            std::span<const u8> smem) {
+  if (type == DType::kE2m1 && op.elements_per_byte() == 1)
+    return operand.gather_nibbles(smem, kSmemStart);
+  const std::vector<u8> stored = operand.gather(smem, kSmemStart);
+  return type == DType::kE2m1 ? unpack_nibbles(stored) : stored;
 }
 
 }  // namespace tilepipe::sim

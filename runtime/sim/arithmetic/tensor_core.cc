@@ -144,7 +144,7 @@ u32 packed_fp4_element(const MmaMatrices& in, int row, int col, u32 c) {
 FloatParts MmaMatrices::scale(const std::vector<u8>& scales, int row, int k) const {
   if (!op.block_scaled()) return {.significand = 1};
   const bool e4m3 = op.scale == DType::kUe4m3;
-  const u8 bits = scales[row * op.scales() + (e4m3 ? k / 16 : k / 32)];
+  const u8 bits = scales[row * op.scales() + k * op.scales() / op.k];
   if (e4m3) return decode(DType::kE4m3, bits & 0x7f);
   if (bits == ue8m0::kNan) return {.kind = FloatParts::Kind::kNan};
   return {.exponent = bits - 127, .significand = 1};

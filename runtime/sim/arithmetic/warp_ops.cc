@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include <tilepipe/runtime/sim/arithmetic/warp_ops.h>
 
@@ -26,7 +27,7 @@ u32 with_lane(isa::detail::WarpOp op, u32 so_far, u32 word, size_t lane) {
 
 }  // namespace
 
-LaneWords results_of(isa::detail::WarpOp op, const LaneWords& words) {
+LaneWords results_of(isa::detail::WarpOp op, const LaneWords& words, u32 lanes) {
   LaneWords results{};
   if (op == isa::detail::WarpOp::kTranspose) {
     for (size_t row = 0; row < 8; ++row) {
@@ -37,8 +38,11 @@ LaneWords results_of(isa::detail::WarpOp op, const LaneWords& words) {
     }
     return results;
   }
-  u32 all = words[0];
-  for (size_t lane = 1; lane < words.size(); ++lane) all = with_lane(op, all, words[lane], lane);
+  const int first = std::countr_zero(lanes);
+  u32 all = op == isa::detail::WarpOp::kBallot ? words[first] << first : words[first];
+  for (size_t lane = first + 1; lane < words.size(); ++lane) {
+    if ((lanes >> lane & 1) != 0) all = with_lane(op, all, words[lane], lane);
+  }
   results.fill(all);
   return results;
 }

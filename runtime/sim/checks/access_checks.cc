@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <cstring>
 
 #include <absl/strings/str_format.h>
 
 #include <tilepipe/runtime/sim/checks/access_checks.h>
 #include <tilepipe/runtime/sim/checks/barrier_reports.h>
+#include <tilepipe/runtime/sim/checks/excuses.h>
 #include <tilepipe/runtime/sim/checks/places.h>
 
 namespace tilepipe::sim {
@@ -11,6 +13,10 @@ namespace {
 
 // A lease is its serial number in its thread, times this, plus the index of its site.
 constexpr u32 kLeaseSites = 256;
+
+bool stores_same_bytes(const MemoryOperand& operand, const u8* there) {
+  return operand.stored != nullptr && std::memcmp(there, operand.stored, operand.bytes) == 0;
+}
 
 }  // namespace
 
@@ -32,7 +38,15 @@ void AccessChecks::report_early_exit(const Block& block, const Block::Visitor& v
     report.lines.push_back(
         line_of(block.last_exit, "returns after this line, with no wait for that"));
   }
-  core_.findings.add(std::move(report));
+  const char* excuse =
+      visitor.is_own_store
+          ? "A card finishes a block's TMA stores before it gives the memory to another."
+          : nullptr;
+  for (const Thread& thread : block.threads) {
+    if (excuse == nullptr)
+      excuse = excuse_by_relaxed_barrier(block.cluster->relaxed_clock_of(thread), visitor.done);
+  }
+  core_.findings.add(core_.findings.excused(std::move(report), excuse));
 }
 
 void AccessChecks::check_exit(Block& block) {
@@ -50,14 +64,18 @@ void AccessChecks::check_exit(Block& block) {
 
 void AccessChecks::refuse_overwriting_barriers(const Thread& thread, SharedPlace place, u32 bytes,
                                                Site site) {
-  const auto next = place.block->barriers.lower_bound(place.offset / 8 * 8);
-  if (next != place.block->barriers.end() && next->first < place.offset + bytes) {
-    core_.findings.add({.kind = ReportKind::kOutOfBounds,
-                        .headline = "a store lands on the barrier " + title_of(*next->second),
-                        .lines = {line_of(next->second->initialiser, "initialises it"),
-                                  line_of(thread.at(site), "writes there")},
-                        .place = shared_place({place.block, std::max(place.offset, next->first)})});
-    throw Fault();
+  auto& barriers = place.block->barriers;
+  for (auto next = barriers.lower_bound(place.offset / 8 * 8);
+       next != barriers.end() && next->first < place.offset + bytes; next = barriers.erase(next)) {
+    core_.findings.add(core_.findings.excused(
+        {.kind = ReportKind::kOutOfBounds,
+         .headline = "a store lands on the barrier " + title_of(*next->second),
+         .lines = {line_of(next->second->initialiser, "initialises it"),
+                   line_of(thread.at(site), "writes there")},
+         .place = shared_place({place.block, std::max(place.offset, next->first)})},
+        "PTX asks for mbarrier.inval first. Any later use of the barrier is an error."));
+    if (!core_.launch.foreign) throw Fault();
+    place.block->former_barriers.push_back(std::move(next->second));
   }
 }
 
@@ -155,7 +173,7 @@ void AccessChecks::check_global(const Thread& thread, const GlobalMemory::Alloca
   History::Visit visit = core_.checker.visit(core_.checker.access_by(thread, agent, writes, site),
                                              {&thread.knowledge, 1});
   core_.checker.touch_global(visit, operand.address, operand.bytes);
-  core_.checker.conclude_global(visit);
+  core_.checker.conclude_global(visit, stores_same_bytes(operand, host_pointer(operand.address)));
   if (writes) allocation.mark_written(operand.address, operand.bytes);
   if (!thread.may_load_unwritten && !allocation.is_written(operand.address, operand.bytes))
     core_.checker.report_unwritten(visit.access(), allocation, operand.address);
@@ -168,7 +186,7 @@ void AccessChecks::check_shared(Thread& thread, SharedPlace place, const MemoryO
   History::Visit visit = core_.checker.visit(core_.checker.access_by(thread, agent, writes, site),
                                              {&thread.knowledge, 1});
   RaceChecker::touch_shared(visit, *place.block, place.offset, operand.bytes);
-  core_.checker.conclude_shared(visit, *place.block);
+  core_.checker.conclude_shared(visit, *place.block, stores_same_bytes(operand, place.bytes()));
   thread.stored_since_fence |= writes;
   if (!writes)
     thread.warp->loads.load(thread.lane(), thread.knowledge.now.step, thread.warp->meetings);

@@ -68,7 +68,8 @@ void BarrierChecks::check_reload(Barrier& barrier, u32 offset, Site site) {
        .lines = {line_of(before, "loads it, and signals " + title_of(barrier)),
                  line_of(thread.at(site), "loads it again, with no sign that that phase is over")},
        .advice = "Wait until every block that gets the tile has released it.",
-       .place = shared_place({barrier.block, offset})});
+       .place = shared_place(
+           {&thread.block->cluster->blocks[offset >> kRankShift], offset % (1U << kRankShift)})});
   throw Fault();
 }
 
@@ -142,11 +143,27 @@ void BarrierChecks::report_loose_hold(const Barrier& barrier, const Culprit& who
 }
 
 void BarrierChecks::report_second_init(const Barrier& barrier, const Culprit& who) {
-  core_.findings.add(
+  // While one is in use, a second initialisation loses arrivals or waiters.
+  const bool idle =
+      barrier.completed > 0 && barrier.pending == barrier.expected && barrier.waiters.empty();
+  core_.findings.add(core_.findings.excused(
       {.kind = ReportKind::kBarrierInit,
        .headline = title_of(barrier) + " is initialised twice",
        .lines = {line_of(barrier.initialiser, "initialises it"), line_of(who, "does so again")},
-       .advice = "Let one thread initialise each barrier, once."});
+       .advice = "Let one thread initialise each barrier, once."},
+      idle ? "PTX asks for mbarrier.inval first." : nullptr));
+  if (!idle || !core_.launch.foreign) throw Fault();
+}
+
+void BarrierChecks::check_idle(const Barrier& barrier, const Thread& thread, Site site) {
+  if (barrier.waiters.empty() && barrier.expected_bytes == barrier.delivered_bytes) return;
+  const Culprit user = barrier.waiters.empty() ? barrier.last_expect.value_or(barrier.last_arrival)
+                                               : barrier.waiters[0]->at(barrier.waiters[0]->site);
+  core_.findings.add(
+      {.kind = ReportKind::kMisuse,
+       .headline = title_of(barrier) + " is invalidated while it is in use",
+       .lines = {line_of(user, "still uses it"), line_of(thread.at(site), "invalidates it")},
+       .advice = "Wait for its last phase, and sync the block first."});
   throw Fault();
 }
 
@@ -173,7 +190,14 @@ void BarrierChecks::check_arrival(Barrier& barrier, const BarrierUpdate& update,
   const bool too_many = update.arrivals > barrier.pending;
   const bool too_early = core_.options.checks && update.arrivals > 0 &&
                          known_phases(knowledge, barrier) < barrier.completed;
-  if ((too_many || too_early) && core_.findings.wants(ReportKind::kSurplusArrival)) {
+  const char* excuse = too_many || who.block == barrier.block->index
+                           ? nullptr
+                           : "That is safe only if one instruction arrives on every block's "
+                             "barrier, and one of those orders this.";
+  if ((too_many || too_early) &&
+      core_.findings.wants(ReportKind::kSurplusArrival,
+                           excuse == nullptr ? ReportLevel::kError : ReportLevel::kWarning,
+                           who.site, barrier.initialiser.site)) {
     Report report{
         .kind = ReportKind::kSurplusArrival,
         .headline = absl::StrFormat("%s gets more than its %d arrivals in a phase",
@@ -185,7 +209,7 @@ void BarrierChecks::check_arrival(Barrier& barrier, const BarrierUpdate& update,
     if (barrier.last_arrival.site.line != 0)
       report.lines.push_back(line_of(barrier.last_arrival, "arrived before that"));
     report.lines.push_back(line_of(barrier.initialiser, "sets the count"));
-    core_.findings.add(std::move(report));
+    core_.findings.add(core_.findings.excused(std::move(report), excuse));
   }
   if (too_many) {
     // Only bytes are still owed, so it is already known what the phase's end is ordered after.

@@ -13,6 +13,7 @@ class BarrierChecks {
   explicit BarrierChecks(Core& core) : core_(core) {}
 
   void report_second_init(const Barrier& barrier, const Culprit& who);
+  void check_idle(const Barrier& barrier, const Thread& thread, Site site);
   // Throws unless the barrier exists, and the thread is sure to see its initialisation.
   void check_visible(const Thread& thread, const Barrier* barrier, const Block& block, Site site);
   void check_arrival(Barrier& barrier, const BarrierUpdate& update, const Knowledge& knowledge,

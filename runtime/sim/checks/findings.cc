@@ -18,8 +18,14 @@ bool Findings::wants(ReportKind kind, ReportLevel level, Site first, Site second
              : outranks(kind);
 }
 
+Report Findings::excused(Report report, const char* excuse) const {
+  if (!foreign_ || excuse == nullptr) return report;
+  report.level = ReportLevel::kWarning;
+  report.advice = excuse;
+  return report;
+}
+
 void Findings::add(ReportKind rank, Report&& report) {
-  if (!foreign_) report.level = ReportLevel::kError;
   const bool is_error = report.level == ReportLevel::kError;
   if (std::ranges::any_of(suppressions_,
                           [&](const Suppression& each) { return each.matches(report); })) {

@@ -30,6 +30,8 @@ class Findings {
   // The same for one that every access may repeat. It is true once for the same lines.
   bool wants(ReportKind kind, ReportLevel level, Site first, Site second = {});
 
+  // For a foreign kernel with an `excuse`, the report as a warning that gives it.
+  Report excused(Report report, const char* excuse) const;
   void add(Report report) {
     const ReportKind rank = report.kind;
     add(rank, std::move(report));

@@ -63,7 +63,7 @@ u16 History::Visit::check(u32 list, u16 mask, u64 start) {
     const auto overlap = [&] { return Overlap{earlier, first_byte(start, node.mask & mask)}; };
     if (!ordered(earlier) || access_.agent == Agent::kNonCoherent ||
         earlier.agent == Agent::kNonCoherent) {
-      if (!race_) race_ = overlap();
+      if (races_.empty() || all_races_) races_.push_back(overlap());
     } else if (access_.is_async() && earlier.writes && !earlier.is_async()) {
       earlier_stores_.push_back(overlap());
     } else if (access_.agent == Agent::kTmaLoad && !earlier.is_async()) {

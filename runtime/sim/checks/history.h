@@ -70,8 +70,9 @@ class History {
   class Visit {
    public:
     // An earlier access is ordered before this one if all of `witnesses` know it.
-    Visit(History& history, const Access& access, std::span<const Knowledge> witnesses)
-        : history_(history), access_(access), witnesses_(witnesses) {}
+    Visit(History& history, const Access& access, std::span<const Knowledge> witnesses,
+          bool all_races)
+        : history_(history), access_(access), witnesses_(witnesses), all_races_(all_races) {}
 
     // `address` is of any byte of the cell.
     void touch(Cell& cell, u16 mask, u64 address) {
@@ -82,9 +83,9 @@ class History {
 
     const Access& access() const { return access_; }
     std::span<const Knowledge> witnesses() const { return witnesses_; }
-    // The first earlier access that conflicts with this one and is not ordered before it. No order
-    // helps a non-coherent load.
-    const std::optional<Overlap>& race() const { return race_; }
+    // The earlier accesses that conflict with this one and are not ordered before it: the first, or
+    // `all_races`. No order helps a non-coherent load.
+    std::span<const Overlap> races() const { return races_; }
     // The first byte that it read and no access in this history wrote.
     std::optional<u64> unwritten() const { return unwritten_; }
     // For an asynchronous access: the ordinary stores before it, which each need a proxy fence.
@@ -101,11 +102,12 @@ class History {
     History& history_;
     Access access_;
     std::span<const Knowledge> witnesses_;
+    bool all_races_;
     Cell before_;
     Cell after_;
     u16 mask_ = 0;
     u32 whole_write_ = 0;
-    std::optional<Overlap> race_;
+    std::vector<Overlap> races_;
     std::optional<u64> unwritten_;
     absl::InlinedVector<Overlap, 4> earlier_stores_;
     std::vector<Overlap> earlier_loads_;

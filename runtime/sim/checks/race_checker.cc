@@ -3,6 +3,7 @@
 #include <absl/strings/str_format.h>
 
 #include <tilepipe/runtime/diagnostics/detail/check_limits.h>
+#include <tilepipe/runtime/sim/checks/excuses.h>
 #include <tilepipe/runtime/sim/checks/places.h>
 #include <tilepipe/runtime/sim/checks/race_checker.h>
 #include <tilepipe/runtime/sim/core/tensor_memory_state.h>
@@ -28,6 +29,12 @@ bool is_fenced(const Access& store, std::span<const Knowledge> witnesses, Cluste
   const std::vector<u32>& fences = cluster.thread(store.thread).proxy_fences;
   const auto next = std::ranges::upper_bound(fences, store.done.step);
   return next != fences.end() && all_know(witnesses, {store.done.cluster, store.thread, *next});
+}
+
+const char* excuse_for_unwritten(const Access& read) {
+  const bool copies = read.agent == Agent::kTmaLoad || read.agent == Agent::kCpAsync ||
+                      read.agent == Agent::kTmemCopy;
+  return copies ? "A copy of padding does no harm while nothing uses it." : nullptr;
 }
 
 }  // namespace
@@ -87,8 +94,18 @@ Report::Line RaceChecker::describe(const Access& access, const char* memory,
       absl::StrFormat("%s %s%s%s", access.writes ? "writes" : "reads", memory, means, more));
 }
 
-void RaceChecker::report_race(const History::Visit& visit, ReportKind kind, Report::Place place) {
-  const Access& earlier = *visit.race();
+bool RaceChecker::wants(ReportKind kind, const char* excuse, const Access& earlier,
+                        const Access& later) {
+  return findings_.wants(kind, excuse == nullptr ? ReportLevel::kError : ReportLevel::kWarning,
+                         origins_[earlier.origin].second, origins_[later.origin].second);
+}
+
+void RaceChecker::add(Report report, const char* excuse) {
+  findings_.add(findings_.excused(std::move(report), excuse));
+}
+
+void RaceChecker::report_race(const History::Visit& visit, const Access& earlier, ReportKind kind,
+                              const char* excuse, Report::Place place) {
   const char* memory = kind == ReportKind::kGlobalRace ? kGlobal : kShared;
   Report report{.kind = kind,
                 .headline = absl::StrFormat("two accesses to the same %s are not ordered", memory),
@@ -116,32 +133,52 @@ void RaceChecker::report_race(const History::Visit& visit, ReportKind kind, Repo
     if (earlier.writes && earlier.is_async())
       report.advice += " TMA has written only after its issuer's commit and tma_store_wait.";
   }
-  findings_.add(std::move(report));
+  add(std::move(report), excuse);
 }
 
-void RaceChecker::conclude_shared(const History::Visit& visit, Block& block) {
+void RaceChecker::conclude_shared(const History::Visit& visit, Block& block, bool same_bytes) {
+  const Access& access = visit.access();
+  for (const Overlap& earlier : visit.races()) {
+    const bool same_block = earlier.thread / shape_.threads == access.thread / shape_.threads;
+    ReportKind kind = same_block ? ReportKind::kSharedRace : ReportKind::kClusterRace;
+    if (!earlier.writes && all_know(visit.witnesses(), earlier.issued())) {
+      if (earlier.agent == Agent::kMma || earlier.agent == Agent::kTmemCopy)
+        kind = ReportKind::kReleasedUnderMma;
+      if (earlier.agent == Agent::kTmaStore) kind = ReportKind::kReusedUnderStore;
+    }
+    const char* excuse = excuse_for_race(visit, earlier, same_bytes);
+    if (excuse == nullptr)
+      excuse = excuse_by_relaxed_barrier(
+          block.cluster->relaxed_clock_of(block.cluster->thread(access.thread)), earlier.done);
+    if (wants(kind, excuse, earlier, access))
+      report_race(visit, earlier, kind, excuse,
+                  shared_place({&block, static_cast<u32>(earlier.address)}));
+  }
+  if (!visit.races().empty()) return;
+  check_proxy_fences(visit, block);
+  if (const std::optional<u64> at = visit.unwritten();
+      at && wants(ReportKind::kUninitialized, excuse_for_unwritten(access), access, access))
+    report_unwritten(access, kShared, shared_place({&block, static_cast<u32>(*at)}));
+}
+
+void RaceChecker::check_proxy_fences(const History::Visit& visit, Block& block) {
   Cluster& cluster = *block.cluster;
   const auto place_of = [&](u64 offset) {
     return shared_place({&block, static_cast<u32>(offset)});
   };
   const Access& access = visit.access();
-  if (const std::optional<Overlap>& earlier = visit.race()) {
-    const bool same_block = earlier->thread / shape_.threads == access.thread / shape_.threads;
-    ReportKind kind = same_block ? ReportKind::kSharedRace : ReportKind::kClusterRace;
-    if (!earlier->writes && all_know(visit.witnesses(), earlier->issued())) {
-      if (earlier->agent == Agent::kMma || earlier->agent == Agent::kTmemCopy)
-        kind = ReportKind::kReleasedUnderMma;
-      if (earlier->agent == Agent::kTmaStore) kind = ReportKind::kReusedUnderStore;
-    }
-    if (findings_.wants(kind)) report_race(visit, kind, place_of(earlier->address));
-    return;
-  }
   for (const Overlap& store : visit.earlier_stores()) {
-    if (!findings_.wants(ReportKind::kMissingProxyFence) ||
-        is_fenced(store, visit.witnesses(), cluster))
+    // PTX lets the fence stand on the reader's side too.
+    const auto has_fenced = [&](const Knowledge& reader) {
+      return cluster.proxy_fences.cover(store.done, {&reader, 1});
+    };
+    const char* excuse =
+        access.writes ? "TMA only overwrites it, and a card keeps that order." : nullptr;
+    if (is_fenced(store, visit.witnesses(), cluster) ||
+        std::ranges::all_of(visit.witnesses(), has_fenced) ||
+        !wants(ReportKind::kMissingProxyFence, excuse, store, access))
       continue;
-    findings_.add(
-        {.kind = ReportKind::kMissingProxyFence,
+    add({.kind = ReportKind::kMissingProxyFence,
          .headline = "TMA or an MMA may miss an ordinary store to shared memory",
          .lines = {describe(store, kShared, ", and no proxy fence follows"),
                    describe(access, kShared)},
@@ -150,35 +187,38 @@ void RaceChecker::conclude_shared(const History::Visit& visit, Block& block) {
                  ? "Each copying thread must wait for its copies, and then call "
                    "isa::fence_proxy_async() before the barrier."
                  : "Each storing thread must call isa::fence_proxy_async() before the barrier.",
-         .place = place_of(store.address)});
+         .place = place_of(store.address)},
+        excuse);
   }
   for (const Overlap& load : visit.earlier_loads()) {
     const Thread& loader = cluster.thread(load.thread);
-    if (!findings_.wants(ReportKind::kMissingProxyFence) ||
-        loader.warp->loads.is_over(loader.lane(), load.done, visit.witnesses()))
+    const char* excuse = "That is safe only if the loaded value is used before the signal.";
+    if (loader.warp->loads.is_over(loader.lane(), load.done, visit.witnesses()) ||
+        cluster.proxy_fences.cover(load.done, visit.witnesses()) ||
+        !wants(ReportKind::kMissingProxyFence, excuse, load, access))
       continue;
-    findings_.add({.kind = ReportKind::kMissingProxyFence,
-                   .headline = "TMA may overtake an ordinary load from shared memory",
-                   .lines = {describe(load, kShared, ", and no proxy fence follows"),
-                             describe(access, kShared)},
-                   .advice = "The loading warp must call isa::fence_proxy_async() before it "
-                             "signals, as a stage's release() does.",
-                   .place = place_of(load.address)});
+    add({.kind = ReportKind::kMissingProxyFence,
+         .headline = "TMA may overtake an ordinary load from shared memory",
+         .lines = {describe(load, kShared, ", and no proxy fence follows"),
+                   describe(access, kShared)},
+         .advice = "The loading warp must call isa::fence_proxy_async() before it "
+                   "signals, as a stage's release() does.",
+         .place = place_of(load.address)},
+        excuse);
   }
-  if (const std::optional<u64> at = visit.unwritten();
-      at && findings_.wants(ReportKind::kUninitialized))
-    report_unwritten(access, kShared, place_of(*at));
 }
 
-void RaceChecker::conclude_global(const History::Visit& visit) {
-  if (const std::optional<Overlap>& earlier = visit.race()) {
-    if (findings_.wants(ReportKind::kGlobalRace))
-      report_race(visit, ReportKind::kGlobalRace, global_place(memory_, earlier->address));
-    return;
+void RaceChecker::conclude_global(const History::Visit& visit, bool same_bytes) {
+  for (const Overlap& earlier : visit.races()) {
+    const char* excuse = excuse_for_race(visit, earlier, same_bytes);
+    if (wants(ReportKind::kGlobalRace, excuse, earlier, visit.access()))
+      report_race(visit, earlier, ReportKind::kGlobalRace, excuse,
+                  global_place(memory_, earlier.address));
   }
+  if (!visit.races().empty()) return;
   for (const Overlap& store : visit.earlier_stores()) {
-    if (!findings_.wants(ReportKind::kMissingProxyFence) ||
-        global_fences_.cover(store.done, visit.witnesses()))
+    if (global_fences_.cover(store.done, visit.witnesses()) ||
+        !wants(ReportKind::kMissingProxyFence, nullptr, store, visit.access()))
       continue;
     findings_.add({.kind = ReportKind::kMissingProxyFence,
                    .headline = "TMA may miss an ordinary store to global memory",
@@ -190,44 +230,58 @@ void RaceChecker::conclude_global(const History::Visit& visit) {
   }
 }
 
-void RaceChecker::conclude_tensor(const History::Visit& visit, bool lacks_fence) {
-  const std::optional<Overlap>& earlier = visit.race();
-  if (!earlier) {
-    if (const std::optional<u64> at = visit.unwritten())
-      report_unwritten(visit.access(), kTensor, tensor_place(*at));
-    return;
+void RaceChecker::conclude_tensor(const History::Visit& visit, const Knowledge& unfenced,
+                                  const SharedClock& relaxed) {
+  const Access& access = visit.access();
+  for (const Overlap& earlier : visit.races()) {
+    const bool lacks_fence = unfenced.knows(earlier.done);
+    const ReportKind kind =
+        lacks_fence ? ReportKind::kMissingTensorFence : ReportKind::kTensorMemoryRace;
+    const char* excuse =
+        lacks_fence
+            ? "PTX asks for tcgen05.fence on both sides of it, which Triton and CUTLASS leave out."
+            : excuse_for_race(visit, earlier, false);
+    if (excuse == nullptr && earlier.agent == Agent::kTmemLoad && unfenced.knows(earlier.issued()))
+      excuse =
+          "No tcgen05.wait::ld precedes the signal. That is safe only if the loaded values are "
+          "used before it.";
+    if (excuse == nullptr)
+      excuse = excuse_by_relaxed_barrier(
+          relaxed, earlier.agent == Agent::kTmemLoad ? earlier.issued() : earlier.done);
+    if (!wants(kind, excuse, earlier, access)) continue;
+    Report report{.kind = kind,
+                  .headline = "two accesses to the same tensor memory are not ordered",
+                  .lines = {describe(earlier, kTensor), describe(access, kTensor)},
+                  .advice =
+                      "An MMA or a copy is over when its commit has arrived, and a load or a store "
+                      "after its wait. Only then may a barrier hand the columns on.",
+                  .place = tensor_place(earlier.address)};
+    if (lacks_fence) {
+      report.headline = "a barrier alone does not order two accesses to tensor memory";
+      report.advice =
+          "Call isa::tcgen05_fence_before_thread_sync() before the arrival, and "
+          "isa::tcgen05_fence_after_thread_sync() after the wait.";
+    }
+    add(std::move(report), excuse);
   }
-  const ReportKind kind =
-      lacks_fence ? ReportKind::kMissingTensorFence : ReportKind::kTensorMemoryRace;
-  if (!findings_.wants(kind)) return;
-  Report report{.kind = kind,
-                .headline = "two accesses to the same tensor memory are not ordered",
-                .lines = {describe(*earlier, kTensor), describe(visit.access(), kTensor)},
-                .advice =
-                    "An MMA or a copy is over when its commit has arrived, and a load or a store "
-                    "after its wait. Only then may a barrier hand the columns on.",
-                .place = tensor_place(earlier->address)};
-  if (lacks_fence) {
-    report.headline = "a barrier alone does not order two accesses to tensor memory";
-    report.advice =
-        "Call isa::tcgen05_fence_before_thread_sync() before the arrival, and "
-        "isa::tcgen05_fence_after_thread_sync() after the wait.";
-  }
-  findings_.add(std::move(report));
+  if (const std::optional<u64> at = visit.unwritten();
+      at && wants(ReportKind::kUninitialized, nullptr, access, access))
+    report_unwritten(access, kTensor, tensor_place(*at));
 }
 
 void RaceChecker::report_unwritten(const Access& read, const GlobalMemory::Allocation& buffer,
                                    u64 address) {
-  if (!findings_.wants(ReportKind::kUninitialized)) return;
+  if (!wants(ReportKind::kUninitialized, excuse_for_unwritten(read), read, read)) return;
   while (buffer.is_written(address, 1)) ++address;
   report_unwritten(read, kGlobal, global_place(memory_, address));
 }
 
 void RaceChecker::report_unwritten(const Access& read, const char* memory, Report::Place place) {
-  findings_.add({.kind = ReportKind::kUninitialized,
-                 .headline = absl::StrFormat("a read of %s that nothing has written", memory),
-                 .lines = {describe(read, memory)},
-                 .place = std::move(place)});
+  add({.kind = ReportKind::kUninitialized,
+       .headline = absl::StrFormat("a read of %s that nothing has written", memory),
+       .lines = {describe(read, memory)},
+       .place = std::move(place)},
+      excuse_for_unwritten(read));
 }
 
 bool RaceChecker::tidy(std::span<const std::unique_ptr<Cluster>> resident) {

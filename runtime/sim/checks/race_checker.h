@@ -25,7 +25,7 @@ class RaceChecker {
   // An access that `thread` begins now. One through the async proxy then sets `done`.
   Access access_by(const Thread& thread, Agent agent, bool writes, Site site);
   History::Visit visit(const Access& access, std::span<const Knowledge> witnesses) {
-    return {history_, access, witnesses};
+    return {history_, access, witnesses, findings_.is_foreign()};
   }
 
   static void touch_shared(History::Visit& visit, Block& block, u32 offset, u32 bytes) {
@@ -33,11 +33,13 @@ class RaceChecker {
   }
   void touch_global(History::Visit& visit, u64 address, u64 bytes);
 
-  // After the last touch.
-  void conclude_shared(const History::Visit& visit, Block& block);
-  void conclude_global(const History::Visit& visit);
-  // `lacks_fence`: the tcgen05 fences would have ordered the visit's race.
-  void conclude_tensor(const History::Visit& visit, bool lacks_fence);
+  // After the last touch. `same_bytes`: an ordinary store writes what is there already.
+  void conclude_shared(const History::Visit& visit, Block& block, bool same_bytes = false);
+  void conclude_global(const History::Visit& visit, bool same_bytes = false);
+  // `unfenced` is what the thread would know with every tcgen05 fence, and `relaxed` what it would
+  // if no cluster barrier were relaxed. Both matter only where the visit has a race.
+  void conclude_tensor(const History::Visit& visit, const Knowledge& unfenced,
+                       const SharedClock& relaxed);
   // Of the first unwritten byte from `address` on, which must be in the buffer.
   void report_unwritten(const Access& read, const GlobalMemory::Allocation& buffer, u64 address);
 
@@ -53,7 +55,12 @@ class RaceChecker {
 
   Culprit culprit_of(const Access& access) const;
   Report::Line describe(const Access& access, const char* memory, const char* more = "") const;
-  void report_race(const History::Visit& visit, ReportKind kind, Report::Place place);
+  // Whether to word a report of these accesses. With an `excuse` it is a warning.
+  bool wants(ReportKind kind, const char* excuse, const Access& earlier, const Access& later);
+  void add(Report report, const char* excuse);
+  void report_race(const History::Visit& visit, const Access& earlier, ReportKind kind,
+                   const char* excuse, Report::Place place);
+  void check_proxy_fences(const History::Visit& visit, Block& block);
   void report_unwritten(const Access& read, const char* memory, Report::Place place);
 
   Findings& findings_;

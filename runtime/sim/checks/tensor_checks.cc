@@ -43,10 +43,12 @@ void TensorChecks::check_instruction(std::span<const MmaOperands> threads, const
           why_no_instruction(first.op, static_cast<int>(threads.size()) / 2, first.a != nullptr)) {
     core_.fail(ReportKind::kMisuse, *why, who, "issues one");
   }
-  if (first.op.sparse && !b_index_from_metadata(first.op, threads)) {
-    core_.fail(ReportKind::kUnsupported, "sparse metadata with a code that PTX leaves undefined",
-               who, "multiplies with it",
-               "The codes are 4, 8, 9, 12, 13 and 14, and for tf32 only 4 and 14.");
+  bool undefined = false;
+  if (first.op.sparse) b_index_from_metadata(first.op, threads, &undefined);
+  if (undefined) {
+    core_.warn_or_fail(
+        ReportKind::kUnsupported, "sparse metadata with a code that PTX leaves undefined", who,
+        "multiplies with it", "The codes are 4, 8, 9, 12, 13 and 14, and for tf32 only 4 and 14.");
   }
 }
 
@@ -107,7 +109,7 @@ void TensorChecks::check_registers(const isa::detail::RegisterState& state, bool
 void TensorChecks::check_budget(const Warp& first_warp, const MmaOperands& first,
                                 const Culprit& who) {
   // One instruction must fit what the kernel is launched with, whatever setmaxnreg grants later.
-  const int budget = std::min(first_warp.registers, core_.shape.launch_registers());
+  const int budget = std::min(first_warp.registers, core_.launch_registers);
   if (first.op.d_registers() + kLeastOtherRegisters > budget) {
     core_.fail(ReportKind::kBudget,
                absl::StrFormat("an accumulator of %d registers does not fit a thread's %d",
@@ -117,41 +119,43 @@ void TensorChecks::check_budget(const Warp& first_warp, const MmaOperands& first
   }
 }
 
-void TensorChecks::check_tcgen05_reads(std::span<const u32> pieces, u32 piece_bytes,
+void TensorChecks::check_tcgen05_reads(Block& block, std::span<const u32> pieces, u32 piece_bytes,
                                        const Access& access, Site site) {
   const Thread& thread = core_.current();
   if (!core_.options.checks) return;
   History::Visit visit = core_.checker.visit(access, {&thread.knowledge, 1});
-  for (const u32 piece : pieces)
-    RaceChecker::touch_shared(visit, *thread.block, piece, piece_bytes);
-  core_.checker.conclude_shared(visit, *thread.block);
-  accesses_.note_visitor(*thread.block,
+  for (const u32 piece : pieces) RaceChecker::touch_shared(visit, block, piece, piece_bytes);
+  core_.checker.conclude_shared(visit, block);
+  accesses_.note_visitor(block,
                          {access.done, thread.at(site), "has the tensor cores reading from"});
 }
 
-Knowledge TensorChecks::tensor_knowledge(const Thread& thread, bool fenced,
-                                         std::optional<u64> accumulator) {
-  const SharedClock& start = fenced ? thread.seen_at_tensor_fence : thread.knowledge.seen;
+Knowledge TensorChecks::tensor_knowledge(const Thread& thread, const SharedClock& start,
+                                         bool fenced, std::optional<u64> accumulator) {
   auto clock = start == nullptr ? std::make_shared<Clock>() : std::make_shared<Clock>(*start);
-  for (const auto& [key, queue] : thread.block->tensor_memory->queues) {
-    const u32 told = clock->at(queue.actor + 1);
-    if (key.is_move()) {
-      if (key.is_of(thread)) clock->raise(queue.actor, queue.awaited);
-      if (!fenced) clock->raise(queue.actor, told);
-    } else if (accumulator && (key.agent == Agent::kTmemCopy ||
-                               (key.agent == Agent::kMma && key.accumulator == accumulator))) {
-      // The pairs that the card keeps in order: a copy or a like MMA, and then an MMA.
-      clock->raise(queue.actor, key.is_of(thread) ? queue.issued : told);
+  for (const Block& block : thread.block->cluster->blocks) {
+    if (block.rank / 2 != thread.block->rank / 2 || block.tensor_memory == nullptr) continue;
+    for (const auto& [key, queue] : block.tensor_memory->queues) {
+      const u32 told = clock->at(queue.actor + 1);
+      const bool own = &block == thread.block && key.is_of(thread);
+      if (key.is_move()) {
+        if (own) clock->raise(queue.actor, queue.awaited);
+        if (!fenced) clock->raise(queue.actor, told);
+      } else if (accumulator && (key.agent == Agent::kTmemCopy ||
+                                 (key.agent == Agent::kMma && key.accumulator == accumulator))) {
+        // The pairs that the card keeps in order: a copy or a like MMA, and then an MMA.
+        clock->raise(queue.actor, own ? queue.issued : told);
+      }
     }
   }
   return {std::move(clock), thread.knowledge.now};
 }
 
-void TensorChecks::access_tensor_memory(std::span<const Thread> threads, const Access& access,
-                                        const TmemRegions& regions, Site site,
+void TensorChecks::access_tensor_memory(Block& block, std::span<const Thread> threads,
+                                        const Access& access, const TmemRegions& regions, Site site,
                                         std::optional<u64> accumulator) {
   const Thread& first = threads[0];
-  TensorMemory& memory = *first.block->tensor_memory;
+  TensorMemory& memory = *block.tensor_memory;
   const auto refuse = [&](const TmemRegion& region, const char* headline) {
     core_.fail(ReportKind::kOutOfBounds, headline, first.at(site),
                absl::StrFormat("reaches for columns %d to %d of lanes %d to %d", region.column(),
@@ -169,13 +173,17 @@ void TensorChecks::access_tensor_memory(std::span<const Thread> threads, const A
     std::vector<Knowledge> witnesses;
     for (const Thread& thread : threads) {
       if (&thread == &first || thread.seen_at_tensor_fence != (&thread - 1)->seen_at_tensor_fence)
-        witnesses.push_back(tensor_knowledge(thread, fenced, accumulator));
+        witnesses.push_back(
+            tensor_knowledge(thread, fenced ? thread.seen_at_tensor_fence : thread.knowledge.seen,
+                             fenced, accumulator));
     }
     History::Visit visit = core_.checker.visit(access, witnesses);
     for (const TmemRegion& region : regions) touch(visit, memory, region);
-    const std::optional<Overlap>& earlier = visit.race();
     core_.checker.conclude_tensor(
-        visit, earlier && tensor_knowledge(first, false, accumulator).knows(earlier->done));
+        visit,
+        visit.races().empty() ? first.knowledge
+                              : tensor_knowledge(first, first.knowledge.seen, false, accumulator),
+        block.cluster->relaxed_clock_of(first));
   }
   // After the race check, which says more of columns that another warp has just freed.
   for (const TmemRegion& region : regions) {

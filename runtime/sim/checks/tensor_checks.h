@@ -21,17 +21,17 @@ class TensorChecks {
   void touched_in_flight(const isa::detail::RegisterState& state, bool dying, Site site);
   void check_wgmma_reads(const Warpgroup& warpgroup, const MmaOperands& operands,
                          std::span<const SharedOperand> tiles, Site site);
-  void check_tcgen05_reads(std::span<const u32> pieces, u32 piece_bytes, const Access& access,
-                           Site site);
-  void access_tensor_memory(std::span<const Thread> threads, const Access& access,
+  void check_tcgen05_reads(Block& block, std::span<const u32> pieces, u32 piece_bytes,
+                           const Access& access, Site site);
+  void access_tensor_memory(Block& block, std::span<const Thread> threads, const Access& access,
                             const TmemRegions& regions, Site site,
                             std::optional<u64> accumulator = std::nullopt);
   void report_tensor_memory_leak(const Block& block);
 
  private:
-  // What an access by this thread is ordered after, or without `fenced` would be with the fences.
-  // An MMA gives its `accumulator`.
-  static Knowledge tensor_knowledge(const Thread& thread, bool fenced,
+  // What an access by a thread that knows `start` is ordered after, or without `fenced` would be
+  // with the fences. An MMA gives its `accumulator`.
+  static Knowledge tensor_knowledge(const Thread& thread, const SharedClock& start, bool fenced,
                                     std::optional<u64> accumulator);
 
   Core& core_;

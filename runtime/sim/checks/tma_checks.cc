@@ -11,18 +11,24 @@ namespace tilepipe::sim {
 
 TensorMapSpec TmaChecks::checked_map(const TensorCopy& copy, bool is_store, Site site) {
   const Culprit who = core_.current().at(site);
-  if (reinterpret_cast<u64>(copy.map) - reinterpret_cast<u64>(core_.launch.params().data()) >=
-      core_.launch.params().size()) {
+  if (!core_.launch.foreign &&
+      reinterpret_cast<u64>(copy.map) - reinterpret_cast<u64>(core_.launch.params().data()) >=
+          core_.launch.params().size()) {
     core_.fail(ReportKind::kMisuse, "TMA can use only a tensor map that is in the kernel's Params",
                who, "uses a copy of one", "Pass Params and its matrices by reference.");
   }
   const std::optional<TensorMapSpec> spec = decode_map(*copy.map);
   if (!spec)
     core_.misuse("the tensor map was never encoded, or was encoded for another device", site);
+  if (const absl::Status valid = core_.launch.foreign ? validate(*spec) : absl::OkStatus();
+      !valid.ok())
+    core_.fail(ReportKind::kMisuse, "a tensor map is not valid: " + std::string(valid.message()),
+               who, "uses it");
   if (may_reach_past_tensor(*copy.map)) {
-    core_.fail(ReportKind::kOutOfBounds,
-               "a Blackwell driver's map of a tensor under 128 KiB that is not dense can fault",
-               who, "uses one", "Clear bit 85 of the map after cuTensorMapEncodeTiled.");
+    core_.warn_or_fail(
+        ReportKind::kOutOfBounds,
+        "a Blackwell driver's map of a tensor under 128 KiB that is not dense can fault", who,
+        "uses one", "Clear bit 85 of the map after cuTensorMapEncodeTiled.");
   }
   if (spec->interleave_bytes != 0 || spec->element_strides[0] != 1) {
     core_.fail(ReportKind::kUnsupported,
@@ -33,7 +39,9 @@ TensorMapSpec TmaChecks::checked_map(const TensorCopy& copy, bool is_store, Site
     core_.fail(ReportKind::kMisuse, absl::StrFormat("the tensor map has %d dimensions", spec->rank),
                who, absl::StrFormat("gives %d coordinates", copy.rank));
   }
-  if (i64{copy.coords[0]} * size_of(spec->dtype) % kPieceBytes != 0) {
+  if (i64{copy.coords[0]} * size_of(spec->dtype) %
+          (spec->packed_nibbles ? 2 * kPieceBytes : kPieceBytes) !=
+      0) {
     core_.fail(ReportKind::kMisaligned, "a TMA box must start a multiple of 16 bytes along its row",
                who,
                absl::StrFormat("starts it at %s element %d", name_of(spec->dtype), copy.coords[0]));
@@ -83,7 +91,8 @@ void TmaChecks::record_shared(const TmaCopy& copy, Block& block, Moment done) {
   core_.checker.conclude_shared(visit, block);
   accesses_.note_visitor(
       block, {done, copy.who,
-              access.writes ? "has a TMA load under way into" : "has a TMA store under way from"});
+              access.writes ? "has a TMA load under way into" : "has a TMA store under way from",
+              !access.writes});
 }
 
 void TmaChecks::record_global(const TmaCopy& copy, const Cluster& cluster, Moment done,

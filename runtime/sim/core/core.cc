@@ -51,6 +51,17 @@ void Core::note(ReportKind kind, const std::string& headline, const Culprit& who
       {.kind = kind, .headline = headline, .lines = {line_of(who, did)}, .advice = advice});
 }
 
+void Core::warn_or_fail(ReportKind kind, const std::string& headline, const Culprit& who,
+                        const std::string& did, const std::string& advice) {
+  if (!launch.foreign) fail(kind, headline, who, did, advice);
+  if (!findings.wants(kind, ReportLevel::kWarning, who.site)) return;
+  findings.add({.kind = kind,
+                .headline = headline,
+                .lines = {line_of(who, did)},
+                .advice = advice,
+                .level = ReportLevel::kWarning});
+}
+
 void Core::fail(ReportKind kind, const std::string& headline, const Culprit& who,
                 const std::string& did, const std::string& advice) {
   note(kind, headline, who, did, advice);

@@ -11,6 +11,7 @@
 #include <tilepipe/runtime/sim/checks/findings.h>
 #include <tilepipe/runtime/sim/checks/race_checker.h>
 #include <tilepipe/runtime/sim/checks/stream_order.h>
+#include <tilepipe/runtime/sim/core/cluster_queue.h>
 #include <tilepipe/runtime/sim/core/global_memory.h>
 #include <tilepipe/runtime/sim/core/launch.h>
 #include <tilepipe/runtime/sim/core/profiler.h>
@@ -59,6 +60,9 @@ struct Core : Surroundings {
   void learn(Thread& thread, u32 actor, u32 step);
   void note(ReportKind kind, const std::string& headline, const Culprit& who,
             const std::string& did, const std::string& advice = "");
+  // For a foreign kernel, notes a warning and returns. Any other fails there.
+  void warn_or_fail(ReportKind kind, const std::string& headline, const Culprit& who,
+                    const std::string& did, const std::string& advice = "");
   // Notes a fault that the thread cannot go past, and throws `Fault`.
   [[noreturn]] void fail(ReportKind kind, const std::string& headline, const Culprit& who,
                          const std::string& did, const std::string& advice = "");
@@ -75,7 +79,9 @@ struct Core : Surroundings {
   const Launch& launch;
   BlockShape shape;
   u32 smem_bytes;
+  int launch_registers = shape.launch_registers();  // Of each thread.
   Scheduler scheduler;
+  ClusterQueue waiting{scheduler, static_cast<u32>(launch.blocks / shape.cluster)};
   Findings findings;
   RaceChecker checker;
   ClockJoiner joiner;

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ class KernelBody {
 
   // On the thread's own fiber, which is dropped without unwinding after a fault.
   virtual void run_thread(Seam& seam, std::span<const u8> params, void* smem) = 0;
+  // What each thread starts with, where the code says.
+  virtual std::optional<int> registers() const { return std::nullopt; }
   // After the last thread.
   virtual void add_counts(Profiler& /*profiler*/) const {}
 };

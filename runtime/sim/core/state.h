@@ -17,6 +17,7 @@
 
 #include <tilepipe/runtime/isa/simulator.h>
 #include <tilepipe/runtime/sim/checks/clock.h>
+#include <tilepipe/runtime/sim/checks/global_fences.h>
 #include <tilepipe/runtime/sim/checks/history.h>
 #include <tilepipe/runtime/sim/checks/load_log.h>
 #include <tilepipe/runtime/sim/core/fiber.h>
@@ -44,6 +45,18 @@ struct Culprit {
   Site site;
   int warp = -1;  // -1 where it is not known.
   int thread = -1;
+};
+
+// The threads that a fence or a strong access is for. The host is no other observer here.
+enum class Scope : u8 { kBlock, kCluster, kDevice };
+inline constexpr size_t kScopes = 3;
+
+// A collective of some lanes of a warp, each of which gives one value.
+struct Exchange {
+  u32 members = 0;
+  int operation = 0;  // Lanes meet only those that name the same members and operation.
+  u32 lanes = 0;      // That have come.
+  std::array<u64, kWarpThreads> values{};
 };
 
 struct Thread {
@@ -90,6 +103,13 @@ struct Thread {
     std::vector<Fence> proxy_fences;
   };
 
+  // For each scope, what a relaxed write publishes thanks to a fence before it, and what a later
+  // fence will acquire from the relaxed reads so far. Both are in a clock's exported form.
+  struct Fences {
+    std::array<SharedClock, kScopes> released;
+    std::array<Clock, kScopes> pending;
+  };
+
   Machine* machine = nullptr;
   Warp* warp = nullptr;
   Block* block = nullptr;
@@ -121,6 +141,8 @@ struct Thread {
   u32 leases_opened = 0;
   std::unique_ptr<StoreQueue> stores;
   std::unique_ptr<CopyQueue> copies;
+  std::unique_ptr<Fences> fences;
+  std::shared_ptr<const Exchange> exchange;  // The last one that it joined.
 
   // What tells a spin: since it last waited on an mbarrier, its loads and their recent addresses.
   u64 loads = 0;
@@ -230,8 +252,9 @@ struct Warp {
   struct Copy {
     Thread* thread;
     u8* to;
-    const u8* from;  // Null for zeros.
+    const u8* from;
     u32 bytes;
+    u32 source_bytes;  // Zeros follow them.
   };
 
   Block* block = nullptr;
@@ -247,6 +270,9 @@ struct Warp {
   const absl::FunctionRef<void()>* action = nullptr;  // On the stack of a gathered lane.
   u32 meetings = 0;                                   // Collectives so far.
   u32 converging = 0;                                 // Lanes that ask which others are with them.
+  std::vector<std::shared_ptr<Exchange>> exchanges;   // That wait for lanes.
+  u32 votes = 0;              // Lanes that bring a true predicate to a barrier.
+  std::pair<int, int> tally;  // Those of its last barrier, and all the threads there.
   LoadLog loads;
   std::vector<Copy> copies;
   std::vector<Barrier*> held_barriers;  // Until those land.
@@ -273,6 +299,7 @@ struct NamedBarrier {
 
   int expected_threads = 0;  // 0 is all that have not returned.
   int arrived_warps = 0;
+  std::pair<int, int> tally;
   Culprit first_arrival;
   std::vector<Arrival> arrivals;  // One for each warp.
   std::vector<Arrival> last_round;
@@ -287,6 +314,7 @@ struct Block {
     Moment done;
     Culprit who;
     const char* what = "";
+    bool is_own_store = false;
   };
 
   Cluster* cluster = nullptr;
@@ -298,7 +326,8 @@ struct Block {
   std::vector<u8> decoy_storage;
   isa::detail::SmemFinder find_in_smem = nullptr;
   std::vector<Cell> cells;
-  std::map<u32, std::unique_ptr<Barrier>> barriers;  // By offset.
+  std::map<u32, std::unique_ptr<Barrier>> barriers;       // By offset.
+  std::vector<std::unique_ptr<Barrier>> former_barriers;  // Work under way may point at them.
   std::array<NamedBarrier, 16> named_barriers;
   std::shared_ptr<TensorMemory> tensor_memory;  // From its first use.
 
@@ -340,7 +369,20 @@ struct Cluster {
   u64 arrival_time = 0;
   u64 generation_time = 0;
   std::vector<Thread*> waiters;
+  // For a foreign kernel: what each generation would tell if no arrival were relaxed.
+  ClockCollector relaxed_arrivals;
+  std::deque<SharedClock> relaxed_clocks;  // The last two.
 
+  GlobalFences proxy_fences;  // For a foreign kernel's shared memory.
+  std::optional<Culprit> saw_no_cluster_left;
+
+  // Null if the thread has passed no cluster barrier.
+  SharedClock relaxed_clock_of(const Thread& thread) const {
+    const size_t since = generation - thread.cluster_waits;
+    return thread.cluster_waits == 0 || since >= relaxed_clocks.size()
+               ? nullptr
+               : relaxed_clocks[relaxed_clocks.size() - 1 - since];
+  }
   Thread& thread(u32 actor) {
     const size_t per_block = blocks[0].threads.size();
     return blocks[actor / per_block].threads[actor % per_block];

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <deque>
 #include <vector>
 
@@ -22,9 +23,16 @@ class Body final : public KernelBody {
     idle_.pop_back();
     InstructionCounter::Lane* const lane = seam.counts_instructions() ? &state.lane : nullptr;
     if (lane != nullptr) lane->begin(counter_, seam.thread());
-    state.context.run(*program_, seam, params, bases_of(seam.place()), lane);
+    state.context.run(*program_, seam, params, bases_of(seam.place(), seam.core().options.sms),
+                      lane);
     if (lane != nullptr) lane->end();
     idle_.push_back(&state);
+  }
+
+  std::optional<int> registers() const override {
+    const auto found = program_->entry->directives.find("maxnreg");
+    if (found == program_->entry->directives.end() || found->second.empty()) return std::nullopt;
+    return static_cast<int>(std::min<u64>(found->second[0], 256));
   }
 
   void add_counts(Profiler& profiler) const override { counter_.add_to(profiler); }
@@ -36,7 +44,7 @@ class Body final : public KernelBody {
   };
 
   // The machine numbers blocks cluster by cluster.
-  Bases bases_of(const isa::detail::ThreadPlace& place) const {
+  Bases bases_of(const isa::detail::ThreadPlace& place, int sms) const {
     Bases bases{};
     const auto base = [&](Base which, size_t axis = 0) -> u64& {
       return bases[static_cast<size_t>(which) + axis];
@@ -59,6 +67,11 @@ class Body final : public KernelBody {
       base(Base::kClusters, axis) = clusters[axis];
     }
     base(Base::kLane) = place.thread % kWarpThreads;
+    const u32 own = 1U << base(Base::kLane);
+    std::ranges::copy(std::array{own, own - 1, own | (own - 1), ~(own | (own - 1)), ~(own - 1)},
+                      &base(Base::kLaneMasks));
+    base(Base::kSm) = place.block % sms;
+    base(Base::kSms) = sms;
     base(Base::kWarp) = place.thread / kWarpThreads;
     base(Base::kClusterRank) = place.cluster_rank;
     base(Base::kClusterSize) = cluster_size;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <limits>
 
 #include <tilepipe/runtime/sim/core/state.h>
 #include <tilepipe/runtime/sim/ptx/context.h>
@@ -12,7 +13,7 @@ constexpr u32 kFrameAlignment = 256;
 constexpr u32 kWidestAccess = 16;
 constexpr u8 kUnwritten = 0xff;
 
-bool is_private(Space space) { return space == Space::kLocal || space == Space::kParam; }
+bool is_private_space(Space space) { return space == Space::kLocal || space == Space::kParam; }
 bool is_shared(Space space) { return space == Space::kShared || space == Space::kCluster; }
 
 }  // namespace
@@ -26,6 +27,7 @@ void Context::run(const Program& program, Seam& machine, std::span<const u8> par
   params_ = params;
   bases_ = bases;
   exited_ = carry = false;
+  loops_left_ = is_foreign() ? machine.core().options.loop_limit : std::numeric_limits<i64>::max();
   stack_.clear();
   accumulators.reset();
   const Routine& entry = program.routines.front();
@@ -69,6 +71,7 @@ void Context::execute(const Routine& routine, u32 frame) {
 
 void Context::call(const Routine& callee, std::span<const Extent> arguments,
                    std::span<const Extent> results) {
+  count_loop();
   u64* const slots = slots_;
   const Instruction* const code = code_;
   const u64 own_frame = base(Base::kFrame);
@@ -108,9 +111,19 @@ void Context::fail(ReportKind kind, const char* headline, const char* did) {
   machine_->fail(kind, headline, did, site_);
 }
 
-void Context::require_whole_warp(Slot members) {
-  if (get<u32>(members) != kAllLanes)
-    fail(ReportKind::kUnsupported, "a collective of a part of a warp is not modelled");
+void Context::fail_to_end() {
+  fail(ReportKind::kEndlessSpin, "a thread has looped more often than the device's loop_limit",
+       "goes round again");
+}
+
+const Exchange& Context::exchange(Slot members, int operation, u64 value) {
+  return machine_->with_units([&](Hardware& units) -> const Exchange& {
+    return units.collectives.exchange(get<u32>(members), operation, value, site_);
+  });
+}
+
+bool Context::is_private(const Address& address) const {
+  return is_private_space(resolve(address).first);
 }
 
 std::pair<Space, u64> Context::resolve(const Address& address) const {
@@ -121,7 +134,7 @@ std::pair<Space, u64> Context::resolve(const Address& address) const {
     if (value - low == kPrivateWindow) return {Space::kLocal, low};
     return {Space::kGlobal, value};
   }
-  return {address.space, is_shared(address.space) || is_private(address.space) ? low : value};
+  return {address.space, is_shared(address.space) || is_private_space(address.space) ? low : value};
 }
 
 u32 Context::shared(const Address& address) {
@@ -151,7 +164,14 @@ const TensorMap* Context::tensor_map(const Address& address) {
   // The machine refuses a map that is not in the params, and never reads it.
   static constexpr TensorMap kElsewhere{};
   const auto [space, value] = resolve(address);
-  if (!is_private(space) || value < kParamsStart) return &kElsewhere;
+  if (space == Space::kGlobal && is_foreign()) {
+    machine_->with_units([&, at = value](Hardware& units) {
+      units.memory.locate_global(*thread_, at, sizeof map_, alignof(TensorMap), site_);
+    });
+    std::memcpy(&map_, host_pointer(value), sizeof map_);
+    return &map_;
+  }
+  if (!is_private_space(space) || value < kParamsStart) return &kElsewhere;
   if (value % alignof(TensorMap) != 0)
     fail(ReportKind::kMisaligned, "a tensor map must be aligned to 64 bytes");
   private_bytes(value + sizeof(TensorMap) - 1, 1, false);
@@ -172,10 +192,13 @@ u8* Context::private_bytes(u64 address, u32 count, bool writes) {
 
 void Context::load(const Address& from, u8* bytes, u32 count, bool non_coherent) {
   const auto [space, address] = resolve(from);
-  if (is_private(space)) {
+  if (is_private_space(space)) {
     std::memcpy(bytes, private_bytes(address, count, false), count);
   } else if (count > kWidestAccess) {
-    fail(ReportKind::kUnsupported, "an access of more than 16 bytes");
+    if (address % count != 0)
+      fail(ReportKind::kMisaligned, "an access must be aligned to its size");
+    for (u32 at = 0; at < count; at += kWidestAccess)
+      load({from.space, from.base, from.offset + at}, bytes + at, kWidestAccess, non_coherent);
   } else if (is_shared(space)) {
     machine_->load({AddressSpace::kShared, shared(from), count}, bytes, site_);
   } else {
@@ -186,10 +209,13 @@ void Context::load(const Address& from, u8* bytes, u32 count, bool non_coherent)
 
 void Context::store(const Address& to, const u8* bytes, u32 count) {
   const auto [space, address] = resolve(to);
-  if (is_private(space)) {
+  if (is_private_space(space)) {
     std::memcpy(private_bytes(address, count, true), bytes, count);
   } else if (count > kWidestAccess) {
-    fail(ReportKind::kUnsupported, "an access of more than 16 bytes");
+    if (address % count != 0)
+      fail(ReportKind::kMisaligned, "an access must be aligned to its size");
+    for (u32 at = 0; at < count; at += kWidestAccess)
+      store({to.space, to.base, to.offset + at}, bytes + at, kWidestAccess);
   } else if (is_shared(space)) {
     machine_->store({AddressSpace::kShared, shared(to), count}, bytes, site_);
   } else {

@@ -68,13 +68,22 @@ class Context {
   int lane() const { return static_cast<int>(base(Base::kLane)); }
   [[noreturn]] void fail(ReportKind kind, const char* headline, const char* did = "does so here");
 
-  // For the mask of a collective.
-  void require_whole_warp(Slot members);
+  bool is_foreign() const { return machine_->core().launch.foreign; }
+  // Whether a collective with this mask is one that all 32 lanes must reach, as those of tilepipe's
+  // kernels are. Any other is an `exchange`, which follows PTX.
+  bool is_whole_warp(Slot members) const { return get<u32>(members) == kAllLanes && !is_foreign(); }
+  const Exchange& exchange(Slot members, int operation, u64 value);
+  // For each backward branch and each call.
+  void count_loop() {
+    if (--loops_left_ < 0) fail_to_end();
+  }
+  u64 base(Base which, size_t axis = 0) const { return bases_[static_cast<size_t>(which) + axis]; }
 
   // A generic address in the space that it falls in, and any other as it is.
   std::pair<Space, u64> resolve(const Address& address) const;
   u32 shared(const Address& address);
   u64 global(const Address& address);
+  bool is_private(const Address& address) const;
   // In shared or in global memory.
   isa::detail::MemoryOperand atomic_operand(const Address& address, u32 bytes);
   const TensorMap* tensor_map(const Address& address);
@@ -100,7 +109,7 @@ class Context {
   std::string printed;  // The text of a `vprintf` under way, which a fault must not leak.
 
  private:
-  u64 base(Base which) const { return bases_[static_cast<size_t>(which)]; }
+  [[noreturn]] void fail_to_end();
   void execute(const Routine& routine, u32 frame);
   u32 push_frame(const Routine& routine);
   u8* private_bytes(u64 address, u32 count, bool writes);
@@ -115,6 +124,8 @@ class Context {
   Bases bases_{};
   Site site_;
   bool exited_ = false;
+  i64 loops_left_ = 0;
+  TensorMap map_{};  // A copy of the last one that was in global memory.
   size_t depth_ = 0;
   // Not on the fiber's stack, which is dropped after a fault.
   std::deque<std::vector<u64>> slots_by_depth_;

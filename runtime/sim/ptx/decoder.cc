@@ -141,6 +141,29 @@ Slots Decoder::write_vector(size_t count) {
   return slots;
 }
 
+Slots Decoder::read_wide() {
+  if (peek().kind == kVector) return read_vector(2);
+  const auto [low, high] = symbols_.wide_register(statement(), next().name);
+  return {low, high};
+}
+
+Slots Decoder::write_wide() { return peek().kind == kVector ? write_vector(2) : read_wide(); }
+
+std::optional<sim::Scope> take_scope(Decoder& in) {
+  const int scope = in.take_one_of({"cta", "cluster", "gpu", "sys", "gl"});
+  if (scope < 0) return std::nullopt;
+  return static_cast<sim::Scope>(std::min(scope, 2));
+}
+
+bool take_cache_hints(Decoder& in) {
+  const bool has_policy = in.take("L2::cache_hint");
+  in.take_one_of({"L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last",
+                  "L1::no_allocate"});
+  in.take_one_of({"L2::evict_normal", "L2::evict_first", "L2::evict_last"});
+  in.take_one_of({"L2::64B", "L2::128B", "L2::256B"});
+  return has_policy;
+}
+
 int Decoder::immediate() {
   const Operand& operand = next();
   if (operand.kind != kInteger || !std::in_range<int>(operand.integer))

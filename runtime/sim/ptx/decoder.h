@@ -60,6 +60,9 @@ class Decoder {
   Slots read_vector(size_t count) { return read_vector(next(), count); }
   Slots read_vector(const Operand& operand, size_t count);
   Slots write_vector(size_t count);
+  // The halves of a register of 128 bits, or a pair in braces.
+  Slots read_wide();
+  Slots write_wide();
   int immediate();
   Address address(Space space);
   Address address_in(const Operand& inside_brackets, Space space);
@@ -126,10 +129,23 @@ std::span<const Mnemonic> conversion_instructions();
 std::span<const Mnemonic> control_instructions();
 std::span<const Mnemonic> warp_instructions();
 std::span<const Mnemonic> memory_instructions();
+std::span<const Mnemonic> atomic_instructions();
+std::span<const Mnemonic> tensor_map_instructions();
+std::span<const Mnemonic> launch_control_instructions();
 std::span<const Mnemonic> barrier_instructions();
 std::span<const Mnemonic> copy_instructions();
 std::span<const Mnemonic> mma_instructions();
 std::span<const Mnemonic> tensor_memory_instructions();
+
+// `mov.b128`, which the scalar instructions do not know.
+void decode_wide_move(Decoder& in);
+// `bar.warp.sync`
+void decode_sync_warp(Decoder& in);
+
+// Nothing if the statement names none.
+std::optional<sim::Scope> take_scope(Decoder& in);
+// Takes the modifiers that only advise the caches. True if an operand for them comes last.
+bool take_cache_hints(Decoder& in);
 
 // What `setp` does with the result of its comparison, `holds`.
 template <class T, class Compare> void set_predicates(Decoder& in, Compare holds) {

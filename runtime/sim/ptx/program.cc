@@ -22,8 +22,13 @@ void decode_statement(Decoder& in) {
   static const Table kFloats = table_of({float_instructions()});
   static const Table kOthers =
       table_of({integer_instructions(), conversion_instructions(), control_instructions(),
-                warp_instructions(), memory_instructions(), barrier_instructions(),
+                warp_instructions(), memory_instructions(), atomic_instructions(),
+                tensor_map_instructions(), launch_control_instructions(), barrier_instructions(),
                 copy_instructions(), mma_instructions(), tensor_memory_instructions()});
+  if (in.mnemonic() == "mov" && in.take("b128")) {
+    decode_wide_move(in);
+    return in.finish();
+  }
   const Type* type = in.last_type();
   const bool is_float = type != nullptr && type->is_float() && kFloats.contains(in.mnemonic());
   const Table& table = is_float ? kFloats : kOthers;

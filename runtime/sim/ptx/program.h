@@ -59,6 +59,9 @@ enum class Base : u8 {
   kCluster = 18,
   kClusters = 21,
   kLane = 24,
+  kLaneMasks,  // Equal, less, less or equal, greater, and greater or equal.
+  kSm = kLaneMasks + 5,
+  kSms,
   kWarp,
   kClusterRank,
   kClusterSize,

@@ -24,8 +24,18 @@ u32 append(const Variable& variable, u32& bytes) {
 
 std::optional<Base> special_register(std::string_view name) {
   using enum Base;
+  const auto mask = [](int which) {
+    return static_cast<Base>(static_cast<int>(kLaneMasks) + which);
+  };
   static const std::map<std::string_view, Base> kScalars{
       {"%laneid", kLane},
+      {"%lanemask_eq", mask(0)},
+      {"%lanemask_lt", mask(1)},
+      {"%lanemask_le", mask(2)},
+      {"%lanemask_gt", mask(3)},
+      {"%lanemask_ge", mask(4)},
+      {"%smid", kSm},
+      {"%nsmid", kSms},
       {"%warpid", kWarp},
       {"%cluster_ctarank", kClusterRank},
       {"%cluster_nctarank", kClusterSize},
@@ -140,6 +150,18 @@ std::optional<Slot> Symbols::find_register(const Statement& at, std::string_view
     entry->second =
         add_slot(variable->type->kind == Type::Kind::kPredicate ? 0 : kUnwrittenRegister);
   return entry->second;
+}
+
+std::array<Slot, 2> Symbols::wide_register(const Statement& at, std::string_view name) {
+  const auto [variable, index] = declared_register(at, name);
+  if (variable == nullptr || variable->bytes != 2 * sizeof(u64))
+    throw Malformed{at.line, absl::StrFormat("%s is no register of 128 bits", std::string(name))};
+  const auto [entry, added] = registers_.try_emplace({variable, index});
+  if (added) {
+    entry->second = add_slot(kUnwrittenRegister);
+    add_slot(kUnwrittenRegister);
+  }
+  return {entry->second, entry->second + 1};
 }
 
 Slot Symbols::constant(u64 value) {

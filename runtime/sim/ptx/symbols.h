@@ -48,6 +48,7 @@ class Symbols {
 
   // Nothing for a name that is no register.
   std::optional<Slot> find_register(const Statement& at, std::string_view name);
+  std::array<Slot, 2> wide_register(const Statement& at, std::string_view name);  // Low half first.
   bool is_predicate(const Statement& at, std::string_view name) const;
   Slot constant(u64 value);
   // The value of a special register, or the address of a variable in its own space.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include <absl/strings/str_format.h>
@@ -23,8 +24,8 @@ struct WarpOperand {
 };
 
 // Each lane passes on what it knows, and goes on to its next step.
-void publish(Warp& warp, ClockCollector& to) {
-  warp.for_each(warp.live, [&](Thread& thread) {
+void publish(Warp& warp, ClockCollector& to, u32 lanes = kAllLanes) {
+  warp.for_each(warp.live & lanes, [&](Thread& thread) {
     to.add(thread.knowledge);
     ++thread.knowledge.now.step;
   });
@@ -53,22 +54,69 @@ void CollectiveUnit::gather(Collective collective, Site site, void* operands,
   core_.scheduler.suspend();
 }
 
-void CollectiveUnit::complete_gather(Warp& warp) {
-  warp.gathered = 0;
-  ++warp.meetings;
-  if (core_.profiler) core_.profiler->close(warp);
+void CollectiveUnit::meet(Warp& warp, u32 lanes) {
+  if (lanes == warp.live) {
+    ++warp.meetings;
+    if (core_.profiler) core_.profiler->close(warp);
+  }
   if (core_.timeline != nullptr) {
     u64 time = 0;
-    warp.for_each(warp.live, [&](Thread& thread) { time = std::max(time, thread.time); });
-    warp.for_each(warp.live, [&](Thread& thread) { thread.time = time + 2; });
+    warp.for_each(lanes, [&](Thread& thread) { time = std::max(time, thread.time); });
+    warp.for_each(lanes, [&](Thread& thread) { thread.time = time + 2; });
   }
   if (core_.options.checks) {
     ClockCollector met;
-    publish(warp, met);
+    publish(warp, met, lanes);
     const auto shared = std::make_shared<const Clock>(std::move(met.clock()));
-    warp.for_each(warp.live, [&](Thread& thread) { thread.knowledge.seen = shared; });
+    warp.for_each(lanes, [&](Thread& thread) { thread.knowledge.seen = shared; });
   }
+}
+
+void CollectiveUnit::complete_gather(Warp& warp) {
+  warp.gathered = 0;
+  meet(warp, warp.live);
   (*warp.action)();
+}
+
+const Exchange& CollectiveUnit::exchange(u32 members, int operation, u64 value, Site site) {
+  Thread& thread = core_.current();
+  Warp& warp = *thread.warp;
+  if ((members >> thread.lane() & 1) == 0) {
+    core_.fail(ReportKind::kDivergentCollective,
+               "a lane is not among the members of its collective", thread.at(site),
+               absl::StrFormat("gives the mask %#x in lane %d", members, thread.lane()));
+  }
+  const auto open = std::ranges::find_if(warp.exchanges, [&](const auto& each) {
+    return each->members == members && each->operation == operation;
+  });
+  const std::shared_ptr<Exchange>& joined =
+      open != warp.exchanges.end()
+          ? *open
+          : warp.exchanges.emplace_back(std::make_shared<Exchange>(Exchange{members, operation}));
+  joined->lanes |= 1U << thread.lane();
+  joined->values[thread.lane()] = value;
+  thread.exchange = joined;
+  thread.state = Thread::State::kInCollective;
+  thread.site = site;
+  complete_exchanges(warp);
+  core_.scheduler.suspend();
+  return *thread.exchange;
+}
+
+void CollectiveUnit::complete_exchanges(Warp& warp) {
+  std::erase_if(warp.exchanges, [&](const std::shared_ptr<Exchange>& each) {
+    if (each->lanes != (each->members & warp.live)) return false;
+    meet(warp, each->lanes);
+    warp.for_each(each->lanes, [&](Thread& lane) { core_.scheduler.wake(lane); });
+    return true;
+  });
+}
+
+std::pair<int, int> CollectiveUnit::vote_at_barrier(int id, int threads, bool vote, Site site) {
+  const Thread& thread = core_.current();
+  thread.warp->votes |= (vote ? 1U : 0U) << thread.lane();
+  named_barrier(id, threads, true, site);
+  return thread.warp->tally;
 }
 
 void CollectiveUnit::sync_warp(Site site) {
@@ -169,6 +217,8 @@ void CollectiveUnit::named_barrier(int id, int threads, bool wait, Site site) {
       barrier_checks_.check_round(thread, barrier, site);
       publish(warp, barrier.clock);
     }
+    barrier.tally.first += std::popcount(std::exchange(warp.votes, 0));
+    barrier.tally.second += std::popcount(warp.live);
     barrier.time = std::max(barrier.time, thread.time + kBarrierCycles);
     if (wait) {
       Core::hold(warp, Thread::State::kAtNamedBarrier);
@@ -188,6 +238,7 @@ void CollectiveUnit::complete_named_barrier(Block& block, NamedBarrier& barrier)
   barrier.last_round = std::move(done.arrivals);
   const SharedClock clock = done.clock.share();
   for (Warp* warp : done.waiters) {
+    warp->tally = done.tally;
     warp->for_each(warp->live, [&](Thread& thread) {
       core_.learn(thread, clock);
       core_.wait_until(
@@ -209,8 +260,13 @@ void CollectiveUnit::cluster_arrive(bool relaxed, Site site) {
       AccessChecks::drain_loads(warp.leader());
       publish(warp, cluster.arrivals);
     }
+    if (core_.options.checks && core_.launch.foreign) publish(warp, cluster.relaxed_arrivals);
     warp.for_each(warp.live, [&](Thread& lane) {
       ++lane.cluster_arrivals;
+      if (lane.fences != nullptr && relaxed) {
+        if (const SharedClock& fenced = lane.fences->released[static_cast<size_t>(Scope::kCluster)])
+          cluster.arrivals.clock().join(fenced->imported(cluster.index));
+      }
       for (const u32 barrier : lane.fenced_inits) cluster.arrivals.clock().raise(barrier, 1);
     });
     ++cluster.arrived_warps;
@@ -226,6 +282,8 @@ void CollectiveUnit::complete_cluster_barrier(Cluster& cluster) {
   cluster.arrived_warps = 0;
   cluster.generation_clock = cluster.arrivals.share();
   cluster.generation_time = cluster.arrival_time;
+  if (core_.launch.foreign) cluster.relaxed_clocks.push_back(cluster.relaxed_arrivals.share());
+  if (cluster.relaxed_clocks.size() > 2) cluster.relaxed_clocks.pop_front();
   for (Thread* thread : std::exchange(cluster.waiters, {})) core_.scheduler.wake(*thread);
 }
 

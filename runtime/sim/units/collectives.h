@@ -18,6 +18,11 @@ class CollectiveUnit {
   u32 active_lanes(Site site);
   u32 shuffle(u32 value, int source_lane, Site site);
   u32 across_warp(WarpOp op, u32 value, Site site);
+  // Waits for those of `members` that have not returned, and gives what each has brought.
+  const Exchange& exchange(u32 members, int operation, u64 value, Site site);
+  void complete_exchanges(Warp& warp);
+  // A barrier that also counts the threads with a true `vote`, and all of them.
+  std::pair<int, int> vote_at_barrier(int id, int threads, bool vote, Site site);
   void named_barrier(int id, int threads, bool wait, Site site);
   void cluster_arrive(bool relaxed, Site site);
   void cluster_wait(Site site);
@@ -31,6 +36,7 @@ class CollectiveUnit {
   void complete_cluster_barrier(Cluster& cluster);
 
  private:
+  void meet(Warp& warp, u32 lanes);
   void grant_registers(Block& block);
 
   Core& core_;

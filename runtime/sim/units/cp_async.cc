@@ -1,4 +1,4 @@
-#include <cstring>
+#include <algorithm>
 #include <utility>
 
 #include <tilepipe/runtime/sim/units/cp_async.h>
@@ -19,29 +19,29 @@ Thread::CopyQueue& CpAsyncUnit::copy_queue() {
   return *thread.copies;
 }
 
-void CpAsyncUnit::cp_async(const MemoryOperand& to, u64 from, bool inside, Site site) {
+void CpAsyncUnit::cp_async(const MemoryOperand& to, u64 from, u32 source_bytes, Site site) {
   Thread& thread = core_.current();
   if (memory_.locate(thread, static_cast<u32>(to.address), to.bytes, to.bytes, site).block !=
       thread.block)
     core_.misuse("cp.async writes its own block's memory", site);
+  if (source_bytes > to.bytes) core_.misuse("cp.async reads no more bytes than it writes", site);
   Thread::CopyQueue& queue = copy_queue();
   queue.issued = {queue.issued.copies + 1, ++thread.time + kCpAsyncLatencyCycles};
-  const u8* source = inside ? memory_.access(thread, {AddressSpace::kGlobal, from, to.bytes},
-                                             Agent::kCpAsync, false, site)
-                            : nullptr;
+  const u8* source = nullptr;
+  if (source_bytes > 0) {
+    memory_.locate_global(thread, from, source_bytes, to.bytes, site);
+    source = memory_.access(thread, {AddressSpace::kGlobal, from, source_bytes}, Agent::kCpAsync,
+                            false, site);
+  }
   u8* destination = memory_.access(thread, to, Agent::kCpAsync, true, site);
   Warp& warp = *thread.warp;
   if (warp.copies.empty()) core_.scheduler.post([this, &warp] { land(warp); });
-  warp.copies.push_back({&thread, destination, source, to.bytes});
+  warp.copies.push_back({&thread, destination, source, to.bytes, source_bytes});
 }
 
 void CpAsyncUnit::land(Warp& warp) {
-  for (const auto& [thread, to, from, bytes] : warp.copies) {
-    if (from == nullptr) {
-      std::memset(to, 0, bytes);
-    } else {
-      std::memcpy(to, from, bytes);
-    }
+  for (const auto& [thread, to, from, bytes, source_bytes] : warp.copies) {
+    std::fill(std::copy_n(from, source_bytes, to), to + bytes, 0);
     ++thread->copies->landed;
     if (thread->state == Thread::State::kWaitingForCopies) core_.scheduler.wake(*thread);
   }
@@ -77,6 +77,12 @@ void CpAsyncUnit::cp_async_arrive(u32 address, Site site) {
   mbarriers_.hold(barrier, queue, site);
   if (queue.landed == queue.issued.copies) return mbarriers_.let_go(barrier);
   thread.warp->held_barriers.push_back(&barrier);
+}
+
+// The thread arrives at once, and its hold keeps the phase open until the copies have landed.
+void CpAsyncUnit::cp_async_arrive_counted(u32 address, Site site) {
+  cp_async_arrive(address, site);
+  mbarriers_.mbarrier_update(address, {.arrivals = 1}, site);
 }
 
 }  // namespace tilepipe::sim

@@ -13,10 +13,13 @@ class CpAsyncUnit {
   CpAsyncUnit(Core& core, MemoryUnit& memory, MbarrierUnit& mbarriers)
       : core_(core), memory_(memory), mbarriers_(mbarriers) {}
 
-  void cp_async(const MemoryOperand& to, u64 from, bool inside, Site site);
+  // Zeros follow the `source_bytes`.
+  void cp_async(const MemoryOperand& to, u64 from, u32 source_bytes, Site site);
   void cp_async_commit();
   void cp_async_wait(int pending, Site site);
   void cp_async_arrive(u32 address, Site site);
+  // The same as one of the barrier's counted arrivals.
+  void cp_async_arrive_counted(u32 address, Site site);
 
  private:
   Thread::CopyQueue& copy_queue();

@@ -20,9 +20,11 @@ struct Packed {
   u8 rank;
   u8 swizzle_bytes;
   u8 interleave_bytes;
-  bool fill_nan;
-  bool flush_subnormals;
-  bool spread_nibbles;
+  // Not bool, since a kernel can write any bytes over a map.
+  u8 fill_nan;
+  u8 flush_subnormals;
+  u8 spread_nibbles;
+  u8 packed_nibbles;
 };
 static_assert(sizeof(Packed) <= sizeof(TensorMap));
 
@@ -42,7 +44,8 @@ TensorMap encode_map(const TensorMapSpec& spec) {
                 static_cast<u8>(spec.interleave_bytes),
                 spec.fill_nan,
                 spec.flush_subnormals,
-                spec.spread_nibbles};
+                spec.spread_nibbles,
+                spec.packed_nibbles};
   for (size_t i = 0; i < packed.box.size(); ++i) {
     packed.box[i] = static_cast<u16>(spec.box[i]);
     packed.element_strides[i] = static_cast<u8>(spec.element_strides[i]);
@@ -56,6 +59,7 @@ std::optional<TensorMapSpec> decode_map(const TensorMap& map) {
   if (map.words[0] != kMagic) return std::nullopt;
   Packed packed{};
   std::memcpy(&packed, map.words, sizeof packed);
+  if (packed.dtype > DType::kU64) return std::nullopt;
   TensorMapSpec spec{.address = packed.address,
                      .dtype = packed.dtype,
                      .rank = packed.rank,
@@ -63,9 +67,10 @@ std::optional<TensorMapSpec> decode_map(const TensorMap& map) {
                      .stride_bytes = packed.stride_bytes,
                      .swizzle_bytes = packed.swizzle_bytes,
                      .interleave_bytes = packed.interleave_bytes,
-                     .fill_nan = packed.fill_nan,
-                     .flush_subnormals = packed.flush_subnormals,
-                     .spread_nibbles = packed.spread_nibbles};
+                     .fill_nan = packed.fill_nan != 0,
+                     .flush_subnormals = packed.flush_subnormals != 0,
+                     .spread_nibbles = packed.spread_nibbles != 0,
+                     .packed_nibbles = packed.packed_nibbles != 0};
   std::ranges::copy(packed.box, spec.box.begin());
   std::ranges::copy(packed.element_strides, spec.element_strides.begin());
   return spec;
@@ -73,7 +78,7 @@ std::optional<TensorMapSpec> decode_map(const TensorMap& map) {
 
 bool may_reach_past_tensor(const TensorMap& map) {
   if ((map.words[1] & detail::kLargeTensorBit) == 0) return false;
-  const TensorMapSpec spec = *decode_map(map);
+  const TensorMapSpec spec = detail::in_whole_bytes(*decode_map(map));
   i64 elements = 1;
   for (int i = 0; i < spec.rank && elements <= detail::kLargeTensorBytes; ++i)
     elements *= spec.dims[i];

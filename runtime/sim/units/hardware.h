@@ -2,6 +2,7 @@
 // it.
 #pragma once
 
+#include <tilepipe/runtime/sim/units/atomics.h>
 #include <tilepipe/runtime/sim/units/cp_async.h>
 #include <tilepipe/runtime/sim/units/mma.h>
 #include <tilepipe/runtime/sim/units/tcgen05.h>
@@ -21,6 +22,7 @@ struct Hardware {
   TensorChecks tensor_checks{core, accesses};
   CollectiveUnit collectives{core, accesses, barrier_checks};
   MemoryUnit memory{core, accesses, collectives};
+  AtomicUnit atomics{core, accesses, memory};
   MbarrierUnit mbarriers{core, accesses, barrier_checks, memory};
   TmaUnit tma{core, accesses, barrier_checks, tma_checks, memory, mbarriers};
   CpAsyncUnit cp_async{core, memory, mbarriers};

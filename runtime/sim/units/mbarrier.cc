@@ -23,7 +23,10 @@ void MbarrierUnit::mbarrier_init(u32 address, u32 count, Site site) {
                thread.at(site), absl::StrFormat("gives a count of %d", static_cast<i32>(count)));
   }
   std::unique_ptr<Barrier>& slot = place.block->barriers[place.offset];
-  if (slot != nullptr) barrier_checks_.report_second_init(*slot, thread.at(site));
+  if (slot != nullptr) {
+    barrier_checks_.report_second_init(*slot, thread.at(site));
+    place.block->former_barriers.push_back(std::move(slot));
+  }
   slot = std::make_unique<Barrier>();
   slot->block = place.block;
   slot->offset = place.offset;
@@ -32,6 +35,16 @@ void MbarrierUnit::mbarrier_init(u32 address, u32 count, Site site) {
   slot->expected = slot->pending = count;
   core_.learn(thread, slot->actor, 1);
   thread.unfenced_inits.push_back(slot->actor);
+}
+
+void MbarrierUnit::invalidate(u32 address, Site site) {
+  const Thread& thread = core_.current();
+  const Barrier& barrier = find_barrier(thread, address, site);
+  if (barrier.block != thread.block)
+    core_.misuse("a thread invalidates a barrier of its own block", site);
+  barrier_checks_.check_idle(barrier, thread, site);
+  thread.block->former_barriers.push_back(
+      std::move(thread.block->barriers.extract(barrier.offset).mapped()));
 }
 
 void MbarrierUnit::fence_mbarrier_init() {

@@ -17,6 +17,7 @@ class MbarrierUnit {
   void mbarrier_init(u32 address, u32 count, Site site);
   void mbarrier_update(u32 address, const BarrierUpdate& update, Site site);
   bool mbarrier_wait(u32 address, u32 parity, bool block, Site site);
+  void invalidate(u32 address, Site site);
   void fence_mbarrier_init();
   void name_barrier(u32 address, const isa::BarrierName& name);
   Barrier& find_barrier(const Thread& thread, u32 address, Site site);

@@ -84,8 +84,8 @@ const GlobalMemory::Allocation& MemoryUnit::locate_global(const Thread& thread, 
 u8* MemoryUnit::access(Thread& thread, const MemoryOperand& operand, Agent agent, bool writes,
                        Site site) {
   if (operand.space == AddressSpace::kGlobal) {
-    const auto& allocation =
-        locate_global(thread, operand.address, operand.bytes, operand.bytes, site);
+    const auto& allocation = locate_global(thread, operand.address, operand.bytes,
+                                           agent == Agent::kCpAsync ? 1 : operand.bytes, site);
     if (core_.profile != nullptr) core_.profiler->add_access(thread, operand, site);
     accesses_.check_global(thread, allocation, operand, agent, writes, site);
     return host_pointer(operand.address);
@@ -122,69 +122,13 @@ void MemoryUnit::load(const MemoryOperand& from, void* value, Site site) {
 
 void MemoryUnit::store(const MemoryOperand& to, const void* value, Site site) {
   Thread& thread = core_.current();
-  u8* bytes = access(thread, to, Agent::kThread, true, site);
+  MemoryOperand operand = to;
+  operand.stored = value;
+  u8* bytes = access(thread, operand, Agent::kThread, true, site);
   ++thread.time;
   if (std::memcmp(bytes, value, to.bytes) == 0) return;
   std::memcpy(bytes, value, to.bytes);
   core_.scheduler.progress();
-}
-
-u32 MemoryUnit::atomic(AtomicOp op, u64 address, u32 value, Site site) {
-  Thread& thread = core_.current();
-  note_load(thread, address, site);
-  const u32 cluster = thread.knowledge.now.cluster;
-  const bool acquires = op == AtomicOp::kLoadAcquire || op == AtomicOp::kAddAcquireRelease;
-  const bool releases = op == AtomicOp::kStoreRelease || op == AtomicOp::kAddAcquireRelease;
-  if (const auto found = released_.find(address); acquires && found != released_.end()) {
-    core_.learn(thread, std::make_shared<const Clock>(found->second.imported(cluster)));
-  }
-  u32 old = 0;
-  const MemoryOperand word{AddressSpace::kGlobal, address, sizeof value};
-  if (op == AtomicOp::kLoadAcquire) {
-    std::memcpy(&old, access(thread, word, Agent::kAtomic, false, site), sizeof old);
-  } else if (op == AtomicOp::kStoreRelease) {
-    u8* bytes = access(thread, word, Agent::kAtomic, true, site);
-    if (std::memcmp(bytes, &value, sizeof value) != 0) core_.scheduler.progress();
-    std::memcpy(bytes, &value, sizeof value);
-  } else {
-    old = static_cast<u32>(modify(word, [](u64 a, u64 b) { return a + b; }, value, site));
-  }
-  if (releases && core_.options.checks) {
-    Clock known;
-    thread.knowledge.add_to(known);
-    ++thread.knowledge.now.step;
-    // An addition passes on what earlier releases published, and a store does not.
-    if (op == AtomicOp::kStoreRelease) released_.erase(address);
-    released_[address].join(known.exported(cluster));
-    core_.checker.published(cluster);
-  }
-  return old;
-}
-
-u64 MemoryUnit::atomic_update(const MemoryOperand& word, isa::detail::AtomicUpdate update,
-                              u64 operand, Site site) {
-  note_load(core_.current(), word.address, site);
-  return modify(word, update, operand, site);
-}
-
-u64 MemoryUnit::modify(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand,
-                       Site site) {
-  Thread& thread = core_.current();
-  if (word.space == AddressSpace::kGlobal) {
-    const auto& allocation = locate_global(thread, word.address, word.bytes, word.bytes, site);
-    accesses_.check_written(thread, allocation, word, site);
-  } else if (locate(thread, static_cast<u32>(word.address), word.bytes, word.bytes, site).block !=
-             thread.block) {
-    core_.fail(ReportKind::kUnsupported, "an atomic in another block's shared memory",
-               thread.at(site), "makes one");
-  }
-  u8* bytes = access(thread, word, Agent::kAtomic, true, site);
-  u64 old = 0;
-  std::memcpy(&old, bytes, word.bytes);
-  const u64 value = update(old, operand);
-  if (std::memcmp(bytes, &value, word.bytes) != 0) core_.scheduler.progress();
-  std::memcpy(bytes, &value, word.bytes);
-  return old;
 }
 
 void MemoryUnit::move_matrices(const MatrixMove& move, Site site) {
@@ -234,6 +178,8 @@ void MemoryUnit::fence_proxy_async() {
     if (known > (fences.empty() ? 0 : fences.back().copies))
       fences.push_back({known, ++thread.knowledge.now.step});
   }
+  if (core_.launch.foreign && core_.options.checks)
+    thread.block->cluster->proxy_fences.add(thread.knowledge);
   AccessChecks::drain_loads(thread);
 }
 

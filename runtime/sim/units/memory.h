@@ -1,4 +1,4 @@
-// Addresses, ordinary loads and stores, atomics, and the matrix moves.
+// Addresses, ordinary loads and stores, and the matrix moves.
 #pragma once
 
 #include <tilepipe/runtime/sim/checks/access_checks.h>
@@ -17,9 +17,6 @@ class MemoryUnit {
   u32 map_to_block(u32 address, int rank, Site site);
   void load(const MemoryOperand& from, void* value, Site site);
   void store(const MemoryOperand& to, const void* value, Site site);
-  u32 atomic(AtomicOp op, u64 address, u32 value, Site site);
-  u64 atomic_update(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand,
-                    Site site);
   void move_matrices(const MatrixMove& move, Site site);
   void fence_proxy_async();
   SharedPlace locate(const Thread& thread, u32 address, u32 bytes, u32 alignment, Site site);
@@ -30,12 +27,9 @@ class MemoryUnit {
   void note_load(Thread& thread, u64 address, Site site);
 
  private:
-  u64 modify(const MemoryOperand& word, isa::detail::AtomicUpdate update, u64 operand, Site site);
-
   Core& core_;
   AccessChecks& accesses_;
   CollectiveUnit& collectives_;
-  absl::flat_hash_map<u64, Clock> released_;  // What an acquire of each global address learns.
 };
 
 }  // namespace tilepipe::sim

@@ -59,8 +59,7 @@ MmaMatrices matrices_for(ThreadOperands threads) {
                        .a = {},
                        .b = {},
                        .b_index = {}};
-  if (first.op.sparse)
-    matrices.b_index = b_index_from_metadata(first.op, threads).value_or(std::vector<u8>());
+  if (first.op.sparse) matrices.b_index = b_index_from_metadata(first.op, threads);
   return matrices;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <utility>
 
 #include <absl/strings/str_format.h>
@@ -16,6 +17,19 @@ using isa::detail::Tcgen05Mma;
 constexpr int kRowBytes = 32;
 constexpr u64 kLatencyCycles = 60;
 
+// A's rows are packed into 8 columns each.
+std::vector<u8> a_from_tensor_memory(TensorMemory& memory, u32 address,
+                                     const Tcgen05Instruction& what) {
+  std::vector<u8> a(static_cast<size_t>(what.m) * kRowBytes);
+  for (int row = 0; row < what.m; ++row)
+    std::memcpy(&a[static_cast<size_t>(row) * kRowBytes],
+                &memory.at(address + what.row_offset(row)), kRowBytes);
+  if (what.op.a != DType::kE2m1) return a;
+  if (what.op.elements_per_byte() == 2) return unpack_nibbles(a);
+  for (u8& element : a) element = element >> 2 & 0xf;
+  return a;
+}
+
 // False where the scales differ between the quarters of the lanes.
 bool multiply_into(TensorMemory& memory, const Tcgen05Mma& mma, const Tcgen05Instruction& what,
                    std::vector<u8> a, std::vector<u8> b) {
@@ -23,8 +37,8 @@ bool multiply_into(TensorMemory& memory, const Tcgen05Mma& mma, const Tcgen05Ins
   MmaMatrices matrices{.op = op,
                        .m = what.m,
                        .accumulate = mma.accumulate,
-                       .a = unpack_shared(op, op.a, std::move(a)),
-                       .b = unpack_shared(op, op.b, std::move(b)),
+                       .a = std::move(a),
+                       .b = std::move(b),
                        .b_index = {},
                        .blackwell = true};
   if (op.block_scaled()) {
@@ -35,14 +49,19 @@ bool multiply_into(TensorMemory& memory, const Tcgen05Mma& mma, const Tcgen05Ins
     matrices.b_scales = *std::move(b_scales);
   }
   std::vector<u32> d(static_cast<size_t>(what.m) * static_cast<size_t>(op.n));
-  const auto row_of = [&](int row) {
-    return &d[static_cast<size_t>(row) * static_cast<size_t>(op.n)];
+  const int width = op.n / what.halves();
+  const auto for_each_run = [&](auto visit) {
+    for (int run = 0; run < what.m * what.halves(); ++run) {
+      const int row = run / what.halves() + run % what.halves() * what.m;
+      visit(&memory.at(mma.d + what.row_offset(row)), &d[static_cast<size_t>(run) * width]);
+    }
   };
-  for (int row = 0; row < what.m; ++row)
-    std::copy_n(&memory.at(mma.d + what.row_offset(row)), op.n, row_of(row));
+  const u32 used = op.d == DType::kF16 ? 0xffff : ~0U;
+  for_each_run([&](const u32* held, u32* sums) {
+    std::transform(held, held + width, sums, [&](u32 word) { return word & used; });
+  });
   multiply(matrices, d);
-  for (int row = 0; row < what.m; ++row)
-    std::copy_n(row_of(row), op.n, &memory.at(mma.d + what.row_offset(row)));
+  for_each_run([&](u32* held, const u32* sums) { std::copy_n(sums, width, held); });
   return true;
 }
 
@@ -60,6 +79,21 @@ void Tcgen05Unit::post_tensor_work(TensorMemory& memory, std::function<void()> w
   });
 }
 
+absl::InlinedVector<Block*, 2> Tcgen05Unit::blocks_of(int count, Site site) {
+  Block& own = *core_.current().block;
+  tensor_memory_unit_.tensor_memory(site);
+  if (count == 1) return {&own};
+  if (core_.shape.cluster % 2 != 0)
+    core_.misuse("cta_group::2 needs a cluster of an even number of blocks", site);
+  const size_t even = static_cast<size_t>(own.rank) / 2 * 2;
+  absl::InlinedVector<Block*, 2> pair{&own.cluster->blocks[even], &own.cluster->blocks[even + 1]};
+  for (const Block* block : pair) {
+    if (block->tensor_memory == nullptr)
+      core_.out_of_bounds("the other block of a pair has allocated no tensor memory", site);
+  }
+  return pair;
+}
+
 Access Tcgen05Unit::begin_tensor_work(Agent agent, u64 accumulator, Site site) {
   Thread& thread = core_.current();
   TensorMemory::Queue& queue =
@@ -71,42 +105,52 @@ Access Tcgen05Unit::begin_tensor_work(Agent agent, u64 accumulator, Site site) {
   return access;
 }
 
-void Tcgen05Unit::read_by_descriptor(u64 descriptor, std::span<const u32> pieces, u32 piece_bytes,
-                                     const Access& access, Site site) {
+void Tcgen05Unit::read_by_descriptor(Block& block, u64 descriptor, std::span<const u32> pieces,
+                                     u32 piece_bytes, const Access& access, Site site) {
   const Thread& thread = core_.current();
   if (const std::optional<Refusal> refusal = refusal_of_descriptor(descriptor))
     core_.fail(refusal->kind, refusal->sentence, thread.at(site), "uses it");
   const auto [first, last] = std::ranges::minmax(pieces);
   memory_.locate(thread, first, last + kCellBytes - first, 1, site);
-  tensor_checks_.check_tcgen05_reads(pieces, piece_bytes, access, site);
+  tensor_checks_.check_tcgen05_reads(block, pieces, piece_bytes, access, site);
 }
 
 void Tcgen05Unit::tcgen05_cp(u32 to, u64 from, u32 lease, Site site) {
-  TensorMemory& memory = tensor_memory_unit_.tensor_memory(site);
-  const Thread& thread = core_.current();
-  if (core_.options.checks) accesses_.check_lease(thread, lease, site);
-  const SharedOperand source(from, kWarpThreads, kCellBytes, false);
-  Access access = begin_tensor_work(Agent::kTmemCopy, 0, site);
-  read_by_descriptor(from, source.pieces(), kCellBytes, access, site);
-  access.writes = true;
-  tensor_checks_.access_tensor_memory({&thread, 1}, access,
-                                      {{to, kTmemLanes, TensorMemory::kColumnsPerCell}}, site);
-  post_tensor_work(memory, [&memory, &block = *thread.block, source, to] {
-    const std::vector<u8> rows = source.gather(block.smem, kSmemStart);
-    for (u32 lane = 0; lane < kTmemLanes; ++lane) {
-      std::memcpy(&memory.at(to + lane * kTmemLaneStride),
-                  &rows[size_t{lane % kWarpThreads} * kCellBytes], kCellBytes);
-    }
-  });
+  if (core_.options.checks) accesses_.check_lease(core_.current(), lease, site);
+  copy(to, from, {}, site);
 }
 
+// In a pair, each block's shared memory goes to its own tensor memory.
+void Tcgen05Unit::copy(u32 to, u64 from, TmemCopyShape shape, Site site) {
+  const auto blocks = blocks_of(shape.blocks, site);
+  const Thread& thread = core_.current();
+  const SharedOperand source(from, shape.rows, shape.row_bytes, false);
+  const auto row_bytes = static_cast<u32>(shape.row_bytes);
+  Access access = begin_tensor_work(Agent::kTmemCopy, 0, site);
+  for (Block* block : blocks)
+    read_by_descriptor(*block, from, source.pieces(), kCellBytes, access, site);
+  access.writes = true;
+  for (Block* block : blocks) {
+    tensor_checks_.access_tensor_memory(*block, {&thread, 1}, access,
+                                        {{to, kTmemLanes, row_bytes / 4}}, site);
+    post_tensor_work(*thread.block->tensor_memory, [block, source, to, shape, row_bytes] {
+      const std::vector<u8> rows = source.gather(block->smem, kSmemStart);
+      for (u32 lane = 0; lane < kTmemLanes; ++lane)
+        std::memcpy(&block->tensor_memory->at(to + lane * kTmemLaneStride),
+                    &rows[size_t{shape.row_of(lane)} * row_bytes], row_bytes);
+    });
+  }
+}
+
+// In a pair, each block gives its own rows of A and half of B's, and gets the sums of those rows.
 void Tcgen05Unit::tcgen05_mma(const Tcgen05Mma& mma, Site site) {
   TensorMemory& memory = tensor_memory_unit_.tensor_memory(site);
   const Thread& thread = core_.current();
   const Culprit who = thread.at(site);
-  const auto what = Tcgen05Instruction::decode(mma.kind, mma.instruction);
+  const auto blocks = blocks_of(mma.blocks, site);
+  const auto what = Tcgen05Instruction::decode(mma);
   const isa::MmaOp& op = what.op;
-  if (const std::optional<Refusal> refusal = what.refusal(mma.block))
+  if (const std::optional<Refusal> refusal = what.refusal(mma.block, core_.launch.foreign))
     core_.fail(refusal->kind, refusal->sentence, who, "issues it");
   if (mma.d / kTmemLaneStride % 16 != 0 || mma.a_scales >= kTmemLaneStride ||
       mma.b_scales >= kTmemLaneStride) {
@@ -123,33 +167,57 @@ void Tcgen05Unit::tcgen05_mma(const Tcgen05Mma& mma, Site site) {
       u64{mma.d} << 32 | static_cast<u32>(what.m << 16 | op.n << 4) | static_cast<u32>(op.kind);
   Access access = begin_tensor_work(Agent::kMma, accumulator, site);
   const SharedOperand a(mma.a, what.m, kRowBytes, op.transpose_a, size_of(op.a));
-  const SharedOperand b(mma.b, op.n, kRowBytes, op.transpose_b, size_of(op.b));
+  const SharedOperand b(mma.b, op.n / mma.blocks, kRowBytes, op.transpose_b, size_of(op.b));
   const auto piece_bytes = [&](DType type) {
     return type == DType::kE2m1 && op.elements_per_byte() == 1 ? kCellBytes / 2 : kCellBytes;
   };
-  read_by_descriptor(mma.a, a.pieces(), piece_bytes(op.a), access, site);
-  read_by_descriptor(mma.b, b.pieces(), piece_bytes(op.b), access, site);
-  const auto touch = [&](const TmemRegions& regions) {
-    tensor_checks_.access_tensor_memory({&thread, 1}, access, regions, site, accumulator);
-  };
-  if (op.block_scaled()) {
-    touch(what.scales(mma.a_scales, what.m, what.a_scale_id));
-    touch(what.scales(mma.b_scales, op.n, what.b_scale_id));
+  for (Block* block : blocks) {
+    const auto touch = [&](const TmemRegions& regions) {
+      tensor_checks_.access_tensor_memory(*block, {&thread, 1}, access, regions, site, accumulator);
+    };
+    access.writes = false;
+    if (mma.a_in_tensor_memory) {
+      touch(what.rows_at(static_cast<u32>(mma.a), kRowBytes / 4));
+    } else {
+      read_by_descriptor(*block, mma.a, a.pieces(), piece_bytes(op.a), access, site);
+    }
+    read_by_descriptor(*block, mma.b, b.pieces(), piece_bytes(op.b), access, site);
+    if (op.block_scaled()) {
+      touch(what.scales(mma.a_scales, what.m, what.a_scale_id));
+      touch(what.scales(mma.b_scales, op.n, what.b_scale_id));
+    }
+    if (mma.accumulate) touch(what.accumulator(mma.d));
+    access.writes = true;
+    touch(what.accumulator(mma.d));
   }
-  if (mma.accumulate) touch(what.accumulator(mma.d));
-  access.writes = true;
-  touch(what.accumulator(mma.d));
 
-  if (core_.profile != nullptr) core_.profiler->add_mma(who, op, what.m);
+  if (core_.profile != nullptr) core_.profiler->add_mma(who, op, what.m * mma.blocks);
   ++memory.uncommitted_mmas;
   memory.uncommitted_cycles += static_cast<u64>(op.n / 2);
-  post_tensor_work(memory, [this, &memory, &smem = thread.block->smem, mma, what, a, b, who] {
-    if (multiply_into(memory, mma, what, a.gather(smem, kSmemStart), b.gather(smem, kSmemStart)))
-      return;
-    core_.fail(ReportKind::kMisuse,
-               "an MMA's scales must be the same in all four quarters of the lanes", who,
-               "issues it");
+  post_tensor_work(memory, [this, blocks, mma, what, a, b, who] {
+    std::vector<u8> all_of_b;
+    for (const Block* block : blocks)
+      std::ranges::copy(elements_of(what.op, what.op.b, b, block->smem),
+                        std::back_inserter(all_of_b));
+    for (const Block* block : blocks) {
+      TensorMemory& own = *block->tensor_memory;
+      std::vector<u8> rows = mma.a_in_tensor_memory
+                                 ? a_from_tensor_memory(own, static_cast<u32>(mma.a), what)
+                                 : elements_of(what.op, what.op.a, a, block->smem);
+      if (multiply_into(own, mma, what, std::move(rows), all_of_b)) continue;
+      core_.fail(ReportKind::kMisuse,
+                 "an MMA's scales must be the same in all four quarters of the lanes", who,
+                 "issues it");
+    }
   });
+}
+
+void Tcgen05Unit::commit_to_each(u32 address, u32 block_mask, Site site) {
+  if (block_mask == 0) core_.misuse("a multicast names no block", site);
+  for (int rank = 0; block_mask >> rank != 0; ++rank) {
+    if ((block_mask >> rank & 1) != 0)
+      tcgen05_commit(memory_.map_to_block(address, rank, site), site);
+  }
 }
 
 void Tcgen05Unit::tcgen05_commit(u32 address, Site site) {

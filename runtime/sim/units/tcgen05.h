@@ -2,6 +2,7 @@
 // at some later step.
 #pragma once
 
+#include <tilepipe/runtime/sim/arithmetic/tcgen05_operands.h>
 #include <tilepipe/runtime/sim/checks/access_checks.h>
 #include <tilepipe/runtime/sim/checks/tensor_checks.h>
 #include <tilepipe/runtime/sim/core/core.h>
@@ -23,13 +24,18 @@ class Tcgen05Unit {
         tensor_memory_unit_(tensor_memory_unit) {}
 
   void tcgen05_cp(u32 to, u64 from, u32 lease, Site site);
+  void copy(u32 to, u64 from, TmemCopyShape shape, Site site);
   void tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site);
   void tcgen05_commit(u32 address, Site site);
+  // The same to that place in each block of the mask.
+  void commit_to_each(u32 address, u32 block_mask, Site site);
 
  private:
+  // The running thread's block, or both of its pair.
+  absl::InlinedVector<Block*, 2> blocks_of(int count, Site site);
   Access begin_tensor_work(Agent agent, u64 accumulator, Site site);
-  void read_by_descriptor(u64 descriptor, std::span<const u32> pieces, u32 piece_bytes,
-                          const Access& access, Site site);
+  void read_by_descriptor(Block& block, u64 descriptor, std::span<const u32> pieces,
+                          u32 piece_bytes, const Access& access, Site site);
   void post_tensor_work(TensorMemory& memory, std::function<void()> work);
 
   Core& core_;

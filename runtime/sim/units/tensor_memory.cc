@@ -83,7 +83,8 @@ void TensorMemoryUnit::tcgen05_alloc(u32 result, int columns, Site site) {
   collectives_.sync_warp(site);
 }
 
-// The seed picks the place, since another block on the SM may hold the first columns.
+// The seed picks the place, since another block on the SM may hold the first columns. A foreign
+// kernel gets the lowest, as one that has its SM alone does: pairs and some libraries rely on that.
 void TensorMemoryUnit::grant_tensor_memory(TensorMemory& memory) {
   std::erase_if(memory.wanted, [&](const TensorMemory::Allocation& wanted) {
     std::vector<u32> places;
@@ -94,7 +95,7 @@ void TensorMemoryUnit::grant_tensor_memory(TensorMemory& memory) {
     }
     if (places.empty()) return false;
     const u32 first = wanted.warp->granted_column =
-        places[core_.scheduler.random_below(places.size())];
+        places[core_.launch.foreign ? 0 : core_.scheduler.random_below(places.size())];
     memory.allocations[first] = wanted;
     for (u32 lane = 0; lane < kTmemLanes; ++lane) {
       const size_t index = TensorMemory::index_of(lane * kTmemLaneStride + first);
@@ -128,7 +129,8 @@ void TensorMemoryUnit::tcgen05_dealloc(u32 address, int columns, Site site) {
                  absl::StrFormat("frees %d columns at %#x", columns, address));
     }
     tensor_checks_.access_tensor_memory(
-        warp.threads.first(1), core_.checker.access_by(warp.leader(), Agent::kTmemFree, true, site),
+        *warp.block, warp.threads.first(1),
+        core_.checker.access_by(warp.leader(), Agent::kTmemFree, true, site),
         {{address, kTmemLanes, count}}, site);
     memory.allocations.erase(found);
     core_.scheduler.wake(warp);
@@ -142,27 +144,40 @@ void TensorMemoryUnit::tcgen05_move(const isa::detail::TmemMove& move, Site site
   Warp& warp = *core_.current().warp;
   if (core_.options.checks) accesses_.check_lease(core_.current(), move.lease, site);
   gather_for_tensor_memory(move.address, move.registers, site, [&] {
-    const TmemRegion region = move_region(move);
+    const TmemRegion region = move_regions(move)[0];
     const auto own = static_cast<u32>(warp.index % 4 * kWarpThreads);
+    // By DeepGEMM's account, the card takes the quarter from the warp.
+    isa::detail::TmemMove own_move = move;
+    own_move.address = (own + region.lane() % kWarpThreads) * kTmemLaneStride + region.column();
     if (region.lane() != own && region.lane() + region.lanes != own + kWarpThreads) {
-      core_.fail(ReportKind::kOutOfBounds,
-                 absl::StrFormat(
-                     "warp %d reaches only lanes %d to %d of tensor memory, whole or by halves",
-                     warp.index, own, own + kWarpThreads - 1),
-                 warp.leader().at(site),
-                 absl::StrFormat("reaches for %d from lane %d", region.lanes, region.lane()));
+      const bool only_quarter = region.lane() < kTmemLanes && region.lane() % region.lanes == 0;
+      (core_.*(only_quarter ? &Core::warn_or_fail : &Core::fail))(
+          ReportKind::kOutOfBounds,
+          absl::StrFormat(
+              "warp %d reaches only lanes %d to %d of tensor memory, whole or by halves",
+              warp.index, own, own + kWarpThreads - 1),
+          warp.leader().at(site),
+          absl::StrFormat("reaches for %d from lane %d", region.lanes, region.lane()), "");
     }
     const Agent agent = move.store ? Agent::kTmemStore : Agent::kTmemLoad;
     TensorMemory::Queue& queue = tensor_queue(*warp.block, {agent, warp.index});
     Access access = core_.checker.access_by(warp.leader(), agent, move.store, site);
     access.done = {access.done.cluster, queue.actor, ++queue.issued};
-    tensor_checks_.access_tensor_memory(warp.threads, access, {region}, site);
+    tensor_checks_.access_tensor_memory(*warp.block, warp.threads, access, move_regions(own_move),
+                                        site);
     for (const Thread& thread : warp.threads) {
       for (u32 i = 0; i < static_cast<u32>(move.count); ++i) {
-        u32& word =
-            memory.at(move.address + move_offset(move.shape, static_cast<u32>(thread.lane()), i));
+        u32* words =
+            &memory.at(own_move.address + move_offset(move, static_cast<u32>(thread.lane()), i));
         u32& held = call_of(thread).registers[i];
-        (move.store ? word : held) = move.store ? held : word;
+        if (!move.packs) {
+          (move.store ? words[0] : held) = move.store ? held : words[0];
+        } else if (move.store) {
+          words[0] = held & 0xffff;
+          words[1] = held >> 16;
+        } else {
+          held = (words[0] & 0xffff) | words[1] << 16;
+        }
       }
     }
     core_.scheduler.wake(warp);

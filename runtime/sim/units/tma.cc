@@ -24,8 +24,13 @@ std::shared_ptr<TmaCopy> TmaUnit::begin_copy(const TensorCopy& copy, bool is_sto
   const SharedPlace start =
       memory_.locate(thread, copy.shared, is_bulk ? copy.bulk.bytes : kPieceBytes,
                      is_bulk ? kPieceBytes : 128, site);
-  auto begun = std::make_shared<TmaCopy>(TmaCopy{
-      BoxWalk(spec, copy.coords, start.offset, is_store), thread.knowledge, thread.at(site), {}});
+  std::array coords = std::to_array(copy.coords);
+  if (spec.packed_nibbles) coords[0] /= 2;
+  auto begun = std::make_shared<TmaCopy>(
+      TmaCopy{BoxWalk(detail::in_whole_bytes(spec), coords.data(), start.offset, is_store),
+              thread.knowledge,
+              thread.at(site),
+              {}});
   u32 end = start.offset;
   for (const BoxWalk::Row& row : begun->walk.rows()) {
     if (row.bytes > 0)
@@ -62,8 +67,13 @@ void TmaUnit::tma_load(const TensorCopy& copy, Site site) {
   if (copy.block_mask != 0)
     core_.require_feature(&detail::Architecture::multicast, "TMA multicast", site);
   const u32 own = copy.shared >> kRankShift;
-  if (copy.barrier >> kRankShift != own)
+  const u32 signalled = copy.barrier >> kRankShift;
+  if (copy.signals_pair)
+    core_.require_feature(&detail::Architecture::tensor_memory, "pairs of blocks", site);
+  if (!copy.signals_pair && signalled != own)
     core_.misuse("a TMA load's tile and barrier must be in one block", site);
+  if (copy.block_mask == 0 && signalled / 2 != own / 2)
+    core_.misuse("a TMA load's tile and barrier must be in one pair of blocks", site);
   if (is_empty(copy)) return;
   const u32 targets = copy.block_mask != 0 ? copy.block_mask : 1U << own % 32;
   const std::shared_ptr<const TmaCopy> begun = begin_copy(copy, false, site);
@@ -71,18 +81,54 @@ void TmaUnit::tma_load(const TensorCopy& copy, Site site) {
   const int witness = (targets >> own & 1) != 0 ? static_cast<int>(own) : __builtin_ctz(targets);
   for (int rank = 0; targets >> rank != 0; ++rank) {
     if ((targets >> rank & 1) == 0) continue;
+    // In a pair, each target signals the block that has the parity of the barrier that was named.
+    const int owner = copy.signals_pair ? rank / 2 * 2 + static_cast<int>(signalled % 2) : rank;
+    const u32 tile = memory_.map_to_block(copy.shared, rank, site);
+    Block& block = thread.block->cluster->blocks[rank];
     Barrier& barrier =
-        mbarriers_.find_barrier(thread, memory_.map_to_block(copy.barrier, rank, site), site);
-    if (core_.options.checks)
-      barrier_checks_.check_reload(barrier, copy.shared % (1U << kRankShift), site);
-    core_.scheduler.post([this, begun, &barrier, records_source = rank == witness] {
-      land_load(*begun, barrier, records_source);
+        mbarriers_.find_barrier(thread, memory_.map_to_block(copy.barrier, owner, site), site);
+    if (core_.options.checks) barrier_checks_.check_reload(barrier, tile, site);
+    core_.scheduler.post([this, begun, &block, &barrier, records_source = rank == witness] {
+      land_load(*begun, block, barrier, records_source);
     });
   }
 }
 
-void TmaUnit::land_load(const TmaCopy& copy, Barrier& barrier, bool records_source) {
-  Block& block = *barrier.block;
+// The answer travels as a bulk copy does, but from the host's memory.
+void TmaUnit::try_cancel(u32 answer, u32 barrier, bool to_all, Site site) {
+  core_.require_feature(&detail::Architecture::cluster_launch_control, "cluster launch control",
+                        site);
+  Thread& thread = core_.current();
+  Cluster& cluster = *thread.block->cluster;
+  const SharedPlace place = memory_.locate(thread, answer, kPieceBytes, kPieceBytes, site);
+  accesses_.refuse_overwriting_barriers(thread, place, kPieceBytes, site);
+  if (cluster.saw_no_cluster_left) {
+    core_.findings.add(
+        {.kind = ReportKind::kMisuse,
+         .headline = "a cluster tries to cancel another after it has seen a try fail",
+         .lines = {line_of(*cluster.saw_no_cluster_left, "sees the failure"),
+                   line_of(thread.at(site), "tries again")}});
+  }
+  const std::optional<u32> victim = core_.waiting.cancel();
+  const auto words = std::make_shared<const std::array<u64, 2>>(
+      std::array<u64, 2>{victim.value_or(0), victim ? kCancelled : 0});
+  const TensorMapSpec spec{
+      .address = words->data(), .rank = 1, .dims = {kPieceBytes}, .box = {kPieceBytes}};
+  const auto copy = std::make_shared<const TmaCopy>(
+      TmaCopy{BoxWalk(spec, std::array{0}.data(), place.offset, false), thread.knowledge,
+              thread.at(site), core_.checker.access_by(thread, Agent::kTmaLoad, false, site),
+              thread.time + kTmaLatencyCycles});
+  ++thread.knowledge.now.step;
+  for (Block& block : cluster.blocks) {
+    if (!to_all && &block != place.block) continue;
+    Barrier& signalled =
+        mbarriers_.find_barrier(thread, memory_.map_to_block(barrier, block.rank, site), site);
+    core_.scheduler.post(
+        [this, words, copy, &block, &signalled] { land_load(*copy, block, signalled, false); });
+  }
+}
+
+void TmaUnit::land_load(const TmaCopy& copy, Block& block, Barrier& barrier, bool records_source) {
   std::vector<u8> bytes(copy.walk.row_bytes());
   for (const BoxWalk::Row& row : copy.walk.rows()) {
     copy.walk.read(row, bytes);

@@ -24,12 +24,15 @@ class TmaUnit {
 
   void tma_load(const TensorCopy& copy, Site site);
   void tma_store(const TensorCopy& copy, Site site);
+  // Cluster launch control. The answer is the index of a cluster, and then `kCancelled` or 0.
+  static constexpr u64 kCancelled = 0x6c65636e6163;
+  void try_cancel(u32 answer, u32 barrier, bool to_all, Site site);
   void tma_store_commit();
   void tma_store_wait(int pending, bool source_only, Site site);
 
  private:
   std::shared_ptr<TmaCopy> begin_copy(const TensorCopy& copy, bool is_store, Site site);
-  void land_load(const TmaCopy& copy, Barrier& barrier, bool records_source);
+  void land_load(const TmaCopy& copy, Block& block, Barrier& barrier, bool records_source);
   Thread::StoreQueue& store_queue();
 
   Core& core_;

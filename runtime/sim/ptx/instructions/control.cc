@@ -12,7 +12,10 @@ namespace {
 void decode_bra(Decoder& in) {
   in.take("uni");
   const size_t target = in.symbols().label(in.statement(), in.next().name);
-  in.execute([target](Context& thread) { return thread.instruction_at(target); });
+  in.execute([target, loops = target <= in.index()](Context& thread) {
+    if (loops) thread.count_loop();
+    return thread.instruction_at(target);
+  });
 }
 
 void decode_brx(Decoder& in) {
@@ -25,6 +28,7 @@ void decode_brx(Decoder& in) {
   in.execute([=](Context& thread) {
     if (thread.get<u32>(index) >= targets.size())
       thread.fail(ReportKind::kOutOfBounds, "an indexed branch is outside its list of targets");
+    thread.count_loop();
     return thread.instruction_at(targets[thread.get<u32>(index)]);
   });
 }

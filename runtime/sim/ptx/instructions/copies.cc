@@ -60,6 +60,7 @@ template <class Source> void decode_load(Decoder& in) {
   const Space space =
       in.require_one_of({"shared::cta", "shared::cluster"}) == 0 ? Space::kShared : Space::kCluster;
   const bool multicast = in.take("multicast::cluster");
+  const bool signals_pair = in.take_one_of({"cta_group::1", "cta_group::2"}) == 1;
   const Address tile = in.address(space);
   Source source(in);
   if constexpr (std::is_same_v<Source, Range>) source.bytes = in.read();
@@ -67,6 +68,7 @@ template <class Source> void decode_load(Decoder& in) {
   in.execute([=, mask = multicast ? in.read() : in.symbols().constant(0)](Context& thread) {
     TensorCopy copy = source.copy_with(thread, tile);
     copy.barrier = thread.shared(barrier);
+    copy.signals_pair = signals_pair;
     copy.block_mask = thread.get<u16>(mask);
     if (multicast && copy.block_mask == 0)
       thread.fail(ReportKind::kMisuse, "a multicast names no block");
@@ -98,20 +100,26 @@ void decode_thread_copy(Decoder& in) {
   const bool skips_l1 = in.require_one_of({"ca", "cg"}) == 1;
   in.require_one_of({"shared", "shared::cta"});
   in.require("global");
-  in.take_one_of({"L2::64B", "L2::128B", "L2::256B"});
+  const bool has_policy = take_cache_hints(in);
   const Address to = in.address(Space::kShared);
   const Address from = in.address(Space::kGlobal);
   const auto bytes = static_cast<u32>(in.immediate());
   if (bytes != 16 && (skips_l1 || (bytes != 4 && bytes != 8))) throw Unmodelled{"of this size"};
-  // A count of the source's bytes can stand in the predicate's place, and is left over.
-  const auto [ignores, negated] =
-      in.has_operand() && in.symbols().is_predicate(in.statement(), in.peek().name)
-          ? in.read_predicate()
-          : std::pair(kTrue, true);
-  in.execute([=, ignores = ignores, negated = negated](Context& thread) {
-    thread.machine().cp_async({AddressSpace::kShared, thread.shared(to), bytes},
-                              thread.global(from), thread.get<bool>(ignores) == negated,
-                              thread.site());
+  // Next may come the count of the source's bytes, or whether to ignore them all.
+  const bool limited = in.statement().operands.size() > (has_policy ? 4 : 3);
+  const bool by_predicate = limited && in.symbols().is_predicate(in.statement(), in.peek().name);
+  const std::pair<Slot, bool> limit =
+      limited ? in.read_predicate() : std::pair(in.symbols().constant(bytes), false);
+  if (has_policy) in.read();
+  in.execute([=](Context& thread) {
+    const u32 source_bytes = !by_predicate ? thread.get<u32>(limit.first)
+                             : thread.get<bool>(limit.first) == limit.second ? bytes
+                                                                             : 0;
+    const MemoryOperand target{AddressSpace::kShared, thread.shared(to), bytes};
+    const u64 source = thread.global(from);
+    thread.machine().with_units([&](Hardware& units) {
+      units.cp_async.cp_async(target, source, source_bytes, thread.site());
+    });
   });
 }
 
@@ -126,9 +134,20 @@ void decode_cp_async(Decoder& in) {
   }
   if (!in.take("mbarrier")) return decode_thread_copy(in);
   in.require_all({"arrive", "b64"});
-  in.execute([barrier = in.address(in.take_space())](Context& thread) {
-    thread.machine().cp_async_arrive(thread.shared(barrier), thread.site());
+  in.execute([counted = in.take("noinc"), barrier = in.address(in.take_space())](Context& thread) {
+    const u32 address = thread.shared(barrier);
+    if (!counted) return thread.machine().cp_async_arrive(address, thread.site());
+    thread.machine().with_units(
+        [&](Hardware& units) { units.cp_async.cp_async_arrive_counted(address, thread.site()); });
   });
+}
+
+// There is no cache, so whatever only advises one does nothing.
+void decode_hint(Decoder& in) {
+  while (!in.take_prefixed("").empty()) {
+  }
+  while (in.has_operand()) in.next();
+  in.execute([](Context& /*thread*/) {});
 }
 
 void decode_cp(Decoder& in) {
@@ -141,6 +160,7 @@ void decode_cp(Decoder& in) {
       thread.machine().tma_store_wait(pending, source_only, thread.site());
     });
   }
+  if (in.take("prefetch")) return decode_hint(in);
   in.require("global");
   const bool loads = in.take("mbarrier::complete_tx::bytes");
   if (in.take("tensor")) {
@@ -152,14 +172,11 @@ void decode_cp(Decoder& in) {
   if (in.take("L2::cache_hint")) in.read();
 }
 
-void decode_prefetch(Decoder& in) {
-  in.require_one_of({"tensormap", "L1", "L2"});
-  in.address(in.take_space());
-  in.execute([](Context& /*thread*/) {});
-}
-
-constexpr auto kCopyInstructions =
-    std::to_array<Mnemonic>({{"cp", decode_cp}, {"prefetch", decode_prefetch}});
+constexpr auto kCopyInstructions = std::to_array<Mnemonic>({{"cp", decode_cp},
+                                                            {"prefetch", decode_hint},
+                                                            {"prefetchu", decode_hint},
+                                                            {"createpolicy", decode_hint},
+                                                            {"applypriority", decode_hint}});
 
 }  // namespace
 

@@ -1,10 +1,32 @@
 // What the lanes of a warp do together with their registers.
+#include <algorithm>
+#include <bit>
+
+#include <tilepipe/runtime/sim/arithmetic/warp_ops.h>
 #include <tilepipe/runtime/sim/ptx/decoder.h>
 
 namespace tilepipe::sim::ptx {
 namespace {
 
 using isa::detail::WarpOp;
+
+// The operations of an `Exchange`. Those of votes and reductions follow.
+enum Meeting : u8 { kSyncLanes, kShuffleLanes, kElectLane, kMatch, kAcross };
+
+u32 across(Context& thread, Slot members, WarpOp op, u32 word) {
+  if (thread.is_whole_warp(members)) return thread.machine().across_warp(op, word, thread.site());
+  const Exchange& met = thread.exchange(members, kAcross + static_cast<int>(op), word);
+  LaneWords words{};
+  std::ranges::copy(met.values, words.begin());
+  return results_of(op, words, met.lanes)[0];
+}
+
+// A lane that takes no part gives anything: here a NaN.
+u32 shuffled(Context& thread, Slot members, u32 word, int source) {
+  if (thread.is_whole_warp(members)) return thread.machine().shuffle(word, source, thread.site());
+  const Exchange& met = thread.exchange(members, kShuffleLanes, word);
+  return (met.lanes >> source & 1) != 0 ? static_cast<u32>(met.values[source]) : ~0U;
+}
 
 void decode_shfl(Decoder& in) {
   in.require("sync");
@@ -16,7 +38,6 @@ void decode_shfl(Decoder& in) {
   const Slot b = in.read();
   const Slot c = in.read();
   in.execute([=, members = in.read()](Context& thread) {
-    thread.require_whole_warp(members);
     const int lane = thread.lane();
     const int amount = thread.get<u8>(b) % 32;
     const int segment = thread.get<u16>(c) >> 8 & 31;
@@ -27,7 +48,7 @@ void decode_shfl(Decoder& in) {
                                             : (lane & segment) | (amount & ~segment);
     const bool inside = mode == kUp ? source >= bound : source <= bound;
     thread.set(results.first,
-               thread.machine().shuffle(thread.get<u32>(a), inside ? source : lane, thread.site()));
+               shuffled(thread, members, thread.get<u32>(a), inside ? source : lane));
     thread.set(results.second, inside);
   });
 }
@@ -36,9 +57,32 @@ void decode_elect(Decoder& in) {
   in.require("sync");
   const std::pair<Slot, Slot> results = in.write_pair();
   in.execute([=, members = in.read()](Context& thread) {
-    thread.require_whole_warp(members);
-    thread.set(results.second, thread.machine().elect(thread.site()));
-    thread.set(results.first, 0);
+    int leader = 0;
+    if (thread.is_whole_warp(members)) {
+      thread.machine().elect(thread.site());
+    } else {
+      leader = std::countr_zero(thread.exchange(members, kElectLane, 0).lanes);
+    }
+    thread.set(results.second, thread.lane() == leader);
+    thread.set(results.first, leader);
+  });
+}
+
+void decode_match(Decoder& in) {
+  in.require("sync");
+  const bool all = in.require_one_of({"any", "all"}) == 1;
+  const Type& type = in.take_type();
+  const std::pair<Slot, Slot> results = in.write_pair();
+  const Slot a = in.read();
+  in.execute([=, members = in.read()](Context& thread) {
+    const u64 own = type.part(thread.get<u64>(a), 0);
+    const Exchange& met = thread.exchange(members, kMatch, own);
+    u32 same = 0;
+    for (size_t lane = 0; lane < met.values.size(); ++lane)
+      same |= (met.values[lane] == own ? 1U : 0U) << lane;
+    same &= met.lanes;
+    thread.set(results.first, all && same != met.lanes ? 0 : same);
+    thread.set(results.second, same == met.lanes);
   });
 }
 
@@ -50,16 +94,17 @@ void decode_activemask(Decoder& in) {
 }
 
 void decode_vote(Decoder& in) {
-  constexpr std::array kModes{WarpOp::kAny, WarpOp::kAll, WarpOp::kBallot};
+  constexpr std::array kModes{WarpOp::kAny, WarpOp::kAll, WarpOp::kBallot, WarpOp::kAll};
   in.require("sync");
-  const WarpOp op = kModes[in.require_one_of({"any", "all", "ballot"})];
+  const int mode = in.require_one_of({"any", "all", "ballot", "uni"});
+  const WarpOp op = kModes[mode];
   in.require(op == WarpOp::kBallot ? "b32" : "pred");
   const Slot d = in.write();
   const std::pair<Slot, bool> predicate = in.read_predicate();
   in.execute([=, members = in.read()](Context& thread) {
-    thread.require_whole_warp(members);
     const bool holds = thread.get<bool>(predicate.first) != predicate.second;
-    thread.set(d, thread.machine().across_warp(op, holds ? 1 : 0, thread.site()));
+    const u32 result = across(thread, members, op, holds ? 1 : 0);
+    thread.set(d, mode == 3 ? result | across(thread, members, op, holds ? 0 : 1) : result);
   });
 }
 
@@ -77,8 +122,7 @@ void decode_redux(Decoder& in) {
   const Slot d = in.write();
   const Slot a = in.read();
   in.execute([=, members = in.read()](Context& thread) {
-    thread.require_whole_warp(members);
-    thread.set(d, thread.machine().across_warp(op, thread.get<u32>(a), thread.site()));
+    thread.set(d, across(thread, members, op, thread.get<u32>(a)));
   });
 }
 
@@ -93,6 +137,7 @@ void decode_movmatrix(Decoder& in) {
 
 constexpr auto kWarpInstructions = std::to_array<Mnemonic>({
     {"shfl", decode_shfl},
+    {"match", decode_match},
     {"elect", decode_elect},
     {"activemask", decode_activemask},
     {"vote", decode_vote},
@@ -101,6 +146,14 @@ constexpr auto kWarpInstructions = std::to_array<Mnemonic>({
 });
 
 }  // namespace
+
+void decode_sync_warp(Decoder& in) {
+  in.require("sync");
+  in.execute([members = in.read()](Context& thread) {
+    if (thread.is_whole_warp(members)) return thread.machine().sync_warp(thread.site());
+    thread.exchange(members, kSyncLanes, 0);
+  });
+}
 
 std::span<const Mnemonic> warp_instructions() { return kWarpInstructions; }
 

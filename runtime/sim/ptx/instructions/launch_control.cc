@@ -1,0 +1,64 @@
+// Cluster launch control: a cluster takes over the work of one that has not started.
+#include <tilepipe/runtime/sim/ptx/decoder.h>
+
+namespace tilepipe::sim::ptx {
+namespace {
+
+bool has_cancelled(const Context& thread, const Slots& answer) {
+  return thread.get<u64>(answer[1]) == TmaUnit::kCancelled;
+}
+
+u32 first_block(Context& thread, const Slots& answer, size_t axis) {
+  if (!has_cancelled(thread, answer))
+    thread.fail(ReportKind::kMisuse, "an answer that has cancelled no cluster is asked for one");
+  u64 cluster = thread.get<u32>(answer[0]);
+  for (size_t inner = 0; inner < axis; ++inner) cluster /= thread.base(Base::kClusters, inner);
+  return static_cast<u32>(cluster % thread.base(Base::kClusters, axis) *
+                          thread.base(Base::kBlocksInCluster, axis));
+}
+
+void decode_query(Decoder& in) {
+  if (in.take("is_canceled")) {
+    in.require("pred");
+    const Slot d = in.write();
+    return in.execute([=, answer = in.read_wide()](Context& thread) {
+      const Thread& self = thread.machine().thread();
+      if (!has_cancelled(thread, answer))
+        self.block->cluster->saw_no_cluster_left = self.at(thread.site());
+      thread.set(d, has_cancelled(thread, answer));
+    });
+  }
+  in.require("b32");
+  const int only =
+      in.take_one_of({"get_first_ctaid::x", "get_first_ctaid::y", "get_first_ctaid::z"});
+  if (only < 0) in.require_all({"get_first_ctaid", "v4"});
+  const Slots d = in.write_vector(only < 0 ? 4 : 1);
+  in.execute([=, answer = in.read_wide()](Context& thread) {
+    for (size_t i = 0; i < d.size() && i < 3; ++i)
+      thread.set(d[i], first_block(thread, answer, only < 0 ? i : only));
+  });
+}
+
+void decode_launch_control(Decoder& in) {
+  in.require("b128");
+  if (in.take("query_cancel")) return decode_query(in);
+  in.require_all({"try_cancel", "async", "mbarrier::complete_tx::bytes"});
+  const Space space = in.take_space();
+  const Address answer = in.address(space);
+  in.execute([=, barrier = in.address(space),
+              to_all = in.take("multicast::cluster::all")](Context& thread) {
+    const std::array addresses{thread.shared(answer), thread.shared(barrier)};
+    thread.machine().with_units([&](Hardware& units) {
+      units.tma.try_cancel(addresses[0], addresses[1], to_all, thread.site());
+    });
+  });
+}
+
+constexpr auto kLaunchControlInstructions =
+    std::to_array<Mnemonic>({{"clusterlaunchcontrol", decode_launch_control}});
+
+}  // namespace
+
+std::span<const Mnemonic> launch_control_instructions() { return kLaunchControlInstructions; }
+
+}  // namespace tilepipe::sim::ptx
