@@ -10,6 +10,7 @@ work=$root/build/python
 export TILEPIPE_LIBRARY=${TILEPIPE_LIBRARY:-$root/build/default/lib/libtilepipe_c.so}
 export TILEPIPE_COMMAND=${TILEPIPE_COMMAND:-$root/build/default/bin/tilepipe}
 export TILEPIPE_CACHE_PATH=${TILEPIPE_CACHE_PATH:-$root/build/default/kernel-cache}
+export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$root/build/default/triton-cache}
 export PYTHONPATH=$PWD/src${PYTHONPATH:+:$PYTHONPATH}
 for built in "$TILEPIPE_LIBRARY" "$TILEPIPE_COMMAND"; do
   [[ -f $built ]] && continue
@@ -21,7 +22,7 @@ from_pypi=('ml_dtypes==0.5.*' 'mypy==2.3.*' 'pytest==9.*' 'ruff==0.16.*' 'transf
 # These write the checkpoints that the tests read. Their dependencies could bring another PyTorch,
 # so those are named here.
 writers=('accelerate==1.16.*' 'compressed-tensors==0.21.*' 'torchao==0.18.*')
-from_pypi+=('loguru==0.8.*' 'psutil==7.*' 'pydantic==2.*')
+from_pypi+=('loguru==0.8.*' 'psutil==7.*' 'pydantic==2.*' 'triton==3.9.*')
 
 install() {
   rm -rf "$work"

@@ -43,6 +43,7 @@ enum {
   TILEPIPE_NOT_FOUND = 5,
   TILEPIPE_RESOURCE_EXHAUSTED = 8,
   TILEPIPE_FAILED_PRECONDITION = 9,
+  TILEPIPE_ABORTED = 10,  // The simulator reports an error in a kernel.
   TILEPIPE_OUT_OF_RANGE = 11,
   TILEPIPE_UNIMPLEMENTED = 12,
   TILEPIPE_INTERNAL = 13
@@ -69,6 +70,11 @@ typedef struct tilepipe_device_options {
   int32_t skip_checks;  // Of races, fences and phases. It is then several times faster.
   int32_t host_threads;
   uint64_t seed;
+  int32_t trace;    // Collects a timeline of each launch. A GPU can too.
+  int32_t profile;  // Collects the counts of each launch, on a "ptx:" device.
+  // For PTX text on a "ptx:" device:
+  const char* const* suppress;  // Each "KIND", "KIND:FILE" or "KIND:FILE:LINE", and then null.
+  int64_t loop_limit;           // The most backward branches of a thread. 0 is 2^22.
 } tilepipe_device_options;
 
 // "gpu", "sim:sm90", "sim:sm100" or "sim:sm120", or one of those with "ptx:", which runs the code
@@ -83,6 +89,11 @@ const char* tilepipe_device_name(const tilepipe_device* device);
 // faults in data that calls could not wait for: stray indices of `tilepipe_scatter_add`, and those
 // of 2:4 conversions in a graph.
 tilepipe_code tilepipe_device_check(tilepipe_device* device);
+
+enum { TILEPIPE_TAKE_REPORTS = 0, TILEPIPE_TAKE_PROFILES = 1, TILEPIPE_TAKE_TRACE = 2 };
+// What the device has collected since the last such call, as JSON: the errors and warnings of PTX
+// text, its profiles, or its timelines. The text is valid until this thread's next call of this.
+tilepipe_code tilepipe_device_take(tilepipe_device* device, int32_t what, const char** json);
 
 // For the whole process: 1 is on, 0 is off, and -1 leaves it to the environment.
 void tilepipe_set_deterministic_mode(int32_t mode);
@@ -266,6 +277,58 @@ typedef struct tilepipe_column_sum_options {
 // out[n] = the sum over m of x[m, n].
 tilepipe_code tilepipe_column_sum(tilepipe_device* device, void* stream, const DLTensor* x,
                                   const DLTensor* out, const tilepipe_column_sum_options* options);
+
+// An entry of any PTX text, on a GPU or a "ptx:" device: runtime/device/ptx_kernel.h.
+typedef struct tilepipe_ptx_kernel tilepipe_ptx_kernel;
+
+tilepipe_code tilepipe_ptx_load(tilepipe_device* device, const char* text, const char* entry,
+                                tilepipe_ptx_kernel** kernel);
+// Its launches must have ended.
+void tilepipe_ptx_close(tilepipe_ptx_kernel* kernel);
+// The size of a param, or -1 past the last.
+int64_t tilepipe_ptx_param_bytes(const tilepipe_ptx_kernel* kernel, int64_t index);
+
+// Along x, y and z. A 0 stands for 1, except that a grid with an x of 0 launches nothing.
+typedef struct tilepipe_ptx_shape {
+  size_t size;
+  int64_t grid[3];
+  int64_t block[3];
+  int64_t cluster[3];
+  int64_t shared_bytes;  // Of dynamic shared memory.
+  int32_t overlaps_previous;
+  int32_t cooperative;
+} tilepipe_ptx_shape;
+
+// How TMA sees a tensor's memory. The lists are in its elements, outermost first.
+typedef struct tilepipe_tensor_map {
+  size_t size;
+  int64_t shape[5];
+  int64_t strides[5];
+  int64_t box[5];
+  int32_t rank;
+  int32_t swizzle_bytes;  // 32, 64 or 128. 0 is none.
+  int32_t fill_nan;       // Outside the shape, loads give NaN instead of 0.
+  int32_t round_to_tf32;
+  int64_t spread_nibbles;  // As in runtime/device/tensor_map.h.
+} tilepipe_tensor_map;
+
+// Either `bytes`, or the address of `tensor`, or with `map` the 128 bytes of its tensor map.
+typedef struct tilepipe_ptx_argument {
+  size_t size;
+  const void* bytes;
+  int64_t byte_count;
+  const DLTensor* tensor;
+  const tilepipe_tensor_map* map;
+  int32_t read_only;       // On the simulator, a change to the tensor is then an error.
+  int32_t joins_previous;  // It is the next member of a struct, with no padding before it.
+} tilepipe_ptx_argument;
+
+// The arguments must give each param its size. On the simulator the kernel reaches only copies of
+// their tensors, and a launch that fails changes none. It fails for an error, and not a warning.
+tilepipe_code tilepipe_ptx_launch(tilepipe_device* device, void* stream,
+                                  const tilepipe_ptx_kernel* kernel,
+                                  const tilepipe_ptx_shape* shape,
+                                  const tilepipe_ptx_argument* const* arguments, int64_t count);
 
 // NOLINTEND(modernize-use-using, performance-enum-size)
 

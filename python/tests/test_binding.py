@@ -33,6 +33,7 @@ def test_the_declarations_match_the_header():
         "FORMAT": capi.FORMATS,
         "ACTIVATION": capi.ACTIVATIONS,
         "GATE": capi.GATES,
+        "TAKE": capi.TAKEN,
         "GROUPS": capi.GROUP_LAYOUTS,
         "DETERMINISTIC": ("not_guaranteed", *capi.LEVELS[1:]),
     }.items():

@@ -20,6 +20,9 @@ absl::Status read_struct(const char* name, const void* given, std::span<u8> own,
 // specialisation with that number.
 template <class T> inline constexpr size_t kFirstSize = sizeof(T);
 template <>
+inline constexpr size_t kFirstSize<tilepipe_device_options> =
+    offsetof(tilepipe_device_options, trace);
+template <>
 inline constexpr size_t kFirstSize<tilepipe_operand> = offsetof(tilepipe_operand, zero_points);
 template <>
 inline constexpr size_t kFirstSize<tilepipe_gemm_options> =

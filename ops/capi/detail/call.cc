@@ -13,6 +13,9 @@ constexpr int kMaxRank = 16;
 constexpr i64 kMaxReach = i64{1} << 48;
 // That of a `DeviceBuffer`, and more than any kernel asks of an address.
 constexpr u64 kAlignment = 256;
+// The most that compilers assume of a pointer. With more, a foreign kernel could stray before most
+// tensors and still be in their buffers.
+constexpr u64 kForeignAlignment = 16;
 
 struct KnownType {
   DLDataType given;
@@ -170,7 +173,7 @@ absl::Status Call::bind_part(const char* name, const char* part, const DLTensor*
     TILEPIPE_ASSIGN_OR_RETURN(view, view_of(given, *device_));
     TILEPIPE_ASSIGN_OR_RETURN(const auto reach, reach_of(view));
     const auto first = bit_cast<u64>(view.data);
-    if (reach.second > 0) bound_.push_back({&view, use, first - reach.first, first + reach.second});
+    if (reach.second > 0) bound_.push_back({name, &view, use, first - reach.first, first + reach.second});
     return absl::OkStatus();
   }();
   return status.ok() ? status : bad_argument("%s%s %s", name, part, status.message());
@@ -234,44 +237,89 @@ absl::Status Call::run(absl::FunctionRef<absl::Status(const Stream&)> op) {
   return device_->context.info().simulated ? run_on_copies(stream, op) : op(stream);
 }
 
-absl::Status Call::run_on_copies(const Stream& stream,
-                                 absl::FunctionRef<absl::Status(const Stream&)> op) {
-  const DeviceContext& device = stream.device();
-  std::vector<DeviceBuffer> buffers;
-  std::vector<u64> shifts(bound_.size());  // From each tensor's address to its copy's.
-  std::ranges::sort(bound_, {}, &Bound::begin);
-  // Tensors whose bytes meet share one copy.
+u64 Call::Copy::offset_of(const Bound& tensor) const {
+  return bit_cast<u64>(tensor.view->data) - bit_cast<u64>(buffer.data());
+}
+
+absl::Status Call::Copy::read() {
+  bytes.resize(buffer.size());
+  return buffer.device().read(bytes, buffer.data());
+}
+
+absl::StatusOr<std::vector<Call::Copy>> Call::copy_in(const DeviceContext& device) {
+  std::vector<Copy> copies;
+  std::ranges::stable_sort(bound_, {}, &Bound::begin);
   for (size_t first = 0, next = 0; first < bound_.size(); first = next) {
     const u64 begin = bound_[first].begin;
     u64 end = bound_[first].end;
     for (++next; next < bound_.size() && bound_[next].begin < end; ++next)
       end = std::max(end, bound_[next].end);
     // A mapped checkpoint's tensors may start at any byte, which a move to a GPU would mend too.
-    const u64 lead = begin % kAlignment - begin % size_of(bound_[first].view->dtype);
+    const u64 lead = foreign_ ? begin % kForeignAlignment
+                              : begin % kAlignment - begin % size_of(bound_[first].view->dtype);
     TILEPIPE_ASSIGN_OR_RETURN(DeviceBuffer buffer, device.allocate(lead + end - begin));
     const u64 copy = bit_cast<u64>(buffer.data()) + lead;
     TILEPIPE_RETURN_IF_ERROR(
         device.write(bit_cast<void*>(copy), {bit_cast<const u8*>(begin), end - begin}));
-    buffers.push_back(std::move(buffer));
-    for (size_t i = first; i < next; ++i) {
-      shifts[i] = copy - begin;
-      bound_[i].view->data = bit_cast<void*>(bit_cast<u64>(bound_[i].view->data) + shifts[i]);
-    }
+    copies.push_back({{&bound_[first], next - first}, std::move(buffer), begin - lead});
+    for (const Bound& tensor : copies.back().tensors)
+      tensor.view->data = bit_cast<void*>(bit_cast<u64>(tensor.view->data) + copy - begin);
   }
+  return copies;
+}
+
+// The machine knows only whole buffers, so it cannot see these.
+absl::Status Call::check_changes(const Copy& copy, std::vector<u8> before) const {
+  if (before == copy.bytes) return absl::OkStatus();
+  for (const Bound& tensor : copy.tensors) {
+    const u64 offset = copy.offset_of(tensor);
+    if (tensor.use == Use::kWrite)
+      copy_elements(*tensor.view, 0, &copy.bytes[offset], &before[offset]);
+  }
+  const u64 stray = std::ranges::mismatch(before, copy.bytes).in1 - before.begin();
+  if (stray == before.size()) return absl::OkStatus();
+  const Bound& near = *std::ranges::find_if(
+      copy.tensors, [&](const Bound& tensor) { return copy.origin + stray < tensor.end; });
+  const bool read_only = near.use == Use::kRead;
+  return Report{
+      .kind = read_only ? ReportKind::kMisuse : ReportKind::kOutOfBounds,
+      .headline = absl::StrFormat("the kernel changes byte %d of %s, which is %s",
+                                  static_cast<i64>(stray - copy.offset_of(near)), near.name,
+                                  read_only ? "read-only" : "in none of its elements"),
+      .lines = {},
+      .advice = read_only ? "Pass a tensor that may be written."
+                          : "Check the masks and strides of its stores, or pass the whole tensor "
+                            "that this one is a view of.",
+      .kernel = foreign_.value_or("")}
+      .to_status();
+}
+
+absl::Status Call::run_on_copies(const Stream& stream,
+                                 absl::FunctionRef<absl::Status(const Stream&)> op) {
+  TILEPIPE_ASSIGN_OR_RETURN(std::vector<Copy> copies, copy_in(stream.device()));
+  std::optional<DeviceBuffer> scratch;
   if (scratch_ != nullptr) {
-    TILEPIPE_ASSIGN_OR_RETURN(DeviceBuffer buffer, device.allocate(scratch_->bytes));
-    scratch_->data = buffers.emplace_back(std::move(buffer)).data();
+    TILEPIPE_ASSIGN_OR_RETURN(scratch, stream.device().allocate(scratch_->bytes));
+    scratch_->data = scratch->data();
+  }
+  if (foreign_) {
+    for (Copy& copy : copies) TILEPIPE_RETURN_IF_ERROR(copy.read());
   }
 
   TILEPIPE_RETURN_IF_ERROR(op(stream));
 
-  for (size_t i = 0; i < bound_.size(); ++i) {
-    const auto& [view, use, begin, end] = bound_[i];
-    if (use != Use::kWrite) continue;
-    std::vector<u8> bytes(end - begin);
-    TILEPIPE_RETURN_IF_ERROR(device.read(bytes, bit_cast<const void*>(begin + shifts[i])));
-    const u64 origin = bit_cast<u64>(view->data) - shifts[i];
-    copy_elements(*view, 0, bytes.data() + (origin - begin), bit_cast<u8*>(origin));
+  for (Copy& copy : copies) {
+    if (!foreign_ && std::ranges::count(copy.tensors, Use::kWrite, &Bound::use) == 0) continue;
+    std::vector<u8> before = std::exchange(copy.bytes, {});
+    TILEPIPE_RETURN_IF_ERROR(copy.read());
+    if (foreign_) TILEPIPE_RETURN_IF_ERROR(check_changes(copy, std::move(before)));
+  }
+  for (const Copy& copy : copies) {
+    for (const Bound& tensor : copy.tensors) {
+      const u64 offset = copy.offset_of(tensor);
+      if (tensor.use == Use::kWrite)
+        copy_elements(*tensor.view, 0, &copy.bytes[offset], bit_cast<u8*>(copy.origin + offset));
+    }
   }
   return absl::OkStatus();
 }

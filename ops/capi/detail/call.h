@@ -48,10 +48,15 @@ class Call {
   void bind(const char* name, const DLTensor* given, std::optional<TensorRef>& view);
   void bind(Scratch& scratch) { scratch_ = &scratch; }
 
+  // The op is a foreign kernel of this name. On the simulator, a change to any byte that is no
+  // output's element is then an error, and a tensor aligned to 16 bytes starts its own buffer.
+  void distrust(std::string kernel) { foreign_ = std::move(kernel); }
+
   absl::Status run(absl::FunctionRef<absl::Status(const Stream&)> op);
 
  private:
   struct Bound {
+    const char* name;
     TensorRef* view;
     Use use;
     // The bytes from its lowest element to its highest.
@@ -59,10 +64,24 @@ class Call {
     u64 end;
   };
 
+  // The device's copy of some tensors whose bytes meet.
+  struct Copy {
+    std::span<const Bound> tensors;
+    DeviceBuffer buffer;
+    u64 origin;               // The host's address that the buffer's first byte stands for.
+    std::vector<u8> bytes{};  // Of the whole buffer, as they were last read.
+
+    // Of a tensor's first element, once its view has moved here.
+    u64 offset_of(const Bound& tensor) const;
+    absl::Status read();
+  };
+
   absl::Status bind_part(const char* name, const char* part, const DLTensor* given, Use use,
                          TensorRef& view);
   absl::Status bind_parts(const char* name, const tilepipe_operand* given, Use use,
                           Operand& operand);
+  absl::StatusOr<std::vector<Copy>> copy_in(const DeviceContext& device);
+  absl::Status check_changes(const Copy& copy, std::vector<u8> before) const;
   absl::Status run_on_copies(const Stream& stream,
                              absl::FunctionRef<absl::Status(const Stream&)> op);
 
@@ -71,6 +90,7 @@ class Call {
   absl::Status status_;
   absl::InlinedVector<Bound, 16> bound_;
   Scratch* scratch_ = nullptr;
+  std::optional<std::string> foreign_;
 };
 
 }  // namespace tilepipe::capi

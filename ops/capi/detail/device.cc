@@ -51,6 +51,18 @@ absl::Status tilepipe_device::check() {
   return captured_errors_ ? captured_errors_->check() : absl::OkStatus();
 }
 
+void tilepipe_device::add_report(Report report) {
+  const std::lock_guard lock(mutex_);
+  reports_.add(std::move(report));
+}
+
+ReportList tilepipe_device::take_reports() {
+  const std::lock_guard lock(mutex_);
+  ReportList all = context.take_reports();
+  all.add(std::exchange(reports_, {}));
+  return all;
+}
+
 tilepipe_code tilepipe_device_open(const char* name, const tilepipe_device_options* options,
                                    tilepipe_device** device) {
   return capi::guarded([&]() -> absl::Status {
@@ -58,11 +70,16 @@ tilepipe_code tilepipe_device_open(const char* name, const tilepipe_device_optio
     *device = nullptr;
     if (name == nullptr) return bad_argument("name is null; it must name a device");
     TILEPIPE_ASSIGN_OR_RETURN(const auto given, capi::read_struct("options", options));
-    DeviceOptions chosen{.ordinal = given.ordinal,
+    DeviceOptions chosen{.trace = given.trace != 0,
+ .ordinal = given.ordinal,
                          .seed = given.seed,
                          .checks = given.skip_checks == 0,
-                         .host_threads = given.host_threads};
+                         .host_threads = given.host_threads,
+ .profile = given.profile != 0};
     if (given.sms != 0) chosen.sms = given.sms;
+    if (given.loop_limit != 0) chosen.loop_limit = given.loop_limit;
+    for (const char* const* each = given.suppress; each != nullptr && *each != nullptr; ++each)
+      chosen.suppress.emplace_back(*each);
     TILEPIPE_ASSIGN_OR_RETURN(DeviceContext context, DeviceContext::open(name, chosen));
     const DLDevice place =
         context.info().simulated ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, given.ordinal};
@@ -80,6 +97,22 @@ const char* tilepipe_device_name(const tilepipe_device* device) {
 tilepipe_code tilepipe_device_check(tilepipe_device* device) {
   return capi::guarded([&] {
     return device == nullptr ? bad_argument("device is null; open one first") : device->check();
+  });
+}
+
+tilepipe_code tilepipe_device_take(tilepipe_device* device, int32_t what, const char** json) {
+  return capi::guarded([&]() -> absl::Status {
+    thread_local std::string text;
+    if (device == nullptr) return bad_argument("device is null; open one first");
+    if (json == nullptr) return bad_argument("json is null; it must be a place for the result");
+    switch (what) {
+      case TILEPIPE_TAKE_REPORTS: text = device->take_reports().to_json(); break;
+      case TILEPIPE_TAKE_PROFILES: text = to_json(device->context.take_profiles()); break;
+      case TILEPIPE_TAKE_TRACE: text = to_perfetto_json(device->context.take_timelines()); break;
+      default: return bad_argument("what is %d; it must be 0 to %d", what, TILEPIPE_TAKE_TRACE);
+    }
+    *json = text.c_str();
+    return absl::OkStatus();
   });
 }
 

@@ -26,8 +26,13 @@ struct tilepipe_device {
                        absl::FunctionRef<absl::Status(const tilepipe::SparseErrorWord&)> work);
   absl::Status check();
 
+  // The interface's own findings join the context's.
+  void add_report(tilepipe::Report report);
+  tilepipe::ReportList take_reports();
+
  private:
   std::mutex mutex_;
   std::map<std::optional<void*>, tilepipe::AtomicsWorkspace> workspaces_;
   std::optional<tilepipe::SparseErrorWord> captured_errors_;
+  tilepipe::ReportList reports_;
 };

@@ -16,6 +16,8 @@ from ._devices import (
     check_faults,
     device_name,
     set_deterministic_mode,
+    take_profiles,
+    take_trace,
     use_deterministic_mode,
     use_simulator,
 )
@@ -32,6 +34,9 @@ from ._ops import (
     quantize,
     scatter_add,
 )
+from ._ptx import PtxKernel, TensorMap
+from ._reports import Report, ReportLine
+from ._triton import run_triton
 from ._types import GemmOptions, Groups, Quantized, Sparse
 
 __version__: str = library.tilepipe_version().decode()
@@ -42,8 +47,12 @@ __all__ = [
     "GemmOptions",
     "Groups",
     "InvalidArgumentError",
+    "PtxKernel",
     "Quantized",
+    "Report",
+    "ReportLine",
     "Sparse",
+    "TensorMap",
     "UnimplementedError",
     "WeightInfo",
     "check_faults",
@@ -56,8 +65,11 @@ __all__ = [
     "gemm_to_fp8",
     "prune",
     "quantize",
+    "run_triton",
     "scatter_add",
     "set_deterministic_mode",
+    "take_profiles",
+    "take_trace",
     "use_deterministic_mode",
     "use_simulator",
 ]

@@ -2,24 +2,35 @@
 
 import ctypes
 import functools
+import json
 import threading
 import weakref
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Literal, get_args
 
-from ._errors import FAILED_PRECONDITION, error_of
-from ._library import DeviceOptions, library, position_of
+from ._errors import FAILED_PRECONDITION, InvalidArgumentError, error_of
+from ._library import TAKEN, DeviceOptions, library, position_of
 
 
 class Device:
     """An open `tilepipe_device`, which ctypes passes as its pointer."""
 
-    def __init__(self, name: str, **options: int) -> None:
+    def __init__(self, name: str, suppress: tuple[str, ...] = (), **options: int) -> None:
         self._as_parameter_ = handle = ctypes.c_void_p()
-        library.tilepipe_device_open(name.encode(), DeviceOptions(**options), handle)
+        listed = (ctypes.c_char_p * (len(suppress) + 1))(*map(str.encode, suppress))
+        chosen = DeviceOptions(suppress=listed, **options)
+        library.tilepipe_device_open(name.encode(), chosen, handle)
         # At exit the driver may already have shut down.
         closing: Any = weakref.finalize(self, library.tilepipe_device_close, handle)
         closing.atexit = False
+        # Held until a launch has taken its reports, so that no other thread's does.
+        self.foreign_launch = threading.Lock()
+
+    def take(self, what: str) -> str:
+        text = ctypes.c_char_p()
+        library.tilepipe_device_take(self, TAKEN.index(what), text)
+        return (text.value or b"").decode()
 
 
 _lock = threading.Lock()
@@ -64,22 +75,46 @@ def use_simulator(
     checks: bool = True,
     sms: int = 132,
     seed: int = 0,
+    suppress: Iterable[str] = (),
+    loop_limit: int = 1 << 22,
+    profile: bool = False,
+    trace: bool = False,
 ) -> AbstractContextManager[object]:
     """From now on, on every thread, CPU tensors and NumPy arrays run on a simulated GPU.
 
     "sm90" is short for "sim:sm90", which runs the kernels' source; "ptx:sm90" runs the code that
     NVRTC compiles for the GPU. `None` ends that, and so does leaving a `with` block around the
     call. Without `checks` for races, fences and phases it is several times faster. `seed` picks
-    the threads' schedule.
+    the threads' schedule. `profile` and `trace` collect for `take_profiles` and `take_trace`.
+
+    For `PtxKernel` and `run_triton`, each of `suppress` is "KIND", "KIND:FILE" or "KIND:FILE:LINE",
+    and a thread that branches backward more than `loop_limit` times is reported.
     """
     position_of("arch", arch, (*get_args(Simulator), None))
     name = arch if arch and ":" in arch else f"sim:{arch}"
+    silenced = (suppress,) if isinstance(suppress, str) else tuple(suppress)
+    if not all(isinstance(each, str) for each in silenced):
+        raise InvalidArgumentError(f"suppress is {silenced!r}; it must be a list of strings")
+    if loop_limit < 1:
+        raise InvalidArgumentError(f"loop_limit is {loop_limit}; it must be at least 1")
+    options = {"skip_checks": not checks, "sms": sms, "seed": seed, "loop_limit": loop_limit}
+    options.update(profile=bool(profile), trace=bool(trace))
+    # A device that was used before could still hold what it collected then.
+    open_device = Device if profile or trace else _open_simulator
     restore = ExitStack()
     restore.callback(_set_simulator, _simulator)
-    _set_simulator(
-        _open_simulator(name, skip_checks=not checks, sms=sms, seed=seed) if arch else None
-    )
+    _set_simulator(open_device(name, silenced, **options) if arch else None)
     return restore
+
+
+def take_profiles() -> list[dict[str, Any]]:
+    """The counts of each launch on the simulator in use since the last call. It needs `profile`."""
+    return list(json.loads(simulator().take("profiles"))["launches"])
+
+
+def take_trace() -> str:
+    """Their timelines, as the text of a file for ui.perfetto.dev. It needs `trace`."""
+    return simulator().take("trace")
 
 
 def device_name(ordinal: int | None = None) -> str:

@@ -1,5 +1,9 @@
 """The exceptions. Each has the sentence that the C++ op gives."""
 
+from collections.abc import Sequence
+
+from ._reports import Report
+
 INVALID_ARGUMENT = 3
 FAILED_PRECONDITION = 9
 OUT_OF_RANGE = 11
@@ -7,9 +11,13 @@ UNIMPLEMENTED = 12
 
 
 class Error(RuntimeError):
-    """Any failure of tilepipe's. `code` is the C interface's `tilepipe_code`."""
+    """Any failure of tilepipe's. `code` is the C interface's `tilepipe_code`.
+
+    After the launch of a foreign kernel, `reports` has all its errors and then its warnings.
+    """
 
     code: int = 0
+    reports: Sequence[Report] = ()
 
 
 class InvalidArgumentError(Error, ValueError):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from ctypes import (
     POINTER,
+    c_char,
     c_char_p,
     c_double,
     c_float,
@@ -30,6 +31,7 @@ DL_CUDA = 2
 # The C constants are the positions in these.
 GATES = (None, "interleaved", "halves")
 GROUP_LAYOUTS = ("contiguous", "masked", "along_k")
+TAKEN = ("reports", "profiles", "trace")
 LEVELS = ("off", "run-to-run", "gpu-to-gpu")
 
 # DLPack's code, bits and lanes, by the name that both PyTorch and NumPy have for the type.
@@ -101,6 +103,9 @@ class DeviceOptions(Struct):
         ("size", c_size_t),
         *_members(c_int32, "ordinal sms skip_checks host_threads"),
         ("seed", c_uint64),
+        *_members(c_int32, "trace profile"),
+        ("suppress", POINTER(c_char_p)),
+        ("loop_limit", c_int64),
     )
 
 
@@ -173,6 +178,35 @@ class Weight(Struct):
     )
 
 
+class PtxShape(Struct):
+    _fields_ = (
+        ("size", c_size_t),
+        *_members(c_int64 * 3, "grid block cluster"),
+        ("shared_bytes", c_int64),
+        *_members(c_int32, "overlaps_previous cooperative"),
+    )
+
+
+class TensorMap(Struct):
+    _fields_ = (
+        ("size", c_size_t),
+        *_members(c_int64 * 5, "shape strides box"),
+        *_members(c_int32, "rank swizzle_bytes fill_nan round_to_tf32"),
+        ("spread_nibbles", c_int64),
+    )
+
+
+class PtxArgument(Struct):
+    _fields_ = (
+        ("size", c_size_t),
+        ("bytes", POINTER(c_char)),
+        ("byte_count", c_int64),
+        ("tensor", POINTER(DLTensor)),
+        ("map", POINTER(TensorMap)),
+        *_members(c_int32, "read_only joins_previous"),
+    )
+
+
 def _load() -> ctypes.CDLL:
     path = os.environ.get("TILEPIPE_LIBRARY") or Path(__file__).parent / "lib" / "libtilepipe_c.so"
     try:
@@ -206,6 +240,17 @@ def _load() -> ctypes.CDLL:
         "device_check": (status, c_void_p),
         "device_close": (None, c_void_p),
         "device_name": (c_char_p, c_void_p),
+        "device_take": (status, c_void_p, c_int32, POINTER(c_char_p)),
+        "ptx_load": (status, c_void_p, c_char_p, c_char_p, POINTER(c_void_p)),
+        "ptx_close": (None, c_void_p),
+        "ptx_param_bytes": (c_int64, c_void_p, c_int64),
+        "ptx_launch": (
+            status,
+            *[c_void_p] * 3,
+            POINTER(PtxShape),
+            POINTER(POINTER(PtxArgument)),
+            c_int64,
+        ),
         "checkpoint_open": (status, c_char_p, POINTER(c_void_p)),
         "checkpoint_close": (None, c_void_p),
         "checkpoint_name": (c_char_p, c_void_p, c_int64),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include <absl/status/statusor.h>
 
 #include <tilepipe/runtime/device/options.h>
+#include <tilepipe/runtime/device/ptx_launch.h>
 #include <tilepipe/runtime/device/tensor_map.h>
 #include <tilepipe/runtime/diagnostics/profile.h>
 #include <tilepipe/runtime/diagnostics/report_list.h>
@@ -64,6 +66,14 @@ struct LoadedKernel {
   const isa::detail::SimulatedKernel* simulated = nullptr;  // If the host's build is what runs.
 };
 
+// An entry of PTX text that is no tilepipe kernel.
+struct LoadedPtx {
+  Handle code;
+  std::vector<size_t> param_bytes;
+  std::mutex mutex;
+  i64 allowed_shared_bytes = 0;  // It only grows, since threads may launch side by side.
+};
+
 class Backend {
  public:
   Backend() = default;
@@ -101,6 +111,11 @@ class Backend {
   virtual absl::StatusOr<LoadedKernel> load(const KernelImage& image) = 0;
   virtual absl::Status launch(void* stream, const LoadedKernel& kernel, Grid grid,
                               std::span<const u8> params) = 0;
+  // These refuse on a `sim:` device. `arguments` points to the bytes of each param.
+  virtual absl::StatusOr<std::shared_ptr<LoadedPtx>> load_ptx(const std::string& text,
+                                                              const std::string& entry);
+  virtual absl::Status launch_ptx(void* stream, LoadedPtx& kernel, const PtxLaunch& shape,
+                                  void** arguments);
   virtual std::vector<Timeline> take_timelines() = 0;
   virtual std::vector<Profile> take_profiles() { return {}; }
   virtual ReportList take_reports() { return {}; }

@@ -48,6 +48,10 @@ class GpuBackend : public Backend, public std::enable_shared_from_this<GpuBacken
   absl::StatusOr<LoadedKernel> load(const KernelImage& image) override;
   absl::Status launch(void* stream, const LoadedKernel& kernel, Grid grid,
                       std::span<const u8> params) override;
+  absl::StatusOr<std::shared_ptr<LoadedPtx>> load_ptx(const std::string& text,
+                                                      const std::string& entry) override;
+  absl::Status launch_ptx(void* stream, LoadedPtx& kernel, const PtxLaunch& shape,
+                          void** arguments) override;
   std::vector<Timeline> take_timelines() override;
 
  protected:

@@ -11,7 +11,6 @@ namespace {
 // zeros or all ones, so no value looks like one.
 constexpr u64 kMark = u64{0x7a} << 32;
 
-bool is_tag(u64 value) { return value >> 32 == kMark >> 32; }
 u64 tag_of(size_t buffer, size_t index) {
   return kMark + buffer * Accumulators::kMaxRegisters + index;
 }
@@ -19,6 +18,12 @@ size_t buffer_of(u64 tag) { return (tag - kMark) / Accumulators::kMaxRegisters; 
 size_t index_of(u64 tag) { return tag % Accumulators::kMaxRegisters; }
 
 }  // namespace
+
+// Text that gives a wgmma a register of 64 bits can forge the mark.
+bool Accumulators::is_tag(const u64* slots, u64 value) const {
+  return value >> 32 == kMark >> 32 && buffer_of(value) < sums_.size() &&
+         sums_[buffer_of(value)].slots == slots;
+}
 
 void Accumulators::watch(Routine& routine, std::span<Details* const> details) {
   std::vector<bool> watched(routine.slots.size());
@@ -65,19 +70,19 @@ void Accumulators::move(u64* slots, Slot to, Slot from) {
   const u64 before = std::exchange(slots[to], value);
   const u32 touched = touched_at(from);
   touched_at(to) = touched;
-  if (is_tag(value) && (!is_tag(before) || buffer_of(before) != buffer_of(value)))
+  if (is_tag(slots, value) && (!is_tag(slots, before) || buffer_of(before) != buffer_of(value)))
     sums_[buffer_of(value)].holders.push_back(to);
 }
 
 void Accumulators::touch(Context& thread, const Instruction& instruction, Slot slot) {
   touched_at(slot) = fences_;
-  if (!is_tag(thread.slots()[slot])) return;
+  if (!is_tag(thread.slots(), thread.slots()[slot])) return;
   thread.enter(instruction);
   refuse_tag(thread, thread.slots()[slot]);
 }
 
 void Accumulators::refuse_tag(Context& thread, u64 value) {
-  if (is_tag(value))
+  if (is_tag(thread.slots(), value))
     thread.machine().touched_in_flight(sums_[buffer_of(value)].state, false, thread.site());
 }
 
@@ -108,7 +113,7 @@ void Accumulators::issue(Context& thread, std::span<const Slot> d,
                          isa::detail::MmaOperands& operands) {
   const u64* const slots = thread.slots();
   const u64 first = slots[d[0]];
-  bool goes_on = is_tag(first) && index_of(first) == 0 && sums_[buffer_of(first)].count == d.size();
+  bool goes_on = is_tag(slots, first) && index_of(first) == 0 && sums_[buffer_of(first)].count == d.size();
   for (size_t i = 1; goes_on && i < d.size(); ++i) goes_on = slots[d[i]] == first + i;
   Sum& sum = goes_on ? sums_[buffer_of(first)] : begin_sum(thread, d);
   operands.d = sum.values.data();
@@ -121,7 +126,7 @@ void Accumulators::retire() {
     if (sum.slots == nullptr || sum.state.in_flight > 0) continue;
     for (const Slot holder : sum.holders) {
       u64& value = sum.slots[holder];
-      if (is_tag(value) && buffer_of(value) == buffer) value = sum.values[index_of(value)];
+      if (is_tag(sum.slots, value) && buffer_of(value) == buffer) value = sum.values[index_of(value)];
     }
     sum.slots = nullptr;
   }

@@ -41,6 +41,7 @@ class Accumulators {
   };
 
   static const Instruction* run_watched(Context& thread, const Instruction* instruction);
+  bool is_tag(const u64* slots, u64 value) const;
   void move(u64* slots, Slot to, Slot from);
   void touch(Context& thread, const Instruction& instruction, Slot slot);
   void refuse_tag(Context& thread, u64 value);

@@ -10,6 +10,9 @@
 namespace tilepipe::sim::ptx {
 namespace {
 
+// Each token can take a hundred times its text in memory.
+constexpr int kMaxTokens = 1 << 24;
+
 bool is_in_name(char c) { return absl::ascii_isalnum(c) || c == '_' || c == '$' || c == '%'; }
 
 }  // namespace
@@ -88,9 +91,12 @@ void Lexer::advance() {
   skip_space();
   next_ = {kEnd, {}, line_};
   if (rest_.empty()) return;
+  if (++tokens_ > kMaxTokens) throw Malformed{line_, "the text has more than 2^24 tokens"};
   const char first = rest_[0];
   if (first == '"') {
-    const size_t end = rest_.find_first_of("\"\n", 1);
+    size_t end = rest_.find_first_of("\"\n\\", 1);
+    while (end < rest_.size() - 1 && rest_[end] == '\\' && rest_[end + 1] != '\n')
+      end = rest_.find_first_of("\"\n\\", end + 2);
     if (end == std::string_view::npos || rest_[end] != '"')
       throw Malformed{line_, "a string never ends"};
     next_ = {kString, rest_.substr(1, end - 1), line_};

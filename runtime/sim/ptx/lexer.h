@@ -24,7 +24,7 @@ struct Token {
 
 class Lexer {
  public:
-  explicit Lexer(std::string_view text) : rest_(text) { advance(); }
+  explicit Lexer(std::string_view text, int line = 1) : rest_(text), line_(line) { advance(); }
 
   const Token& peek() const { return next_; }
   Token take();
@@ -40,7 +40,8 @@ class Lexer {
   size_t length_of_word() const;
 
   std::string_view rest_;
-  int line_ = 1;
+  int line_;
+  int tokens_ = 0;
   Token next_;
 };
 

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstring>
 #include <tuple>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+
 #include <tilepipe/runtime/device/status.h>
-#include <tilepipe/runtime/sim/ptx/lexer.h>
+#include <tilepipe/runtime/sim/ptx/constants.h>
 #include <tilepipe/runtime/sim/ptx/syntax.h>
 
 namespace tilepipe::sim::ptx {
@@ -14,30 +16,16 @@ namespace {
 using enum Token::Kind;
 
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
-constexpr int kMaxNesting = 64;
+constexpr size_t kMaxParams = 8192;
+constexpr int kMaxInlining = 1024;
 constexpr i64 kMaxCount = i64{1} << 30;  // Of a variable's bytes, and any other count.
 
-template <class T, class... Base> bool read_whole(std::string_view text, T& value, Base... base) {
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base...);
-  return error == std::errc() && end == text.end();
-}
-
-std::optional<Operand> literal_of(std::string_view text) {
-  const char prefix = text.size() > 2 && text[0] == '0' ? static_cast<char>(text[1] | ' ') : ' ';
-  u64 bits = 0;
-  if (prefix == 'f' || prefix == 'd') {
-    if (!read_whole(text.substr(2), bits, 16)) return std::nullopt;
-    return Operand{Operand::Kind::kFloat, {}, static_cast<i64>(bits), prefix == 'f'};
-  }
-  if (text.ends_with('U')) text.remove_suffix(1);
-  const bool is_integer = prefix == 'x'   ? read_whole(text.substr(2), bits, 16)
-                          : prefix == 'b' ? read_whole(text.substr(2), bits, 2)
-                                          : read_whole(text, bits, text[0] == '0' ? 8 : 10);
-  if (is_integer) return Operand{Operand::Kind::kInteger, {}, static_cast<i64>(bits)};
-  double value = 0;
-  if (text.find_first_of(".eE") == std::string_view::npos || !read_whole(text, value))
-    return std::nullopt;
-  return Operand{Operand::Kind::kFloat, {}, bit_cast<i64>(value)};
+// As a compiler escapes it, but safe to print.
+std::string file_name(std::string_view quoted) {
+  std::string name;
+  if (!absl::CUnescape({quoted.data(), quoted.size()}, &name)) name = quoted;
+  std::ranges::replace_if(name, absl::ascii_iscntrl, '?');
+  return name;
 }
 
 class Parser {
@@ -59,7 +47,11 @@ class Parser {
   void parse_top_level() {
     if (in_.accept(".file")) {
       std::string& name = syntax_.files[count()];
-      name = in_.expect(kString, "a file's name");
+      name = file_name(in_.expect(kString, "a file's name"));
+      if (in_.peek().kind == kString) {  // That was its folder.
+        const std::string own = file_name(in_.take().text);
+        name = own.starts_with('/') ? own : name + "/" + own;
+      }
       while (in_.accept(",")) in_.expect(kNumber, "a number");
     } else if (in_.accept(".section")) {
       while (!in_.accept("}")) skip("'}'");
@@ -71,6 +63,8 @@ class Parser {
       if (in_.peek().text == ".entry" || in_.peek().text == ".func") return parse_function();
       for (Variable& variable : parse_declaration()) {
         variable.external = external;
+        if (!external && (module_bytes_ += variable.bytes) > kMaxCount)
+          throw Malformed{in_.peek().line, "the module's variables are over 1 GiB"};
         syntax_.variables[variable.name] = std::move(variable);
       }
     }
@@ -79,6 +73,7 @@ class Parser {
   void parse_function() {
     Function function;
     function.is_entry = in_.take().text == ".entry";
+    skip_attribute();
     if (!function.is_entry) function.results = parse_params();
     function.name = in_.expect(kWord, "a function's name");
     function.params = parse_params();
@@ -104,6 +99,8 @@ class Parser {
     std::vector<Variable> params;
     if (!in_.accept("(") || in_.accept(")")) return params;
     do {
+      if (params.size() == kMaxParams)
+        throw Malformed{in_.peek().line, "a function has more than 8192 params"};
       params.push_back(parse_declarator(parse_attributes()));
     } while (in_.accept(","));
     in_.expect(")");
@@ -111,7 +108,7 @@ class Parser {
   }
 
   void parse_scope(Function& function, int parent, int depth) {
-    check_depth(depth);
+    check_depth(in_, depth);
     const auto index = static_cast<int>(function.scopes.size());
     function.scopes.push_back({parent});
     while (!in_.accept("}")) {
@@ -138,7 +135,9 @@ class Parser {
     }
     statement.opcode = in_.expect(kWord, "an instruction");
     if (!statement.guard && in_.accept(":")) return parse_label(function, scope, statement.opcode);
+    takes_lists_ = statement.opcode.starts_with("call");
     statement.operands = parse_operands(";", 0);
+    takes_lists_ = false;
     function.statements.push_back(std::move(statement));
   }
 
@@ -159,7 +158,10 @@ class Parser {
     while (in_.accept(",")) {
       if (in_.accept("inlined_at")) {
         const auto caller = latest_at_.find(parse_position());
-        if (caller != latest_at_.end()) location.caller = caller->second;
+        if (caller != latest_at_.end() && syntax_.locations[caller->second].depth < kMaxInlining) {
+          location.caller = caller->second;
+          location.depth = syntax_.locations[caller->second].depth + 1;
+        }
       } else {
         in_.expect("function_name");
         skip("a label");
@@ -192,6 +194,7 @@ class Parser {
     Variable variable{.name = {}, .space = space->second};
     u32 lanes = 1;
     while (in_.peek().kind == kDirective) {
+      if (skip_attribute()) continue;
       if (in_.accept(".ptr")) {  // What follows is of the memory that it points to.
         if (kSpaces.contains(in_.peek().text)) in_.take();
         if (in_.accept(".align")) count();
@@ -220,7 +223,8 @@ class Parser {
       in_.expect(">");
     }
     while (in_.accept("[")) {
-      variable.bytes *= in_.peek().text == "]" ? 0 : count();
+      const Token size = in_.peek();
+      variable.bytes *= size.text == "]" ? 0 : checked_count(parse_constant(in_, 0), size.line);
       if (variable.bytes > kMaxCount) throw Malformed{in_.peek().line, "a variable is over 1 GiB"};
       in_.expect("]");
     }
@@ -250,12 +254,16 @@ class Parser {
 
   Operand parse_operand(int depth) {
     using Kind = Operand::Kind;
-    check_depth(depth);
+    check_depth(in_, depth);
     if (in_.accept("{")) return {.kind = Kind::kVector, .items = parse_operands("}", depth + 1)};
     if (in_.accept("[")) return {.kind = Kind::kAddress, .items = parse_operands("]", depth + 1)};
-    if (in_.accept("(")) return {.kind = Kind::kList, .items = parse_operands(")", depth + 1)};
+    if (takes_lists_ && in_.accept("(")) return {.kind = Kind::kList, .items = parse_operands(")", depth + 1)};
     Operand operand{.negated = in_.accept("!")};
-    if (in_.peek().kind != kWord) return parse_literal();
+    if (in_.peek().kind != kWord) {
+      Operand constant = parse_constant(in_, depth);
+      if (operand.negated) constant = {Kind::kInteger, {}, constant.integer == 0 ? 1 : 0};
+      return constant;
+    }
     operand.name = in_.take().text;
     // A global variable's generic address is its own.
     if (operand.name == "generic" && in_.accept("(")) {
@@ -263,32 +271,32 @@ class Parser {
       in_.expect(")");
     }
     if (in_.accept("|")) return {.kind = Kind::kPair, .items = {operand, parse_operand(depth + 1)}};
-    if (in_.accept("+") || in_.peek().text == "-") operand.integer = parse_literal().integer;
+    if (in_.accept("+") || in_.peek().text == "-") operand.integer = parse_constant(in_, depth).integer;
     return operand;
   }
 
-  Operand parse_literal() {
-    const bool negative = in_.accept("-");
-    std::optional<Operand> literal;
-    if (in_.peek().kind == kNumber) literal = literal_of(in_.peek().text);
-    if (!literal) in_.fail("an operand");
-    in_.take();
-    const auto bits = static_cast<u64>(literal->integer);
-    const u64 sign = u64{1} << (literal->single ? 31 : 63);
-    if (negative)
-      literal->integer =
-          static_cast<i64>(literal->kind == Operand::Kind::kFloat ? bits ^ sign : 0 - bits);
-    return *literal;
-  }
-
+  // A bare number: in a `.loc` or in `<8>`, what follows it is no operator.
   int count() {
-    const int line = in_.peek().line;
-    const Operand number = parse_literal();
+    const Token number = in_.peek();
+    if (number.kind != kNumber) in_.fail("a count");
+    in_.take();
+    Lexer alone(number.text, number.line);
+    return checked_count(parse_constant(alone, 0), number.line);
+  }
+  static int checked_count(const Operand& number, int line) {
     if (number.kind != Operand::Kind::kInteger || number.integer < 0 || number.integer > kMaxCount)
       throw Malformed{line, "a count is no integer from 0 to 2^30"};
     return static_cast<int>(number.integer);
   }
 
+  // Such as `.attribute(.managed)`, which changes nothing on a simulator.
+  bool skip_attribute() {
+    if (!in_.accept(".attribute")) return false;
+    in_.expect("(");
+    for (int open = 1; open > 0; skip("')'"))
+      open += in_.peek().text == "(" ? 1 : in_.peek().text == ")" ? -1 : 0;
+    return true;
+  }
   void skip(const char* expected) {
     if (in_.peek().kind == kEnd) in_.fail(expected);
     in_.take();
@@ -296,13 +304,12 @@ class Parser {
   void skip_statement() {
     while (!in_.accept(";")) skip("';'");
   }
-  void check_depth(int depth) const {
-    if (depth > kMaxNesting) throw Malformed{in_.peek().line, "brackets nest more than 64 deep"};
-  }
 
   Syntax& syntax_;
   Lexer in_;
   int location_ = -1;
+  u64 module_bytes_ = 0;
+  bool takes_lists_ = false;  // Elsewhere, round brackets are of an expression.
   std::map<Position, int> latest_at_;
 };
 

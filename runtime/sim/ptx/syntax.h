@@ -62,6 +62,7 @@ struct Location {
   int file = 0;
   int line = 0;
   int caller = -1;  // The location at which this was inlined.
+  int depth = 0;    // Its count of callers.
 };
 
 struct Statement {
@@ -105,7 +106,7 @@ struct Syntax {
 // A comment that starts like this is read as an instruction; see runtime/isa/annotate.h.
 inline constexpr std::string_view kAnnotation = "tilepipe.";
 
-// Takes up to 256 MiB of text. The message of an error names its line.
+// Takes up to 256 MiB of text, of 2^24 tokens. The message of an error names its line.
 absl::StatusOr<std::shared_ptr<const Syntax>> parse(std::string text);
 
 // A variable's initial bytes. `addresses` has those of the variables that it may point to.

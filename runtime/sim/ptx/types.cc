@@ -30,6 +30,8 @@ constexpr auto kTypes = std::to_array<Type>({
     {"s16", kSigned, 16},
     {"s32", kSigned, 32},
     {"s64", kSigned, 64},
+    {"u16x2", kUnsigned, 16, 2},
+    {"s16x2", kSigned, 16, 2},
     {"f64", kFloat, 64, 1, 11, 52},
     {"f32", kFloat, 32, 1, 8, 23},
     {"f32x2", kFloat, 32, 2, 8, 23},

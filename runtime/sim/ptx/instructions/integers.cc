@@ -5,7 +5,7 @@
 #include <functional>
 #include <limits>
 
-#include <tilepipe/runtime/sim/ptx/decoder.h>
+#include <tilepipe/runtime/sim/ptx/instructions/comparisons.h>
 
 namespace tilepipe::sim::ptx {
 namespace {
@@ -32,6 +32,25 @@ template <class T> T high_product(T a, T b) {
   return static_cast<T>(static_cast<u128>(a) * static_cast<u128>(b) >> kBits<T>);
 }
 u64 low_bits(u32 count) { return count >= 64 ? ~u64{0} : (u64{1} << count) - 1; }
+
+i32 saturated(i64 value) {
+  return static_cast<i32>(
+      std::clamp<i64>(value, std::numeric_limits<i32>::min(), std::numeric_limits<i32>::max()));
+}
+
+// False unless the type is a pair of halves. `function` then gets each, extended to 64 bits.
+template <class F> bool decode_halves(Decoder& in, F function) {
+  if (in.last_type() == nullptr || in.last_type()->count != 2 || in.last_type()->bits != 16)
+    return false;
+  in.compute([function, type = in.take_type()](u64 a, u64 b) {
+    const auto half = [&](int index) {
+      const auto of = [&](u64 word) { return static_cast<i64>(type.extended(word >> 16 * index)); };
+      return static_cast<u32>(function(of(a), of(b))) & 0xffff;
+    };
+    return half(1) << 16 | half(0);
+  });
+  return true;
+}
 
 // a + b or a - b, with the carry flag. `product` is 0 or 1 for mad's low or high half, else -1.
 void decode_with_carry(Decoder& in, bool subtracts, int product) {
@@ -63,6 +82,11 @@ bool uses_carry(const Decoder& in) {
 
 template <class Op> void decode_sum(Decoder& in) {
   if (uses_carry(in)) return decode_with_carry(in, std::is_same_v<Op, std::minus<>>, -1);
+  if (decode_halves(in, Op())) return;
+  if (in.take("sat")) {
+    in.require("s32");
+    return in.compute([](i32 a, i32 b) { return saturated(Op()(i64{a}, i64{b})); });
+  }
   with_integer(in, [&]<class T>(T) {
     in.compute([](T a, T b) { return static_cast<T>(Op()(wide(a), wide(b))); });
   });
@@ -79,6 +103,10 @@ void decode_mul(Decoder& in) {
 
 void decode_mad(Decoder& in) {
   if (uses_carry(in)) return decode_with_carry(in, false, in.require_one_of({"lo", "hi"}));
+  if (in.take("sat")) {
+    in.require_all({"hi", "s32"});
+    return in.compute([](i32 a, i32 b, i32 c) { return saturated(i64{high_product(a, b)} + c); });
+  }
   const int part = in.require_one_of({"lo", "hi", "wide"});
   with_integer(in, [&]<class T>(T) {
     if (part == 0)
@@ -87,6 +115,32 @@ void decode_mad(Decoder& in) {
       return in.compute(
           [](T a, T b, T c) { return static_cast<T>(wide(high_product(a, b)) + wide(c)); });
     in.compute([](T a, T b, u64 c) { return (wide(a) * wide(b) + c) & low_bits(2 * kBits<T>); });
+  });
+}
+
+// Of the low 24 bits of each factor. The high part starts at bit 16 of the product.
+template <bool Adds> void decode_product24(Decoder& in) {
+  const int shift = 16 * in.require_one_of({"lo", "hi"});
+  const bool saturates = Adds && shift != 0 && in.take("sat");
+  const Type factor{.name = {},
+                    .kind = in.require_one_of({"u32", "s32"}) == 1 ? Type::Kind::kSigned
+                                                                   : Type::Kind::kUnsigned,
+                    .bits = 24};
+  const auto product = [=](u64 a, u64 b) {
+    return static_cast<i32>(factor.extended(a) * factor.extended(b) >> shift);
+  };
+  if (!Adds) return in.compute(product);
+  in.compute([=](u64 a, u64 b, i32 c) {
+    const i64 sum = i64{product(a, b)} + c;
+    return saturates ? saturated(sum) : static_cast<i32>(sum);
+  });
+}
+
+void decode_sad(Decoder& in) {
+  with_integer(in, [&]<class T>(T) {
+    in.compute([](T a, T b, T c) {
+      return static_cast<T>(wide(c) + wide(std::max(a, b)) - wide(std::min(a, b)));
+    });
   });
 }
 
@@ -104,6 +158,11 @@ template <bool Remainder> void decode_division(Decoder& in) {
 
 template <class Before> void decode_extreme(Decoder& in) {
   const bool relu = in.take("relu");
+  if (decode_halves(in, [relu](i64 a, i64 b) {
+        const i64 chosen = Before()(a, b) ? a : b;
+        return relu ? std::max<i64>(chosen, 0) : chosen;
+      }))
+    return;
   with_integer(in, [&]<class T>(T) {
     const T least = relu ? 0 : std::numeric_limits<T>::min();
     in.compute([least](T a, T b) { return std::max(Before()(a, b) ? a : b, least); });
@@ -127,15 +186,33 @@ void decode_not(Decoder& in) {
   with_integer(in, [&]<class T>(T) { in.compute([](T a) { return static_cast<T>(~a); }); });
 }
 
+void decode_cnot(Decoder& in) {
+  with_integer(in, [&]<class T>(T) { in.compute([](T a) { return a == 0; }); });
+}
+
+u32 by_truth_table(u32 a, u32 b, u32 c, u32 table) {
+  u32 result = 0;
+  for (u32 row = 0; row < 8; ++row) {
+    if ((table >> row & 1) != 0)
+      result |= ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) & ((row & 1) != 0 ? c : ~c);
+  }
+  return result;
+}
+
 void decode_lop3(Decoder& in) {
   in.require("b32");
-  in.compute([](u32 a, u32 b, u32 c, u32 table) {
-    u32 result = 0;
-    for (u32 row = 0; row < 8; ++row) {
-      if ((table >> row & 1) != 0)
-        result |= ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) & ((row & 1) != 0 ? c : ~c);
-    }
-    return result;
+  if (in.peek().kind != Operand::Kind::kPair)
+    return in.compute([](u32 a, u32 b, u32 c, u32 table) { return by_truth_table(a, b, c, table); });
+  Combination combined(in);
+  const std::pair<Slot, Slot> results = in.write_pair();
+  const std::array sources{in.read(), in.read(), in.read(), in.read()};
+  combined.read(in);
+  in.execute([=](Context& thread) {
+    std::array<u32, 4> words{};
+    thread.gather(sources, words.data());
+    const u32 result = std::apply(by_truth_table, words);
+    thread.set(results.second, combined(thread, result != 0));
+    thread.set(results.first, result);
   });
 }
 
@@ -208,8 +285,17 @@ void decode_bfi(Decoder& in) {
 
 // The top bit of a selector spreads the byte's sign instead.
 void decode_prmt(Decoder& in) {
+  // A mode has four lists of selectors, of which the last operand picks one.
+  static constexpr std::array<std::array<u16, 4>, 6> kModes{{{0x3210, 0x4321, 0x5432, 0x6543},
+                                                             {0x5670, 0x6701, 0x7012, 0x0123},
+                                                             {0x0000, 0x1111, 0x2222, 0x3333},
+                                                             {0x3210, 0x3211, 0x3222, 0x3333},
+                                                             {0x0000, 0x1110, 0x2210, 0x3210},
+                                                             {0x1010, 0x3232, 0x1010, 0x3232}}};
   in.require("b32");
-  in.compute([](u32 a, u32 b, u32 selectors) {
+  const int mode = in.take_one_of({"f4e", "b4e", "rc8", "ecl", "ecr", "rc16"});
+  in.compute([mode](u32 a, u32 b, u32 selectors) {
+    if (mode >= 0) selectors = kModes[mode][selectors % 4];
     const auto bytes = bit_cast<std::array<u8, 8>>(std::array{a, b});
     std::array<u8, 4> result{};
     for (u8& byte : result) {
@@ -244,6 +330,20 @@ void decode_bfind(Decoder& in) {
   });
 }
 
+// The place of the `offset`th set bit from `base`, upward or downward.
+void decode_fns(Decoder& in) {
+  in.require("b32");
+  in.compute([](u32 mask, u32 base, i32 offset) {
+    constexpr u32 kNone = ~0U;
+    if (offset == 0) return base < 32 && (mask >> base & 1) != 0 ? base : kNone;
+    const int step = offset > 0 ? 1 : -1;
+    for (u32 place = base; place < 32; place += step) {
+      if ((mask >> place & 1) != 0 && (offset -= step) == 0) return place;
+    }
+    return kNone;
+  });
+}
+
 void decode_brev(Decoder& in) {
   with_integer(in, [&]<class T>(T) {
     in.compute([](T a) {
@@ -270,15 +370,33 @@ template <int Terms> void decode_dot(Decoder& in) {
   });
 }
 
-void decode_setp(Decoder& in) {
-  const int relation =
-      in.require_one_of({"eq", "ne", "lt", "le", "gt", "ge", "lo", "ls", "hi", "hs"});
-  // The outcomes for which it holds, as bits: less, equal and greater.
+// The outcomes for which it holds, as bits: less, equal and greater.
+u32 take_integer_relation(Decoder& in) {
   constexpr std::array<u32, 10> kOutcomes{2, 5, 1, 3, 4, 6, 1, 3, 4, 6};
+  return kOutcomes[in.require_one_of({"eq", "ne", "lt", "le", "gt", "ge", "lo", "ls", "hi", "hs"})];
+}
+
+template <class T> bool is_among(u32 outcomes, T a, T b) {
+  return (outcomes >> (static_cast<int>(a >= b) + static_cast<int>(a > b)) & 1) != 0;
+}
+
+void decode_setp(Decoder& in) {
+  const u32 outcomes = take_integer_relation(in);
   with_integer(in, [&]<class T>(T) {
-    set_predicates<T>(in, [outcomes = kOutcomes[relation]](T a, T b) {
-      return (outcomes >> (static_cast<int>(a >= b) + static_cast<int>(a > b)) & 1) != 0;
-    });
+    set_predicates<T>(in, [outcomes](T a, T b) { return is_among(outcomes, a, b); });
+  });
+}
+
+void decode_set(Decoder& in) {
+  const u32 outcomes = take_integer_relation(in);
+  const Type& result = in.take_type();
+  const Type& type = in.take_type();
+  if (type.count != 1) throw Unmodelled();
+  set_values(in, result, 1, [outcomes, type](u64 x, u64 y, int /*index*/) {
+    const u64 a = type.extended(x);
+    const u64 b = type.extended(y);
+    return type.is_signed() ? is_among(outcomes, static_cast<i64>(a), static_cast<i64>(b))
+                            : is_among(outcomes, a, b);
   });
 }
 
@@ -290,6 +408,9 @@ constexpr auto kIntegerInstructions = std::to_array<Mnemonic>({
     {"mul", decode_mul},
     {"mad", decode_mad},
     {"madc", decode_mad},
+    {"mul24", decode_product24<false>},
+    {"mad24", decode_product24<true>},
+    {"sad", decode_sad},
     {"div", decode_division<false>},
     {"rem", decode_division<true>},
     {"min", decode_extreme<std::less<>>},
@@ -300,6 +421,7 @@ constexpr auto kIntegerInstructions = std::to_array<Mnemonic>({
     {"or", decode_logic<std::bit_or<>>},
     {"xor", decode_logic<std::bit_xor<>>},
     {"not", decode_not},
+    {"cnot", decode_cnot},
     {"lop3", decode_lop3},
     {"shl", decode_shl},
     {"shr", decode_shr},
@@ -312,9 +434,11 @@ constexpr auto kIntegerInstructions = std::to_array<Mnemonic>({
     {"popc", decode_popc},
     {"clz", decode_clz},
     {"bfind", decode_bfind},
+    {"fns", decode_fns},
     {"brev", decode_brev},
     {"dp2a", decode_dot<2>},
     {"dp4a", decode_dot<4>},
+    {"set", decode_set},
     {"setp", decode_setp},
 });
 
