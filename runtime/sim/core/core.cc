@@ -18,7 +18,7 @@ Core::Core(const Launch& given, const Surroundings& surroundings)
       smem_bytes(static_cast<u32>(given.smem_bytes)),
       scheduler(options.seed),
       findings(given.foreign, options.suppress),
-      checker(findings, shape),
+      checker(findings, shape, memory),
       workers(options.host_threads - 1) {
   if (timeline != nullptr || profile != nullptr) profiler.emplace();
 }
@@ -51,9 +51,29 @@ void Core::note(ReportKind kind, const std::string& headline, const Culprit& who
       {.kind = kind, .headline = headline, .lines = {line_of(who, did)}, .advice = advice});
 }
 
+void Core::warn_or_fail(ReportKind kind, const std::string& headline, const Culprit& who,
+                        const std::string& did, const std::string& advice) {
+  if (!launch.foreign) fail(kind, headline, who, did, advice);
+  if (!findings.wants(kind, ReportLevel::kWarning, who.site)) return;
+  findings.add({.kind = kind,
+                .headline = headline,
+                .lines = {line_of(who, did)},
+                .advice = advice,
+                .level = ReportLevel::kWarning});
+}
+
 void Core::fail(ReportKind kind, const std::string& headline, const Culprit& who,
                 const std::string& did, const std::string& advice) {
   note(kind, headline, who, did, advice);
+  throw Fault();
+}
+
+void Core::fail_at(Report::Place place, ReportKind kind, const std::string& headline,
+                   const Culprit& who, const std::string& did) {
+  findings.add({.kind = kind,
+                .headline = headline,
+                .lines = {line_of(who, did)},
+                .place = std::move(place)});
   throw Fault();
 }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 
 #include <tilepipe/runtime/device/detail/architecture.h>
 #include <tilepipe/runtime/device/detail/backend.h>
+#include <tilepipe/runtime/isa/simulator.h>
 
 namespace tilepipe::sim {
 
@@ -24,6 +26,8 @@ class KernelBody {
 
   // On the thread's own fiber, which is dropped without unwinding after a fault.
   virtual void run_thread(Seam& seam, std::span<const u8> params, void* smem) = 0;
+  // What each thread starts with, where the code says.
+  virtual std::optional<int> registers() const { return std::nullopt; }
   // After the last thread.
   virtual void add_counts(Profiler& /*profiler*/) const {}
 };
@@ -38,6 +42,7 @@ struct Launch {
   size_t params_bytes = 0;
   // A graph can run a launch many times, and each run has a body of its own.
   std::function<std::unique_ptr<KernelBody>()> make_body = {};
+  isa::detail::SmemFinder find_in_smem = nullptr;  // PTX has no such names.
   // Not a tilepipe kernel: it gets PTX's own rules, warnings, and a list of all findings.
   bool foreign = false;
 

@@ -23,7 +23,10 @@ void MbarrierUnit::mbarrier_init(u32 address, u32 count, Site site) {
                thread.at(site), absl::StrFormat("gives a count of %d", static_cast<i32>(count)));
   }
   std::unique_ptr<Barrier>& slot = place.block->barriers[place.offset];
-  if (slot != nullptr) barrier_checks_.report_second_init(*slot, thread.at(site));
+  if (slot != nullptr) {
+    barrier_checks_.report_second_init(*slot, thread.at(site));
+    place.block->former_barriers.push_back(std::move(slot));
+  }
   slot = std::make_unique<Barrier>();
   slot->block = place.block;
   slot->offset = place.offset;
@@ -32,6 +35,16 @@ void MbarrierUnit::mbarrier_init(u32 address, u32 count, Site site) {
   slot->expected = slot->pending = count;
   core_.learn(thread, slot->actor, 1);
   thread.unfenced_inits.push_back(slot->actor);
+}
+
+void MbarrierUnit::invalidate(u32 address, Site site) {
+  const Thread& thread = core_.current();
+  const Barrier& barrier = find_barrier(thread, address, site);
+  if (barrier.block != thread.block)
+    core_.misuse("a thread invalidates a barrier of its own block", site);
+  barrier_checks_.check_idle(barrier, thread, site);
+  thread.block->former_barriers.push_back(
+      std::move(thread.block->barriers.extract(barrier.offset).mapped()));
 }
 
 void MbarrierUnit::fence_mbarrier_init() {
@@ -74,7 +87,10 @@ void MbarrierUnit::update_barrier(Barrier& barrier, const BarrierUpdate& update,
     core_.fail(ReportKind::kByteCount, title_of(barrier) + " is owed more than 2^20 - 1 bytes", who,
                "adds the last of them");
   }
-  if (update.arrivals > 0) barrier.last_arrival = who;
+  if (update.arrivals > 0) {
+    barrier.last_arrival = who;
+    BarrierChecks::settle_debt(barrier, who);
+  }
   if (update.drop) barrier.expected -= update.arrivals;
   barrier.pending -= update.arrivals;
   barrier.arrival_time = std::max(barrier.arrival_time, time);
@@ -114,6 +130,7 @@ void MbarrierUnit::complete_phase_if_due(Barrier& barrier) {
       barrier.expected_bytes != barrier.delivered_bytes)
     return;
   ++barrier.completed;
+  barrier.debts.clear();
   barrier.pending = barrier.expected;
   barrier.last_expected_bytes = std::exchange(barrier.expected_bytes, 0);
   barrier.last_delivered_bytes = std::exchange(barrier.delivered_bytes, 0);
