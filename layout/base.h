@@ -4,6 +4,7 @@
 
 namespace tilepipe {
 
+// Integers of these widths in bits.
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
@@ -13,10 +14,12 @@ using i32 = int;
 using i64 = long;
 static_assert(sizeof(u64) == 8, "tilepipe needs a 64-bit Linux target.");
 
+// The first two are for a count that is not negative, and a positive divisor.
 template <class T> constexpr T ceil_div(T a, T b) { return (a + b - 1) / b; }
 template <class T> constexpr T round_up(T a, T b) { return ceil_div(a, b) * b; }
 template <class T> constexpr T min_of(T a, T b) { return b < a ? b : a; }
 template <class T> constexpr T max_of(T a, T b) { return a < b ? b : a; }
+// The same bytes as another type of that size.
 template <class To, class From> constexpr To bit_cast(const From& from) {
   return __builtin_bit_cast(To, from);
 }

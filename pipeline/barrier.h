@@ -72,6 +72,7 @@ class alignas(8) SharedMemBarrier {
   u64 state_;
 };
 
+// Where a barrier is. Call its members through `->`.
 using MbarPtr = SharedPtr<SharedMemBarrier>;
 
 }  // namespace tilepipe

@@ -26,6 +26,7 @@ template <class A, class B, class C, class D, class E, class F, class G>
 struct Bundle<A, B, C, D, E, F, G> { A first; B second; C third; D fourth; E fifth; F sixth; G last; };
 // clang-format on
 
+// A `Bundle` of copies of the values.
 template <class... Ts> constexpr Bundle<Ts...> bundle(Ts... values) { return {values...}; }
 
 namespace detail {

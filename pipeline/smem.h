@@ -28,6 +28,7 @@ template <class Array, int Bytes, int Alignment> class alignas(Alignment) SMemSt
   u8 bytes_[Bytes];
 };
 
+// N elements in a row. Indexing gives a pointer, to `load` or `store` through.
 template <class T, int N> struct SMemArray {
   static_assert(N >= 1, "An array has at least one element.");
   static constexpr int num_elements = N;

@@ -11,6 +11,7 @@
 
 namespace tilepipe {
 
+// A slab is 16 rows of 128 bytes.
 constexpr int slab_cols(int element_bytes) { return 128 / element_bytes; }
 constexpr Layout slab_layout(int element_bytes) {
   return k_major(element_bytes, kWarpRows, slab_cols(element_bytes), 128);
@@ -73,6 +74,7 @@ template <class Out> class DirectSlabWriter {
   const Sink& sink_;
 };
 
+// Writes results slab by slab. Name it as `TmaEpilogue` or `DirectEpilogue`; whole warps call it.
 template <class Writer> class Epilogue {
  public:
   using Element = typename Writer::Element;

@@ -100,8 +100,6 @@ TILEPIPE_DEVICE A& update(A& a, const Result& result, [[maybe_unused]] Site site
 
 }  // namespace detail
 
-// `a + b`, `a - b`, `a * b`, `a / b` and their assignments, for any two values, of which one may be
-// a number. Division is slow: for a tile, multiply by a `reciprocal`.
 #define TILEPIPE_TILE_OPERATOR(OP, ASSIGN)                                        \
   template <class T, int Cols>                                                    \
   TILEPIPE_DEVICE auto operator OP(const RegisterTile<T, Cols>& a,                \
@@ -143,6 +141,9 @@ TILEPIPE_DEVICE A& update(A& a, const Result& result, [[maybe_unused]] Site site
   TILEPIPE_DEVICE A& operator ASSIGN(A & a, float b) {                            \
     return detail::update(a, a OP b, Site::here());                               \
   }
+
+// For any two values, of which one may be a number. Division is slow: for a tile, multiply by a
+// `reciprocal`.
 TILEPIPE_TILE_OPERATOR(+, +=)
 TILEPIPE_TILE_OPERATOR(-, -=)
 TILEPIPE_TILE_OPERATOR(*, *=)

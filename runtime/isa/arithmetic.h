@@ -56,6 +56,7 @@ inline float with_gpu_nan(float x) {
 }
 }  // namespace detail
 
+// a + b, rounded to nearest even.
 inline float add_rn(float a, float b) { return detail::with_gpu_nan(a + b); }
 // a - b, rounded to nearest even.
 inline float sub_rn(float a, float b) { return detail::with_gpu_nan(a - b); }

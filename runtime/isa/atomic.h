@@ -12,6 +12,7 @@
 
 namespace tilepipe::isa {
 
+// Reads a flag. What came before the `st_release` that wrote this value is then visible.
 TILEPIPE_DEVICE u32 ld_acquire(GlobalPtr<const u32> flag, Site site = Site::here()) {
 #if TILEPIPE_GPU
   u32 value;
@@ -22,6 +23,7 @@ TILEPIPE_DEVICE u32 ld_acquire(GlobalPtr<const u32> flag, Site site = Site::here
 #endif
 }
 
+// Writes a flag, after all that this thread has written or seen.
 TILEPIPE_DEVICE void st_release(GlobalPtr<u32> flag, u32 value, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(flag.address), "r"(value) : "memory");
@@ -43,6 +45,7 @@ TILEPIPE_DEVICE u32 atom_add_relaxed(GlobalPtr<u32> counter, u32 value, Site sit
 #endif
 }
 
+// Adds, releases and acquires in one. Returns the value before.
 TILEPIPE_DEVICE u32 atom_add_acq_rel(GlobalPtr<u32> counter, u32 value, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %0;"

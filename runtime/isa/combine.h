@@ -61,6 +61,7 @@ template <Combine Op, class T> TILEPIPE_DEVICE T combine(T a, T b) {
   }
 }
 
+// Minus the value.
 template <class T> constexpr T negate(T value) {
   using Bits = detail::BitsOf<T>;
   const auto bits = bit_cast<Bits>(value);

@@ -8,6 +8,7 @@
 
 namespace tilepipe::isa {
 
+// Sets the arrivals of each phase, 1 to 2^20 - 1, for a barrier of this block.
 TILEPIPE_DEVICE void mbarrier_init(u32 barrier, u32 count, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
@@ -16,6 +17,7 @@ TILEPIPE_DEVICE void mbarrier_init(u32 barrier, u32 count, Site site = Site::her
 #endif
 }
 
+// Arrives, and publishes what this thread has written to whoever waits for the phase.
 TILEPIPE_DEVICE void mbarrier_arrive(u32 barrier, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
@@ -74,6 +76,7 @@ TILEPIPE_DEVICE void mbarrier_arrive_drop(u32 barrier, u32 count, Site site = Si
 #endif
 }
 
+// Adds bytes that the phase waits for, with no arrival.
 TILEPIPE_DEVICE void mbarrier_expect_tx(u32 barrier, u32 bytes, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -82,6 +85,7 @@ TILEPIPE_DEVICE void mbarrier_expect_tx(u32 barrier, u32 bytes, Site site = Site
 #endif
 }
 
+// Counts bytes as delivered, as a copy does when it lands.
 TILEPIPE_DEVICE void mbarrier_complete_tx(u32 barrier, u32 bytes, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("mbarrier.complete_tx.shared.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -90,6 +94,7 @@ TILEPIPE_DEVICE void mbarrier_complete_tx(u32 barrier, u32 bytes, Site site = Si
 #endif
 }
 
+// Adds bytes that the phase waits for, and then arrives once.
 TILEPIPE_DEVICE void mbarrier_arrive_expect_tx(u32 barrier, u32 bytes, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)

@@ -265,6 +265,7 @@ template <class T> struct Pointer<T, Reach::kGlobal> {
 }  // namespace detail
 }  // namespace isa
 
+// Pointers into global memory and this block's shared memory. `T` is const for reading only.
 template <class T> using GlobalPtr = isa::detail::Pointer<T, isa::detail::Reach::kGlobal>;
 template <class T> using SharedPtr = isa::detail::Pointer<T, isa::detail::Reach::kBlock>;
 // Into the shared memory of any block of the cluster; see `SharedPtr::in_block`.

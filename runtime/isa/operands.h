@@ -11,6 +11,7 @@ struct alignas(64) TensorMap {
   u64 words[16];
 };
 
+// Which memory an address is in.
 enum class AddressSpace : u8 { kGlobal, kShared };
 
 // SM100's tensor memory has lanes, which are its rows, of 32-bit columns.
@@ -70,6 +71,7 @@ struct MmaScales {
 // The lanes and the bits of each that one repeat of a tcgen05.ld or st moves.
 enum class TmemShape : u8 { k32x32b, k16x64b, k16x128b, k16x256b };
 
+// Of each thread.
 constexpr int registers_per_repeat(TmemShape shape) {
   return shape == TmemShape::k16x256b ? 4 : shape == TmemShape::k16x128b ? 2 : 1;
 }

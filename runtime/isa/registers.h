@@ -98,12 +98,14 @@ template <class T, int N> TILEPIPE_DEVICE void pin([[maybe_unused]] T (&values)[
 #endif
 }
 
+// The same for one 64-bit value.
 TILEPIPE_DEVICE void pin([[maybe_unused]] u64& value) {
 #if TILEPIPE_GPU
   asm volatile("" : "+l"(value));
 #endif
 }
 
+// The same for a tile's registers.
 template <class T, int N> TILEPIPE_DEVICE void pin(Registers<T, N>& registers) {
   pin(detail::RegisterAccess::values(registers));
 }

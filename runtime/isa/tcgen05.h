@@ -200,6 +200,7 @@ TILEPIPE_DEVICE void tcgen05_st(TmemAddress to, Vector<u32, Count> values,
 #undef TILEPIPE_OUTPUT
 #undef TILEPIPE_INPUT
 
+// Waits for this warp's loads from tensor memory. Their registers may be used only after it.
 TILEPIPE_DEVICE void tcgen05_wait_ld(Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory");
@@ -208,6 +209,7 @@ TILEPIPE_DEVICE void tcgen05_wait_ld(Site site = Site::here()) {
 #endif
 }
 
+// Waits for this warp's stores to tensor memory.
 TILEPIPE_DEVICE void tcgen05_wait_st(Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory");

@@ -13,12 +13,14 @@ TILEPIPE_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 TILEPIPE_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
 TILEPIPE_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 #else
+// This thread's index in its block, the block's in the grid, and the two counts.
 inline int thread_index() { return detail::simulator().place().thread; }
 inline int block_index() { return detail::simulator().place().block; }
 inline int block_count() { return detail::simulator().place().blocks; }
 inline int block_threads() { return detail::simulator().place().threads; }
 #endif
 
+// 0 to 31, within the warp.
 TILEPIPE_DEVICE int lane_index() { return thread_index() & (kWarpThreads - 1); }
 
 // shfl.sync.idx: `value` as lane `source_lane` holds it.
@@ -59,6 +61,7 @@ TILEPIPE_DEVICE bool elect_one(Site site = Site::here()) {
 #endif
 }
 
+// All 32 lanes meet, and then see each other's stores.
 TILEPIPE_DEVICE void sync_warp(Site site = Site::here()) {
 #if TILEPIPE_GPU
   __syncwarp();
@@ -85,6 +88,7 @@ TILEPIPE_DEVICE void bar_sync(int id, int threads, Site site = Site::here()) {
 #endif
 }
 
+// Counts at that barrier, and goes on without waiting.
 TILEPIPE_DEVICE void bar_arrive(int id, int threads, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
@@ -93,6 +97,7 @@ TILEPIPE_DEVICE void bar_arrive(int id, int threads, Site site = Site::here()) {
 #endif
 }
 
+// Whole warps arrive at the cluster barrier, publishing their stores. A `cluster_wait` must follow.
 TILEPIPE_DEVICE void cluster_arrive(Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("barrier.cluster.arrive;" ::: "memory");
@@ -110,6 +115,7 @@ TILEPIPE_DEVICE void cluster_arrive_relaxed(Site site = Site::here()) {
 #endif
 }
 
+// Waits until every thread of the cluster that has not returned has arrived.
 TILEPIPE_DEVICE void cluster_wait(Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("barrier.cluster.wait;" ::: "memory");
@@ -118,6 +124,7 @@ TILEPIPE_DEVICE void cluster_wait(Site site = Site::here()) {
 #endif
 }
 
+// `cluster_arrive` and `cluster_wait` in one.
 TILEPIPE_DEVICE void sync_cluster(Site site = Site::here()) {
   cluster_arrive(site);
   cluster_wait(site);
@@ -132,6 +139,7 @@ template <int Registers> TILEPIPE_DEVICE void setmaxnreg_inc(Site site = Site::h
 #endif
 }
 
+// Gives registers up, down to a multiple of 8 from 24.
 template <int Registers> TILEPIPE_DEVICE void setmaxnreg_dec(Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));

@@ -54,6 +54,7 @@ TensorCopy describe_copy(const TensorMap& map, const int (&coords)[Rank], Shared
 
 }  // namespace detail
 
+// Starts to fetch a tensor map, so that its first copy waits less.
 TILEPIPE_DEVICE void prefetch_tensormap([[maybe_unused]] const TensorMap& map) {
 #if TILEPIPE_GPU
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
@@ -126,6 +127,7 @@ TILEPIPE_DEVICE void tma_load_multicast(SharedPtr<T> tile, const TensorMap& map,
 #endif
 }
 
+// The same with a hint for L2.
 template <class T, int Rank>
 TILEPIPE_DEVICE void tma_load_multicast(SharedPtr<T> tile, const TensorMap& map,
                                         const int (&coords)[Rank], u32 barrier, u16 block_mask,
@@ -166,6 +168,7 @@ TILEPIPE_DEVICE void tma_store(const TensorMap& map, const int (&coords)[Rank], 
 #endif
 }
 
+// The same with a hint for L2.
 template <TmaReduce Reduce = TmaReduce::kNone, class T, int Rank>
 TILEPIPE_DEVICE void tma_store(const TensorMap& map, const int (&coords)[Rank], SharedPtr<T> tile,
                                [[maybe_unused]] L2Policy policy, Site site = Site::here()) {

@@ -19,6 +19,7 @@ TILEPIPE_DEVICE float sqrt_rn(float a) {
   return a;
 }
 #else
+// a + b in f64, rounded to nearest even.
 inline double add_rn(double a, double b) { return a + b; }
 // As a fused product, which the host's compiler cannot contract with a later sum.
 inline double mul_rn(double a, double b) { return __builtin_fma(a, b, -0.0); }
