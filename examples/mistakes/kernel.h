@@ -8,6 +8,7 @@ using namespace tilepipe;
 enum class Mistake : u8 {
   kNone,
   kShortLoop,
+  kNoCommit,
   kWrongBytes,
   kEarlyRelease,
   kStaleTile,
@@ -45,7 +46,11 @@ struct Product {
       auto stage = producer.acquire();
       // `load` derives the bytes from the tiles, so these come on top.
       if (p.mistake == Mistake::kWrongBytes) isa::mbarrier_expect_tx(stage.barrier().address, 1024);
-      stage.load(p.a.at(0, k * kSize), p.b.at(0, k * kSize));
+      if (p.mistake == Mistake::kNoCommit) {
+        stage.add(0, p.a.at(0, k * kSize), p.b.at(0, k * kSize));
+      } else {
+        stage.load(p.a.at(0, k * kSize), p.b.at(0, k * kSize));
+      }
     }
   }
 

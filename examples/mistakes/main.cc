@@ -23,9 +23,10 @@ struct Entry {
   std::string_view what;
 };
 
-constexpr std::array<Entry, 9> kEntries{{
+constexpr std::array<Entry, 10> kEntries{{
     {"none", Mistake::kNone, "the correct kernel"},
     {"short-loop", Mistake::kShortLoop, "the producer loads one stage too few"},
+    {"no-commit", Mistake::kNoCommit, "the producer fills a stage and drops it uncommitted"},
     {"wrong-bytes", Mistake::kWrongBytes, "a barrier expects bytes that no copy brings"},
     {"early-release", Mistake::kEarlyRelease, "a stage is released before its MMA is over"},
     {"stale-tile", Mistake::kStaleTile, "a tile is used after its stage was released"},

@@ -44,10 +44,8 @@ constexpr std::array kKindNames{"missing-instruction",
 static_assert(kKindNames.size() == static_cast<size_t>(ReportKind::kUninitialized) + 1);
 
 Json json_of(const Report::Line& line) {
-  Json json{{"role", line.role},
-            {"block", line.block},
-            {"file", line.file},
-            {"line", line.line},
+  Json json{{"role", line.role},     {"block", line.block}, {"warp", line.warp},
+            {"thread", line.thread}, {"file", line.file},   {"line", line.line},
             {"text", line.text}};
   if (const auto& barrier = line.barrier) {
     json["barrier"] = {{"name", barrier->name},
@@ -65,6 +63,8 @@ Json json_of(const Report::Line& line) {
 Report::Line line_of(const Json& json) {
   Report::Line line{json.at("role"), json.at("block"), json.at("file"), json.at("line"),
                     json.at("text")};
+  line.warp = json.at("warp");
+  line.thread = json.at("thread");
   if (json.contains("barrier")) {
     const Json& b = json.at("barrier");
     line.barrier = {b.at("name"),
@@ -79,6 +79,16 @@ Report::Line line_of(const Json& json) {
   return line;
 }
 
+// "'math' thread 37 (warp 1)"
+std::string subject_of(const Report::Line& line) {
+  const std::string role = line.role.empty() ? "" : "'" + line.role + "'";
+  if (line.warp < 0) return role.empty() ? "a thread" : role;
+  const std::string who = line.thread < 0
+                              ? absl::StrFormat("warp %d", line.warp)
+                              : absl::StrFormat("thread %d (warp %d)", line.thread, line.warp);
+  return role.empty() ? who : role + " " + who;
+}
+
 }  // namespace
 
 std::string name_of(ReportKind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
@@ -87,9 +97,9 @@ std::string Report::to_text() const {
   std::string text = absl::StrFormat("%s: %s", name_of(kind), headline);
   for (const Line& line : lines) {
     absl::StrAppendFormat(&text, "\n  %s:%d: %s of block %d %s", line.file, line.line,
-                          line.role.empty() ? "a thread" : "'" + line.role + "'", line.block,
-                          line.text);
+                          subject_of(line), line.block, line.text);
   }
+  if (place) text += "\n  at " + place->text;
   if (!advice.empty()) text += "\n  " + advice;
   if (kernel.empty()) return text;  // It was refused before its launch.
   text += "\n  (kernel " + kernel + (seed ? absl::StrFormat(", seed %d)", *seed) : ")");
@@ -100,6 +110,11 @@ std::string Report::to_json() const {
   Json json{{"version", kReportVersion}, {"kind", name_of(kind)}, {"headline", headline},
             {"advice", advice},          {"kernel", kernel},      {"lines", Json::array()}};
   if (seed) json["seed"] = *seed;
+  if (place) {
+    json["place"] = {{"memory", place->memory}, {"address", place->address}, {"text", place->text},
+                     {"member", place->member}, {"tile", place->tile},       {"row", place->row},
+                     {"column", place->column}};
+  }
   for (const Line& line : lines) json["lines"].push_back(json_of(line));
   return json.dump(2, ' ', false, Json::error_handler_t::replace);
 }
@@ -123,6 +138,11 @@ std::optional<Report> Report::from(const absl::Status& status) {
                 .advice = json.at("advice"),
                 .kernel = json.at("kernel")};
   if (json.contains("seed")) report.seed = json.at("seed").get<u64>();
+  if (json.contains("place")) {
+    const Json& p = json.at("place");
+    report.place = {p.at("memory"), p.at("address"), p.at("text"),  p.at("member"),
+                    p.at("tile"),   p.at("row"),     p.at("column")};
+  }
   for (const Json& line : json.at("lines")) report.lines.push_back(line_of(line));
   return report;
 }

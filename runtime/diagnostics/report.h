@@ -70,6 +70,20 @@ struct Report {
     int line = 0;
     std::string text;
     std::optional<Barrier> barrier = std::nullopt;
+    int warp = -1;    // In the block; -1 where the line is about several, or it is not known.
+    int thread = -1;  // Likewise.
+  };
+
+  // The first byte of memory that the report is about.
+  struct Place {
+    std::string memory;  // "shared", "global" or "tensor"
+    // Of shared memory, the offset from its start; of tensor memory, lane << 16 | column.
+    u64 address = 0;
+    std::string text;         // All of this in words.
+    std::string member = {};  // "smem.ring.first", on a `sim:` device.
+    int tile = -1;            // These three where that member holds tiles.
+    int row = -1;
+    int column = -1;
   };
 
   ReportKind kind = ReportKind::kMisuse;
@@ -78,6 +92,7 @@ struct Report {
   std::string advice = {};
   std::string kernel = {};
   std::optional<u64> seed = std::nullopt;  // Replays the schedule on the simulator.
+  std::optional<Place> place = std::nullopt;
 
   // Nothing for a status that is OK or is another error.
   static std::optional<Report> from(const absl::Status& status);

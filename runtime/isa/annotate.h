@@ -86,11 +86,17 @@ struct Lease {
 #if TILEPIPE_GPU
   TILEPIPE_DEVICE static Lease open(Site) { return {}; }
   TILEPIPE_DEVICE void close(Site) const {}
+  TILEPIPE_DEVICE void owe_arrival(u32, Site) const {}
 #else
   u32 id = 0;
 
   static Lease open(Site site) { return {detail::simulator().open_lease(site)}; }
   void close(Site site) const { detail::simulator().close_lease(id, site); }
+  // States that this warp must arrive on the barrier's current phase for what it has leased here. A
+  // deadlock on that phase then names this line.
+  void owe_arrival(u32 barrier, Site site) const {
+    detail::simulator().owe_arrival(id, barrier, site);
+  }
 #endif
 
   // A flag of the lease's owner, which every ordinary load sets. The compiler resolves it, and so

@@ -11,6 +11,7 @@
 #include <tilepipe/runtime/isa/backend.h>
 #include <tilepipe/runtime/isa/items.h>
 #include <tilepipe/runtime/isa/simulator.h>
+#include <tilepipe/runtime/isa/smem_path.h>
 
 namespace tilepipe::isa::detail {
 
@@ -63,7 +64,8 @@ template <class K> void run_simulated(Simulator& simulator, const void* params, 
 }
 
 template <class K>
-inline constexpr SimulatedKernel kSimulated{facts_of<K>(), run_simulated<Launchable<K>>};
+inline constexpr SimulatedKernel kSimulated{facts_of<K>(), run_simulated<Launchable<K>>,
+                                            find_in_smem<typename Launchable<K>::Smem>};
 
 #define TILEPIPE_EXPORT_KERNEL(...)                              \
   extern "C" __attribute__((visibility("default")))              \

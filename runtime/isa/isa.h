@@ -14,6 +14,7 @@
 #include <tilepipe/runtime/isa/mbarrier.h>
 #include <tilepipe/runtime/isa/memory.h>
 #include <tilepipe/runtime/isa/mma.h>
+#include <tilepipe/runtime/isa/print.h>
 #include <tilepipe/runtime/isa/registers.h>
 #include <tilepipe/runtime/isa/tcgen05.h>
 #include <tilepipe/runtime/isa/thread.h>

@@ -191,6 +191,7 @@ class Simulator {
   virtual void tcgen05_mma(const Tcgen05Mma& mma, Site site) = 0;
   virtual void tcgen05_commit(u32 barrier, Site site) = 0;
 
+  virtual void print(const char* format, __builtin_va_list values) = 0;
   virtual void name_role(const char* name) = 0;
   virtual void name_barrier(u32 barrier, const BarrierName& name) = 0;
   virtual void allow_unwritten_loads() = 0;
@@ -198,6 +199,7 @@ class Simulator {
   virtual void defer_update(u64 address, u32 bytes, Site site) = 0;
   virtual u32 open_lease(Site site) = 0;
   virtual void close_lease(u32 lease, Site site) = 0;
+  virtual void owe_arrival(u32 lease, u32 barrier, Site site) = 0;
   virtual void out_of_bounds(const char* sentence, Site site) = 0;
   virtual void misuse(const char* sentence, Site site) = 0;
 
@@ -213,10 +215,14 @@ inline thread_local Simulator* current_simulator = nullptr;
 
 inline Simulator& simulator() { return *current_simulator; }
 
+class SmemPath;
+using SmemFinder = void (*)(const void* smem, u32 offset, SmemPath& path);
+
 // A kernel compiled by the host compiler.
 struct SimulatedKernel {
   KernelFacts facts;
   void (*run)(Simulator& simulator, const void* params, void* smem) = nullptr;
+  SmemFinder find_in_smem = nullptr;
 };
 
 }  // namespace tilepipe::isa::detail

@@ -92,7 +92,7 @@ absl::Status Gpu::touch(StreamOrder::Turn& turn, const char* work, const void* d
   if (!options_.checks) return absl::OkStatus();
   if (how == Touch::kWrite)
     memory_.find(address_of(device), bytes)->mark_written(address_of(device), bytes);
-  std::optional<Report> race = turn.touch(address_of(device), bytes, how, true);
+  std::optional<Report> race = turn.touch(memory_, address_of(device), bytes, how, true);
   if (!race) return absl::OkStatus();
   race->kernel = absl::StrFormat("none, but %s", work);
   return race->to_status();

@@ -91,6 +91,7 @@ bool Machine::build_block(Cluster& cluster, int rank) {
   Block& block = cluster.blocks.emplace_back();
   block.cluster = &cluster;
   block.rank = rank;
+  block.find_in_smem = core_.launch.find_in_smem;
   block.index = static_cast<int>(cluster.index) * core_.shape.cluster + rank;
   block.smem.assign(core_.smem_bytes, kUnwritten);
   block.decoy_storage.assign(core_.smem_bytes + 2 * kSmemStart, kDecoyByte);

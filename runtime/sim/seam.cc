@@ -1,3 +1,5 @@
+#include <cstdio>
+
 #include <tilepipe/runtime/sim/seam.h>
 #include <tilepipe/runtime/sim/units/hardware.h>
 
@@ -140,6 +142,7 @@ void Seam::tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site) {
 void Seam::tcgen05_commit(u32 barrier, Site site) {
   call(hardware_.tcgen05, &Tcgen05Unit::tcgen05_commit, barrier, site);
 }
+void Seam::print(const char* format, std::va_list values) { std::vprintf(format, values); }
 void Seam::name_role(const char* name) { call(hardware_.core, &Core::name_role, name); }
 void Seam::name_barrier(u32 barrier, const isa::BarrierName& name) {
   call(hardware_.mbarriers, &MbarrierUnit::name_barrier, barrier, name);
@@ -154,6 +157,9 @@ u32 Seam::open_lease(Site site) {
 }
 void Seam::close_lease(u32 lease, Site site) {
   call(hardware_.accesses, &AccessChecks::close_lease, lease, site);
+}
+void Seam::owe_arrival(u32 lease, u32 barrier, Site site) {
+  call(hardware_.barrier_checks, &BarrierChecks::owe_arrival, lease, barrier, site);
 }
 void Seam::out_of_bounds(const char* sentence, Site site) {
   call(hardware_.core, &Core::out_of_bounds, sentence, site);

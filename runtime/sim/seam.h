@@ -2,6 +2,8 @@
 // unwinding after a fault before it reaches the kernel's frames, whose destructors would signal.
 #pragma once
 
+#include <cstdarg>
+
 #include <tilepipe/runtime/diagnostics/report.h>
 #include <tilepipe/runtime/isa/simulator.h>
 
@@ -64,6 +66,7 @@ class Seam final : public isa::detail::Simulator {
   void tcgen05_cp(u32 to, u64 from, u32 lease, Site site) override;
   void tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site) override;
   void tcgen05_commit(u32 barrier, Site site) override;
+  void print(const char* format, std::va_list values) override;
   void name_role(const char* name) override;
   void name_barrier(u32 barrier, const isa::BarrierName& name) override;
   void allow_unwritten_loads() override;
@@ -71,6 +74,7 @@ class Seam final : public isa::detail::Simulator {
   void defer_update(u64 address, u32 bytes, Site site) override;
   u32 open_lease(Site site) override;
   void close_lease(u32 lease, Site site) override;
+  void owe_arrival(u32 lease, u32 barrier, Site site) override;
   void out_of_bounds(const char* sentence, Site site) override;
   void misuse(const char* sentence, Site site) override;
 

@@ -4,8 +4,15 @@
 
 #include <tilepipe/runtime/sim/checks/access_checks.h>
 #include <tilepipe/runtime/sim/checks/barrier_reports.h>
+#include <tilepipe/runtime/sim/checks/places.h>
 
 namespace tilepipe::sim {
+namespace {
+
+// A lease is its serial number in its thread, times this, plus the index of its site.
+constexpr u32 kLeaseSites = 256;
+
+}  // namespace
 
 void AccessChecks::note_visitor(Block& block, const Block::Visitor& visitor) {
   if (block.live_warps == 0) return report_early_exit(block, visitor);
@@ -45,22 +52,29 @@ void AccessChecks::refuse_overwriting_barriers(const Thread& thread, SharedPlace
                                                Site site) {
   const auto next = place.block->barriers.lower_bound(place.offset / 8 * 8);
   if (next != place.block->barriers.end() && next->first < place.offset + bytes) {
-    core_.fail(ReportKind::kOutOfBounds, "a store lands on the barrier " + title_of(*next->second),
-               thread.at(site), "writes there");
+    core_.findings.add({.kind = ReportKind::kOutOfBounds,
+                        .headline = "a store lands on the barrier " + title_of(*next->second),
+                        .lines = {line_of(next->second->initialiser, "initialises it"),
+                                  line_of(thread.at(site), "writes there")},
+                        .place = shared_place({place.block, std::max(place.offset, next->first)})});
+    throw Fault();
   }
 }
 
 // A block has started once a cluster barrier is over, or once it has been heard from.
-void AccessChecks::check_started(const Thread& thread, const Block& peer, Site site) {
+void AccessChecks::check_started(const Thread& thread, SharedPlace place, Site site) {
+  const Block& peer = *place.block;
   const auto heard = [&](const Thread& other) {
     return thread.knowledge.seen->at(other.knowledge.now.actor) > 0;
   };
   if (thread.cluster_waits > 0 || !core_.findings.wants(ReportKind::kClusterRace) ||
       std::ranges::any_of(peer.threads, heard))
     return;
-  core_.note(ReportKind::kClusterRace,
-             absl::StrFormat("block %d may not have started yet", peer.index), thread.at(site),
-             "reaches into its shared memory", "Begin with isa::sync_cluster().");
+  core_.findings.add({.kind = ReportKind::kClusterRace,
+                      .headline = absl::StrFormat("block %d may not have started yet", peer.index),
+                      .lines = {line_of(thread.at(site), "reaches into its shared memory")},
+                      .advice = "Begin with isa::sync_cluster().",
+                      .place = shared_place(place)});
 }
 
 void AccessChecks::drain_loads(Thread& thread) {
@@ -71,29 +85,41 @@ void AccessChecks::fence_global() {
   if (core_.options.checks) core_.checker.fence_global(core_.current());
 }
 
-u32 AccessChecks::open_lease(Site /*site*/) {
+u32 AccessChecks::open_lease(Site site) {
+  if (!core_.options.checks) return 0;
   Thread& thread = core_.current();
-  return core_.options.checks ? thread.leases.emplace_back(++thread.leases_opened) : 0;
+  auto& sites = thread.lease_sites;
+  const auto same = [&](Site other) { return other.line == site.line && other.file == site.file; };
+  // The last index stands for all sites that have none of their own.
+  const auto index = static_cast<u32>(std::ranges::find_if(sites, same) - sites.begin());
+  if (index == sites.size() && index + 1 < kLeaseSites) sites.push_back(site);
+  return thread.leases.emplace_back(++thread.leases_opened * kLeaseSites + index);
 }
 
 void AccessChecks::close_lease(u32 lease, Site site) {
   Thread& thread = core_.current();
   thread.leases.erase(std::remove(thread.leases.begin(), thread.leases.end(), lease),
                       thread.leases.end());
-  thread.closed_leases[lease % thread.closed_leases.size()] = {lease, site};
+  thread.closed_leases[lease / kLeaseSites % thread.closed_leases.size()] = {lease, site};
 }
 
-void AccessChecks::check_lease(const Thread& thread, u32 lease, Site site) {
+void AccessChecks::check_lease(const Thread& thread, u32 lease, Site site,
+                               std::optional<SharedPlace> place) {
   if (lease == 0 || std::ranges::find(thread.leases, lease) != thread.leases.end()) return;
   if (!core_.findings.wants(ReportKind::kUseAfterRelease)) return;
   Report report{.kind = ReportKind::kUseAfterRelease,
                 .headline = "a tile is used after its stage's handle has ended",
                 .lines = {line_of(thread.at(site), "uses the tile")},
                 .advice = "Keep the handle in a variable for as long as its tiles are in use."};
-  if (const auto& [closed, where] = thread.closed_leases[lease % thread.closed_leases.size()];
+  if (const auto& [closed, where] =
+          thread.closed_leases[lease / kLeaseSites % thread.closed_leases.size()];
       closed == lease) {
     report.lines.push_back(line_of(thread.at(where), "had let go of this stage"));
+  } else if (lease % kLeaseSites < thread.lease_sites.size()) {
+    report.lines.push_back(line_of(thread.at(thread.lease_sites[lease % kLeaseSites]),
+                                   "had acquired this stage, several stages ago"));
   }
+  if (place) report.place = shared_place(*place);
   core_.findings.add(std::move(report));
 }
 
@@ -112,7 +138,8 @@ void AccessChecks::check_not_deferred(u64 address, u64 bytes, const Culprit& sto
            "a store follows an accumulator's update, which is applied only after the kernel",
        .lines = {line_of(next->second.who, "updates an element through an Accumulator"),
                  line_of(storer, "then stores to that element")},
-       .advice = "Store before the update, or in another kernel."});
+       .advice = "Store before the update, or in another kernel.",
+       .place = global_place(core_.memory, std::max(address, next->first - next->second.bytes))});
 }
 
 void AccessChecks::check_global(const Thread& thread, const GlobalMemory::Allocation& allocation,
@@ -131,22 +158,22 @@ void AccessChecks::check_global(const Thread& thread, const GlobalMemory::Alloca
   core_.checker.conclude_global(visit);
   if (writes) allocation.mark_written(operand.address, operand.bytes);
   if (!thread.may_load_unwritten && !allocation.is_written(operand.address, operand.bytes))
-    core_.checker.report_unwritten(visit.access(), "global memory");
+    core_.checker.report_unwritten(visit.access(), allocation, operand.address);
 }
 
 void AccessChecks::check_shared(Thread& thread, SharedPlace place, const MemoryOperand& operand,
                                 Agent agent, bool writes, Site site) {
   if (!core_.options.checks) return;
-  check_lease(thread, operand.lease, site);
+  check_lease(thread, operand.lease, site, place);
   History::Visit visit = core_.checker.visit(core_.checker.access_by(thread, agent, writes, site),
                                              {&thread.knowledge, 1});
   RaceChecker::touch_shared(visit, *place.block, place.offset, operand.bytes);
-  core_.checker.conclude_shared(visit, *place.block->cluster);
+  core_.checker.conclude_shared(visit, *place.block);
   thread.stored_since_fence |= writes;
   if (!writes)
     thread.warp->loads.load(thread.lane(), thread.knowledge.now.step, thread.warp->meetings);
   if (place.block != thread.block) {
-    check_started(thread, *place.block, site);
+    check_started(thread, place, site);
     note_visitor(*place.block,
                  {thread.knowledge.now, thread.at(site), "reaches into the shared memory of"});
   }
@@ -157,7 +184,7 @@ void AccessChecks::check_written(const Thread& thread, const GlobalMemory::Alloc
   if (core_.options.checks && allocation.checked &&
       !allocation.is_written(word.address, word.bytes)) {
     core_.checker.report_unwritten(core_.checker.access_by(thread, Agent::kAtomic, false, site),
-                                   "global memory");
+                                   allocation, word.address);
   }
 }
 
@@ -170,7 +197,7 @@ void AccessChecks::check_other_work(u64 address, u64 bytes, Touch how, const Kno
                                     const Cluster& cluster, const Culprit& who) {
   if (!core_.findings.wants(ReportKind::kGlobalRace)) return;
   const bool waited = knows_previous_kernels_ended(knowledge, cluster);
-  if (std::optional<Report> race = core_.turn.touch(address, bytes, how, waited, who))
+  if (std::optional<Report> race = core_.turn.touch(core_.memory, address, bytes, how, waited, who))
     core_.findings.add(*std::move(race));
 }
 

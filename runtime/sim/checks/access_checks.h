@@ -25,7 +25,8 @@ class AccessChecks {
   bool knows_previous_kernels_ended(const Knowledge& knowledge, const Cluster& cluster) const;
   u32 open_lease(Site site);
   void close_lease(u32 lease, Site site);
-  void check_lease(const Thread& thread, u32 lease, Site site);
+  void check_lease(const Thread& thread, u32 lease, Site site,
+                   std::optional<SharedPlace> place = std::nullopt);
   static void drain_loads(Thread& thread);
   void assume_loads_over() { drain_loads(core_.current()); }
   void fence_global();
@@ -40,7 +41,7 @@ class AccessChecks {
     Culprit who;
   };
 
-  void check_started(const Thread& thread, const Block& peer, Site site);
+  void check_started(const Thread& thread, SharedPlace place, Site site);
   void report_early_exit(const Block& block, const Block::Visitor& visitor);
 
   Core& core_;

@@ -5,6 +5,7 @@
 
 #include <tilepipe/runtime/sim/checks/barrier_checks.h>
 #include <tilepipe/runtime/sim/checks/barrier_reports.h>
+#include <tilepipe/runtime/sim/checks/places.h>
 
 namespace tilepipe::sim {
 
@@ -66,8 +67,25 @@ void BarrierChecks::check_reload(Barrier& barrier, u32 offset, Site site) {
            "a tile of block %d is loaded again while it may still be in use", barrier.block->index),
        .lines = {line_of(before, "loads it, and signals " + title_of(barrier)),
                  line_of(thread.at(site), "loads it again, with no sign that that phase is over")},
-       .advice = "Wait until every block that gets the tile has released it."});
+       .advice = "Wait until every block that gets the tile has released it.",
+       .place = shared_place({barrier.block, offset})});
   throw Fault();
+}
+
+void BarrierChecks::owe_arrival(u32 lease, u32 address, Site site) {
+  if (!core_.options.checks) return;
+  const Thread& thread = core_.current();
+  const auto found = thread.block->barriers.find(address % (1U << kRankShift));
+  if (found == thread.block->barriers.end()) return;
+  const Culprit who = thread.at(site);
+  settle_debt(*found->second, who);
+  found->second->debts.push_back({&thread, lease, who});
+}
+
+void BarrierChecks::settle_debt(Barrier& barrier, const Culprit& arriver) {
+  std::erase_if(barrier.debts, [&](const Barrier::Debt& debt) {
+    return debt.who.warp == arriver.warp && debt.who.block == arriver.block;
+  });
 }
 
 void BarrierChecks::check_passes(Barrier& barrier) {

@@ -19,6 +19,9 @@ class BarrierChecks {
                      const Culprit& who);
   void check_delivery(const Barrier& barrier, const Knowledge& issuer);
   void check_reload(Barrier& barrier, u32 offset, Site site);
+  // Remembers who should signal a barrier of this block, for the report of a deadlock.
+  void owe_arrival(u32 lease, u32 address, Site site);
+  static void settle_debt(Barrier& barrier, const Culprit& arriver);
   void check_passes(Barrier& barrier);
   // An arrival of cp.async must come after the start of its phase, and before what else ends it.
   void note_hold(Thread& thread, Barrier& barrier, Site site);

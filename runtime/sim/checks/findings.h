@@ -12,7 +12,8 @@
 namespace tilepipe::sim {
 
 inline Report::Line line_of(const Culprit& who, std::string text) {
-  return {who.role, who.block, who.site.file, who.site.line, std::move(text)};
+  return {who.role,        who.block,    who.site.file, who.site.line,
+          std::move(text), std::nullopt, who.warp,      who.thread};
 }
 
 class Findings {
@@ -24,9 +25,7 @@ class Findings {
     add(rank, std::move(report));
   }
   void add(ReportKind rank, Report&& report) {
-    if (!wants(rank)) return;
-    rank_ = rank;
-    best_ = std::move(report);
+    if (wants(rank)) keep(rank, std::move(report));
   }
 
   // A read of unwritten memory may yet turn out to be a race with a later block.
@@ -34,6 +33,12 @@ class Findings {
   const std::optional<Report>& best() const { return best_; }
 
  private:
+  // docs/debugging.md has its readers break here.
+  [[gnu::noinline]] void keep(ReportKind rank, Report&& report) {
+    rank_ = rank;
+    best_ = std::move(report);
+  }
+
   std::optional<Report> best_;
   ReportKind rank_ = ReportKind::kUninitialized;
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <tuple>
 
 #include <absl/container/flat_hash_map.h>
@@ -10,6 +11,8 @@ namespace tilepipe::sim {
 namespace {
 
 constexpr u16 kWholeCell = 0xffff;
+
+u64 first_byte(u64 start, int mask) { return start + std::countr_zero(static_cast<u16>(mask)); }
 
 bool same_actor(const Access& a, const Access& b) {
   return a.done.cluster == b.done.cluster && a.done.actor == b.done.actor;
@@ -47,7 +50,7 @@ bool History::Visit::ordered(const Access& earlier) const {
 }
 
 // Returns the bytes that the list covers.
-u16 History::Visit::check(u32 list, u16 mask) {
+u16 History::Visit::check(u32 list, u16 mask, u64 start) {
   u16 covered = 0;
   const bool atomic = access_.is_atomic();
   for (u32 at = list; at != 0;) {
@@ -57,13 +60,14 @@ u16 History::Visit::check(u32 list, u16 mask) {
     if ((node.mask & mask) == 0) continue;
     covered |= node.mask;
     if (atomic && earlier.is_atomic()) continue;
+    const auto overlap = [&] { return Overlap{earlier, first_byte(start, node.mask & mask)}; };
     if (!ordered(earlier) || access_.agent == Agent::kNonCoherent ||
         earlier.agent == Agent::kNonCoherent) {
-      if (!race_) race_ = earlier;
+      if (!race_) race_ = overlap();
     } else if (access_.is_async() && earlier.writes && !earlier.is_async()) {
-      earlier_stores_.push_back(earlier);
+      earlier_stores_.push_back(overlap());
     } else if (access_.agent == Agent::kTmaLoad && !earlier.is_async()) {
-      earlier_loads_.push_back(earlier);
+      earlier_loads_.push_back(overlap());
     }
   }
   return covered;
@@ -81,17 +85,18 @@ u32 History::Visit::with_read(u32 reads, u16 mask) {
   return history_.push(access_, mask, reads);
 }
 
-void History::Visit::work_out(Cell cell, u16 mask) {
+void History::Visit::work_out(Cell cell, u16 mask, u64 start) {
   const bool same_mask = mask == mask_;
   if (!same_mask || cell.writes != before_.writes) {
-    const u16 written = check(cell.writes, mask);
-    if ((!access_.writes || access_.is_atomic()) && (mask & ~written) != 0) saw_unwritten_ = true;
+    const u16 written = check(cell.writes, mask, start);
+    if ((!access_.writes || access_.is_atomic()) && (mask & ~written) != 0 && !unwritten_)
+      unwritten_ = first_byte(start, mask & ~written);
   }
   const bool same_reads = same_mask && cell.reads == before_.reads;
   if (!access_.writes) {
     after_ = {cell.writes, same_reads ? after_.reads : with_read(cell.reads, mask)};
   } else {
-    if (!same_reads) check(cell.reads, mask);
+    if (!same_reads) check(cell.reads, mask, start);
     if (access_.is_atomic()) {
       // Atomics do not race with each other, so this one cannot stand for the accesses before it.
       after_ = {history_.push(access_, mask, cell.writes), cell.reads};
@@ -147,10 +152,12 @@ class History::Compactor {
         list = to_.push(access, node.mask, list);
         continue;
       }
-      // Warps are kept apart only so that a report can still name the block.
+      // Warps are kept apart only so that a report can still name them.
       u32& shared = closed_[{access.done.cluster, access.thread / 32, access.origin, node.mask,
                              access.writes, list}];
       if (shared == 0) shared = to_.push(access, node.mask, list);
+      Access& kept = to_.nodes_[shared].access;
+      if (access.for_warp || access.thread != kept.thread) kept.for_warp = true;
       list = shared;
     }
     return list;

@@ -45,12 +45,18 @@ struct Access {
   u32 origin = 0;      // Its source line and role.
   u16 thread = 0;      // Within the cluster.
   Agent agent = Agent::kThread;
-  bool writes = false;
+  bool writes : 1 = false;
+  bool for_warp : 1 = false;  // It stands for like accesses by any lane of its thread's warp.
 
   Moment issued() const { return {done.cluster, thread, issue_step}; }
   // Through the async proxy, which cp.async is not.
   bool is_async() const { return agent >= Agent::kTmaLoad; }
   bool is_atomic() const { return agent == Agent::kAtomic || agent == Agent::kTmaReduce; }
+};
+
+// An earlier access, and the first byte that it shares with the present one.
+struct Overlap : Access {
+  u64 address = 0;
 };
 
 struct Cell {
@@ -67,9 +73,10 @@ class History {
     Visit(History& history, const Access& access, std::span<const Knowledge> witnesses)
         : history_(history), access_(access), witnesses_(witnesses) {}
 
-    void touch(Cell& cell, u16 mask) {
+    // `address` is of any byte of the cell.
+    void touch(Cell& cell, u16 mask, u64 address) {
       if (cell.writes != before_.writes || cell.reads != before_.reads || mask != mask_)
-        work_out(cell, mask);
+        work_out(cell, mask, address / kCellBytes * kCellBytes);
       cell = after_;
     }
 
@@ -77,17 +84,17 @@ class History {
     std::span<const Knowledge> witnesses() const { return witnesses_; }
     // The first earlier access that conflicts with this one and is not ordered before it. No order
     // helps a non-coherent load.
-    const std::optional<Access>& race() const { return race_; }
-    // Whether it read a byte that no access in this history wrote.
-    bool saw_unwritten() const { return saw_unwritten_; }
+    const std::optional<Overlap>& race() const { return race_; }
+    // The first byte that it read and no access in this history wrote.
+    std::optional<u64> unwritten() const { return unwritten_; }
     // For an asynchronous access: the ordinary stores before it, which each need a proxy fence.
-    std::span<const Access> earlier_stores() const { return earlier_stores_; }
+    std::span<const Overlap> earlier_stores() const { return earlier_stores_; }
     // For a TMA load into shared memory: the ordinary loads before it, which must be over.
-    std::span<const Access> earlier_loads() const { return earlier_loads_; }
+    std::span<const Overlap> earlier_loads() const { return earlier_loads_; }
 
    private:
-    void work_out(Cell cell, u16 mask);
-    u16 check(u32 list, u16 mask);
+    void work_out(Cell cell, u16 mask, u64 start);
+    u16 check(u32 list, u16 mask, u64 start);
     bool ordered(const Access& earlier) const;
     u32 with_read(u32 reads, u16 mask);
 
@@ -98,10 +105,10 @@ class History {
     Cell after_;
     u16 mask_ = 0;
     u32 whole_write_ = 0;
-    std::optional<Access> race_;
-    bool saw_unwritten_ = false;
-    absl::InlinedVector<Access, 4> earlier_stores_;
-    std::vector<Access> earlier_loads_;
+    std::optional<Overlap> race_;
+    std::optional<u64> unwritten_;
+    absl::InlinedVector<Overlap, 4> earlier_stores_;
+    std::vector<Overlap> earlier_loads_;
   };
 
   size_t size() const { return nodes_.size(); }

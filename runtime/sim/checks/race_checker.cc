@@ -3,6 +3,7 @@
 #include <absl/strings/str_format.h>
 
 #include <tilepipe/runtime/diagnostics/detail/check_limits.h>
+#include <tilepipe/runtime/sim/checks/places.h>
 #include <tilepipe/runtime/sim/checks/race_checker.h>
 #include <tilepipe/runtime/sim/core/tensor_memory_state.h>
 
@@ -51,16 +52,17 @@ void RaceChecker::touch_global(History::Visit& visit, u64 address, u64 bytes) {
       recent_page_ = {cell / kPageCells, page.get()};
     }
     const u64 count = std::min(end - address, kCellBytes - address % kCellBytes);
-    visit.touch((*recent_page_.second)[cell % kPageCells], byte_mask(address, count));
+    visit.touch((*recent_page_.second)[cell % kPageCells], byte_mask(address, count), address);
     address += count;
   }
 }
 
 Culprit RaceChecker::culprit_of(const Access& access) const {
   const auto& [role, site] = origins_[access.origin];
+  const int thread = access.thread % shape_.threads;
   return {role,
           static_cast<int>(access.done.cluster) * shape_.cluster + access.thread / shape_.threads,
-          site};
+          site, thread / kWarpThreads, access.for_warp ? -1 : thread};
 }
 
 Report::Line RaceChecker::describe(const Access& access, const char* memory,
@@ -85,14 +87,14 @@ Report::Line RaceChecker::describe(const Access& access, const char* memory,
       absl::StrFormat("%s %s%s%s", access.writes ? "writes" : "reads", memory, means, more));
 }
 
-void RaceChecker::report_race(const History::Visit& visit, const Access& earlier, ReportKind kind) {
-  if (!findings_.wants(kind)) return;
+void RaceChecker::report_race(const History::Visit& visit, ReportKind kind, Report::Place place) {
+  const Access& earlier = *visit.race();
   const char* memory = kind == ReportKind::kGlobalRace ? kGlobal : kShared;
-  Report report{
-      .kind = kind,
-      .headline = absl::StrFormat("two accesses to the same %s are not ordered", memory),
-      .lines = {describe(earlier, memory), describe(visit.access(), memory)},
-      .advice = "Put a barrier between them, or wait for the one that the first signals."};
+  Report report{.kind = kind,
+                .headline = absl::StrFormat("two accesses to the same %s are not ordered", memory),
+                .lines = {describe(earlier, memory), describe(visit.access(), memory)},
+                .advice = "Put a barrier between them, or wait for the one that the first signals.",
+                .place = std::move(place)};
   if (kind == ReportKind::kReleasedUnderMma) {
     report.headline = "a tile is overwritten while an MMA may still be reading it";
     report.advice =
@@ -117,9 +119,13 @@ void RaceChecker::report_race(const History::Visit& visit, const Access& earlier
   findings_.add(std::move(report));
 }
 
-void RaceChecker::conclude_shared(const History::Visit& visit, Cluster& cluster) {
+void RaceChecker::conclude_shared(const History::Visit& visit, Block& block) {
+  Cluster& cluster = *block.cluster;
+  const auto place_of = [&](u64 offset) {
+    return shared_place({&block, static_cast<u32>(offset)});
+  };
   const Access& access = visit.access();
-  if (const std::optional<Access>& earlier = visit.race()) {
+  if (const std::optional<Overlap>& earlier = visit.race()) {
     const bool same_block = earlier->thread / shape_.threads == access.thread / shape_.threads;
     ReportKind kind = same_block ? ReportKind::kSharedRace : ReportKind::kClusterRace;
     if (!earlier->writes && all_know(visit.witnesses(), earlier->issued())) {
@@ -127,9 +133,10 @@ void RaceChecker::conclude_shared(const History::Visit& visit, Cluster& cluster)
         kind = ReportKind::kReleasedUnderMma;
       if (earlier->agent == Agent::kTmaStore) kind = ReportKind::kReusedUnderStore;
     }
-    return report_race(visit, *earlier, kind);
+    if (findings_.wants(kind)) report_race(visit, kind, place_of(earlier->address));
+    return;
   }
-  for (const Access& store : visit.earlier_stores()) {
+  for (const Overlap& store : visit.earlier_stores()) {
     if (!findings_.wants(ReportKind::kMissingProxyFence) ||
         is_fenced(store, visit.witnesses(), cluster))
       continue;
@@ -142,9 +149,10 @@ void RaceChecker::conclude_shared(const History::Visit& visit, Cluster& cluster)
              store.agent == Agent::kCpAsync
                  ? "Each copying thread must wait for its copies, and then call "
                    "isa::fence_proxy_async() before the barrier."
-                 : "Each storing thread must call isa::fence_proxy_async() before the barrier."});
+                 : "Each storing thread must call isa::fence_proxy_async() before the barrier.",
+         .place = place_of(store.address)});
   }
-  for (const Access& load : visit.earlier_loads()) {
+  for (const Overlap& load : visit.earlier_loads()) {
     const Thread& loader = cluster.thread(load.thread);
     if (!findings_.wants(ReportKind::kMissingProxyFence) ||
         loader.warp->loads.is_over(loader.lane(), load.done, visit.witnesses()))
@@ -154,16 +162,21 @@ void RaceChecker::conclude_shared(const History::Visit& visit, Cluster& cluster)
                    .lines = {describe(load, kShared, ", and no proxy fence follows"),
                              describe(access, kShared)},
                    .advice = "The loading warp must call isa::fence_proxy_async() before it "
-                             "signals, as a stage's release() does."});
+                             "signals, as a stage's release() does.",
+                   .place = place_of(load.address)});
   }
-  if (visit.saw_unwritten()) report_unwritten(access, kShared);
+  if (const std::optional<u64> at = visit.unwritten();
+      at && findings_.wants(ReportKind::kUninitialized))
+    report_unwritten(access, kShared, place_of(*at));
 }
 
 void RaceChecker::conclude_global(const History::Visit& visit) {
-  if (const std::optional<Access>& earlier = visit.race()) {
-    return report_race(visit, *earlier, ReportKind::kGlobalRace);
+  if (const std::optional<Overlap>& earlier = visit.race()) {
+    if (findings_.wants(ReportKind::kGlobalRace))
+      report_race(visit, ReportKind::kGlobalRace, global_place(memory_, earlier->address));
+    return;
   }
-  for (const Access& store : visit.earlier_stores()) {
+  for (const Overlap& store : visit.earlier_stores()) {
     if (!findings_.wants(ReportKind::kMissingProxyFence) ||
         global_fences_.cover(store.done, visit.witnesses()))
       continue;
@@ -172,14 +185,16 @@ void RaceChecker::conclude_global(const History::Visit& visit) {
                    .lines = {describe(store, kGlobal, ", and no proxy fence follows"),
                              describe(visit.access(), kGlobal)},
                    .advice = "Call isa::fence_proxy_async_global() between them: after the store "
-                             "and before its signal, or after the wait and before the copy."});
+                             "and before its signal, or after the wait and before the copy.",
+                   .place = global_place(memory_, store.address)});
   }
 }
 
 void RaceChecker::conclude_tensor(const History::Visit& visit, bool lacks_fence) {
-  const std::optional<Access>& earlier = visit.race();
+  const std::optional<Overlap>& earlier = visit.race();
   if (!earlier) {
-    if (visit.saw_unwritten()) report_unwritten(visit.access(), kTensor);
+    if (const std::optional<u64> at = visit.unwritten())
+      report_unwritten(visit.access(), kTensor, tensor_place(*at));
     return;
   }
   const ReportKind kind =
@@ -190,7 +205,8 @@ void RaceChecker::conclude_tensor(const History::Visit& visit, bool lacks_fence)
                 .lines = {describe(*earlier, kTensor), describe(visit.access(), kTensor)},
                 .advice =
                     "An MMA or a copy is over when its commit has arrived, and a load or a store "
-                    "after its wait. Only then may a barrier hand the columns on."};
+                    "after its wait. Only then may a barrier hand the columns on.",
+                .place = tensor_place(earlier->address)};
   if (lacks_fence) {
     report.headline = "a barrier alone does not order two accesses to tensor memory";
     report.advice =
@@ -200,11 +216,18 @@ void RaceChecker::conclude_tensor(const History::Visit& visit, bool lacks_fence)
   findings_.add(std::move(report));
 }
 
-void RaceChecker::report_unwritten(const Access& read, const char* memory) {
+void RaceChecker::report_unwritten(const Access& read, const GlobalMemory::Allocation& buffer,
+                                   u64 address) {
   if (!findings_.wants(ReportKind::kUninitialized)) return;
+  while (buffer.is_written(address, 1)) ++address;
+  report_unwritten(read, kGlobal, global_place(memory_, address));
+}
+
+void RaceChecker::report_unwritten(const Access& read, const char* memory, Report::Place place) {
   findings_.add({.kind = ReportKind::kUninitialized,
                  .headline = absl::StrFormat("a read of %s that nothing has written", memory),
-                 .lines = {describe(read, memory)}});
+                 .lines = {describe(read, memory)},
+                 .place = std::move(place)});
 }
 
 bool RaceChecker::tidy(std::span<const std::unique_ptr<Cluster>> resident) {

@@ -12,13 +12,15 @@
 #include <tilepipe/runtime/sim/checks/findings.h>
 #include <tilepipe/runtime/sim/checks/global_fences.h>
 #include <tilepipe/runtime/sim/checks/history.h>
+#include <tilepipe/runtime/sim/core/global_memory.h>
 #include <tilepipe/runtime/sim/core/state.h>
 
 namespace tilepipe::sim {
 
 class RaceChecker {
  public:
-  RaceChecker(Findings& findings, BlockShape shape) : findings_(findings), shape_(shape) {}
+  RaceChecker(Findings& findings, BlockShape shape, const GlobalMemory& memory)
+      : findings_(findings), shape_(shape), memory_(memory) {}
 
   // An access that `thread` begins now. One through the async proxy then sets `done`.
   Access access_by(const Thread& thread, Agent agent, bool writes, Site site);
@@ -27,16 +29,17 @@ class RaceChecker {
   }
 
   static void touch_shared(History::Visit& visit, Block& block, u32 offset, u32 bytes) {
-    visit.touch(block.cells[(offset - kSmemStart) / kCellBytes], byte_mask(offset, bytes));
+    visit.touch(block.cells[(offset - kSmemStart) / kCellBytes], byte_mask(offset, bytes), offset);
   }
   void touch_global(History::Visit& visit, u64 address, u64 bytes);
 
   // After the last touch.
-  void conclude_shared(const History::Visit& visit, Cluster& cluster);
+  void conclude_shared(const History::Visit& visit, Block& block);
   void conclude_global(const History::Visit& visit);
   // `lacks_fence`: the tcgen05 fences would have ordered the visit's race.
   void conclude_tensor(const History::Visit& visit, bool lacks_fence);
-  void report_unwritten(const Access& read, const char* memory);
+  // Of the first unwritten byte from `address` on, which must be in the buffer.
+  void report_unwritten(const Access& read, const GlobalMemory::Allocation& buffer, u64 address);
 
   void fence_global(Thread& thread) { global_fences_.add(thread.knowledge); }
   // The cluster has released something to global memory.
@@ -50,10 +53,12 @@ class RaceChecker {
 
   Culprit culprit_of(const Access& access) const;
   Report::Line describe(const Access& access, const char* memory, const char* more = "") const;
-  void report_race(const History::Visit& visit, const Access& earlier, ReportKind kind);
+  void report_race(const History::Visit& visit, ReportKind kind, Report::Place place);
+  void report_unwritten(const Access& read, const char* memory, Report::Place place);
 
   Findings& findings_;
   BlockShape shape_;
+  const GlobalMemory& memory_;
   History history_;
   GlobalFences global_fences_;
   size_t compacted_size_ = 0;

@@ -3,6 +3,7 @@
 #include <absl/strings/str_format.h>
 
 #include <tilepipe/runtime/sim/checks/findings.h>
+#include <tilepipe/runtime/sim/checks/places.h>
 #include <tilepipe/runtime/sim/checks/stream_order.h>
 
 namespace tilepipe::sim {
@@ -47,8 +48,8 @@ const std::shared_ptr<const StreamOrder::Source>& StreamOrder::Turn::source_of(c
   return source;
 }
 
-std::optional<Report> StreamOrder::Turn::touch(u64 address, u64 bytes, Touch how, bool waited,
-                                               const Culprit& who) {
+std::optional<Report> StreamOrder::Turn::touch(const GlobalMemory& memory, u64 address, u64 bytes,
+                                               Touch how, bool waited, const Culprit& who) {
   const Clock& known = waited ? after_wait_ : at_start_;
   const u64 end = address + bytes;
   std::optional<Report> race;
@@ -59,8 +60,10 @@ std::optional<Report> StreamOrder::Turn::touch(u64 address, u64 bytes, Touch how
       for (auto at = ranges.upper_bound(address);
            !race && at != ranges.end() && at->second.begin < end; ++at) {
         const u32 step = at->second.source->step;
-        if (step > known.at(other->actor_) && (other != &queue_ || step != step_))
+        if (step > known.at(other->actor_) && (other != &queue_ || step != step_)) {
           race = describe(*other, at->second, earlier_how, how, who);
+          race->place = global_place(memory, std::max(address, at->second.begin));
+        }
       }
     }
   }
@@ -87,6 +90,7 @@ Report StreamOrder::Turn::describe(const Queue& other, const Range& earlier, Tou
   if (source.line.line != 0) {
     Report::Line& line = report.lines.emplace_back(source.line);
     line.block = earlier.block;
+    line.warp = line.thread = -1;  // A range joins the accesses of a whole block.
     line.text = absl::StrFormat("%s it in the earlier launch", verb_of(earlier_how));
   }
   if (who.site.line != 0)

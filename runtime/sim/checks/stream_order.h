@@ -15,6 +15,7 @@
 
 #include <tilepipe/runtime/diagnostics/report.h>
 #include <tilepipe/runtime/sim/checks/clock.h>
+#include <tilepipe/runtime/sim/core/global_memory.h>
 #include <tilepipe/runtime/sim/core/state.h>
 
 namespace tilepipe::sim {
@@ -65,8 +66,8 @@ class StreamOrder {
     // The next kernel may overlap this one, and with `transitively`, all that this one overlaps.
     void release_dependents(bool transitively);
     // Records an access, and describes its race, if it has one. A copy has no `who`.
-    std::optional<Report> touch(u64 address, u64 bytes, Touch how, bool waited,
-                                const Culprit& who = {});
+    std::optional<Report> touch(const GlobalMemory& memory, u64 address, u64 bytes, Touch how,
+                                bool waited, const Culprit& who = {});
 
    private:
     const std::shared_ptr<const Source>& source_of(const Culprit& who);

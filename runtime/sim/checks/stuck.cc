@@ -28,12 +28,17 @@ std::string fate_of(const char* role, const Cluster& cluster) {
   return ", which has returned";
 }
 
+const Barrier* awaited_by(const Thread& thread) {
+  return thread.state == State::kAtMbarrier || thread.state == State::kPolling ? thread.barrier
+                                                                               : nullptr;
+}
+
 Report::Line describe_stuck(const Thread& thread, int threads) {
   const Block& block = *thread.block;
   Report::Line line = line_of(thread.at(thread.site),
                               threads == 1 ? "" : absl::StrFormat("(%d threads) ", threads));
-  if (thread.state == State::kAtMbarrier ||
-      (thread.state == State::kPolling && thread.barrier != nullptr)) {
+  if (threads > 1) line.warp = line.thread = -1;
+  if (awaited_by(thread) != nullptr) {
     const Barrier& barrier = *thread.barrier;
     const Report::Barrier& state = line.barrier.emplace(state_of(barrier, thread.parity));
     absl::StrAppendFormat(&line.text,
@@ -72,6 +77,27 @@ Report::Line describe_stuck(const Thread& thread, int threads) {
     line.text += "waits for the other lanes of its warp";
   }
   return line;
+}
+
+// A line for each place at which a stage was acquired whose signal the barrier still lacks.
+void describe_debts(const Barrier& barrier, std::vector<Report::Line>& lines) {
+  const size_t first = lines.size();
+  for (const auto& [thread, lease, who] : barrier.debts) {
+    const bool held = std::ranges::find(thread->leases, lease) != thread->leases.end();
+    Report::Line line = line_of(
+        who, absl::StrFormat("acquired a stage here, and %s without signalling %s",
+                             held ? "still holds it" : "dropped its handle", title_of(barrier)));
+    line.thread = -1;
+    const auto same = std::ranges::find_if(
+        lines.begin() + static_cast<ptrdiff_t>(first), lines.end(), [&](const Report::Line& other) {
+          return other.line == line.line && other.file == line.file && other.text == line.text;
+        });
+    if (same == lines.end()) {
+      lines.push_back(std::move(line));
+    } else {
+      same->warp = -1;
+    }
+  }
 }
 
 }  // namespace
@@ -122,9 +148,13 @@ void report_stuck(Core& core, std::span<const std::unique_ptr<Cluster>> resident
       }
     }
   }
+  std::vector<const Barrier*> awaited;
   for (const auto& [thread, count] : std::span(groups).first(std::min(groups.size(), kMaxLines))) {
     report.lines.push_back(describe_stuck(*thread, count));
+    const Barrier* barrier = awaited_by(*thread);
+    if (barrier != nullptr && std::ranges::count(awaited, barrier) == 0) awaited.push_back(barrier);
   }
+  for (const Barrier* barrier : awaited) describe_debts(*barrier, report.lines);
   if (groups.size() > kMaxLines)
     report.advice = absl::StrFormat("%d more groups of threads wait.", groups.size() - kMaxLines);
   const int unstarted =

@@ -18,8 +18,10 @@ void touch(History::Visit& visit, TensorMemory& memory, const TmemRegion& region
     u32 mask = 0;
     for (u32 column = first; column < end && column / kWidth == first / kWidth; ++column)
       mask |= region.bytes << column % kWidth * 4;
-    for (u32 lane = region.lane(); lane < region.lane() + region.lanes; ++lane)
-      visit.touch(memory.cells[(lane * kTmemColumns + first) / kWidth], static_cast<u16>(mask));
+    for (u32 lane = region.lane(); lane < region.lane() + region.lanes; ++lane) {
+      const u32 word = lane * kTmemColumns + first;
+      visit.touch(memory.cells[word / kWidth], static_cast<u16>(mask), word * sizeof(u32));
+    }
   }
 }
 
@@ -69,8 +71,11 @@ void TensorChecks::check_wgmma_reads(const Warpgroup& warpgroup, const MmaOperan
   Block& block = *leader.block;
   if (!core_.options.checks) return;
 
-  accesses_.check_lease(leader, operands.a_lease, site);
-  accesses_.check_lease(leader, operands.b_lease, site);
+  // B is the first, since A may be in registers.
+  for (const SharedOperand& tile : tiles) {
+    accesses_.check_lease(leader, &tile == tiles.data() ? operands.b_lease : operands.a_lease, site,
+                          SharedPlace{&block, tile.pieces()[0]});
+  }
   // Each warp reads for itself, so each must know that the tiles are there.
   std::array<Knowledge, 4> witnesses;
   std::ranges::transform(warpgroup.at_mma, witnesses.begin(),
@@ -82,7 +87,7 @@ void TensorChecks::check_wgmma_reads(const Warpgroup& warpgroup, const MmaOperan
     for (const u32 piece : tile.pieces())
       RaceChecker::touch_shared(visit, block, piece, kCellBytes);
   }
-  core_.checker.conclude_shared(visit, *block.cluster);
+  core_.checker.conclude_shared(visit, block);
 }
 
 void TensorChecks::check_registers(const isa::detail::RegisterState& state, bool is_read,
@@ -119,7 +124,7 @@ void TensorChecks::check_tcgen05_reads(std::span<const u32> pieces, u32 piece_by
   History::Visit visit = core_.checker.visit(access, {&thread.knowledge, 1});
   for (const u32 piece : pieces)
     RaceChecker::touch_shared(visit, *thread.block, piece, piece_bytes);
-  core_.checker.conclude_shared(visit, *thread.block->cluster);
+  core_.checker.conclude_shared(visit, *thread.block);
   accesses_.note_visitor(*thread.block,
                          {access.done, thread.at(site), "has the tensor cores reading from"});
 }
@@ -168,7 +173,7 @@ void TensorChecks::access_tensor_memory(std::span<const Thread> threads, const A
     }
     History::Visit visit = core_.checker.visit(access, witnesses);
     for (const TmemRegion& region : regions) touch(visit, memory, region);
-    const std::optional<Access>& earlier = visit.race();
+    const std::optional<Overlap>& earlier = visit.race();
     core_.checker.conclude_tensor(
         visit, earlier && tensor_knowledge(first, false, accumulator).knows(earlier->done));
   }

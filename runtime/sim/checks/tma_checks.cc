@@ -80,7 +80,7 @@ void TmaChecks::record_shared(const TmaCopy& copy, Block& block, Moment done) {
         RaceChecker::touch_shared(visit, block, offset, kPieceBytes);
     });
   }
-  core_.checker.conclude_shared(visit, *block.cluster);
+  core_.checker.conclude_shared(visit, block);
   accesses_.note_visitor(
       block, {done, copy.who,
               access.writes ? "has a TMA load under way into" : "has a TMA store under way from"});
@@ -103,7 +103,7 @@ void TmaChecks::record_global(const TmaCopy& copy, const Cluster& cluster, Momen
     core_.checker.touch_global(visit, row.global, row.bytes);
     const bool reads = reduces || (!access.writes && !copy.may_load_unwritten);
     if (reads && !allocation.is_written(row.global, row.bytes))
-      core_.checker.report_unwritten(copy.access, "global memory");
+      core_.checker.report_unwritten(copy.access, allocation, row.global);
     if (access.writes) allocation.mark_written(row.global, row.bytes);
   }
   core_.checker.conclude_global(visit);

@@ -17,7 +17,7 @@ Core::Core(const Launch& given, const Surroundings& surroundings)
       shape(given.shape),
       smem_bytes(static_cast<u32>(given.smem_bytes)),
       scheduler(options.seed),
-      checker(findings, shape),
+      checker(findings, shape, memory),
       workers(options.host_threads - 1) {
   if (timeline != nullptr || profile != nullptr) profiler.emplace();
 }
@@ -53,6 +53,15 @@ void Core::note(ReportKind kind, const std::string& headline, const Culprit& who
 void Core::fail(ReportKind kind, const std::string& headline, const Culprit& who,
                 const std::string& did, const std::string& advice) {
   note(kind, headline, who, did, advice);
+  throw Fault();
+}
+
+void Core::fail_at(Report::Place place, ReportKind kind, const std::string& headline,
+                   const Culprit& who, const std::string& did) {
+  findings.add({.kind = kind,
+                .headline = headline,
+                .lines = {line_of(who, did)},
+                .place = std::move(place)});
   throw Fault();
 }
 

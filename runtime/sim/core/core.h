@@ -61,6 +61,8 @@ struct Core : Surroundings {
   // Notes a fault that the thread cannot go past, and throws `Fault`.
   [[noreturn]] void fail(ReportKind kind, const std::string& headline, const Culprit& who,
                          const std::string& did, const std::string& advice = "");
+  [[noreturn]] void fail_at(Report::Place place, ReportKind kind, const std::string& headline,
+                            const Culprit& who, const std::string& did);
   void out_of_bounds(const char* sentence, Site site);
   void misuse(const char* sentence, Site site);
   void require_feature(bool detail::Architecture::* feature, const char* name, Site site);

@@ -66,6 +66,7 @@ absl::StatusOr<Launch> host_launch(const detail::LoadedKernel& kernel, detail::G
   Launch launch{kernel.name, kernel.facts.shape, kernel.facts.smem_bytes};
   TILEPIPE_ASSIGN_OR_RETURN(launch.blocks, count_blocks(grid));
   launch.set_params(params);
+  launch.find_in_smem = kernel.simulated->find_in_smem;
   launch.make_body = [owner = kernel.code, &code = *kernel.simulated] {
     return std::make_unique<HostBody>(code);
   };

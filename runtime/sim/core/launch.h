@@ -11,6 +11,7 @@
 
 #include <tilepipe/runtime/device/detail/architecture.h>
 #include <tilepipe/runtime/device/detail/backend.h>
+#include <tilepipe/runtime/isa/simulator.h>
 
 namespace tilepipe::sim {
 
@@ -38,6 +39,7 @@ struct Launch {
   size_t params_bytes = 0;
   // A graph can run a launch many times, and each run has a body of its own.
   std::function<std::unique_ptr<KernelBody>()> make_body = {};
+  isa::detail::SmemFinder find_in_smem = nullptr;  // PTX has no such names.
 
   void set_params(std::span<const u8> bytes);
   std::span<const u8> params() const {

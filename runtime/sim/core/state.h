@@ -42,6 +42,8 @@ struct Culprit {
   const char* role = "";
   int block = 0;
   Site site;
+  int warp = -1;  // -1 where it is not known.
+  int thread = -1;
 };
 
 struct Thread {
@@ -115,6 +117,7 @@ struct Thread {
   std::vector<u32> fenced_inits;
   absl::InlinedVector<u32, 4> leases;
   std::array<std::pair<u32, Site>, 4> closed_leases{};
+  absl::InlinedVector<Site, 4> lease_sites;  // A lease's low byte says at which it was opened.
   u32 leases_opened = 0;
   std::unique_ptr<StoreQueue> stores;
   std::unique_ptr<CopyQueue> copies;
@@ -125,7 +128,9 @@ struct Thread {
   u32 repeats = 0;
 
   int lane() const { return place.thread % kWarpThreads; }
-  Culprit at(Site where) const { return {role, place.block, where}; }
+  Culprit at(Site where) const {
+    return {role, place.block, where, place.thread / kWarpThreads, place.thread};
+  }
 };
 
 struct Barrier {
@@ -135,6 +140,13 @@ struct Barrier {
     Culprit who;
     u32 parity = 0;
     bool stale = false;  // It waited for a phase that the thread knew to be over.
+  };
+
+  // A warp has acquired a stage, and has yet to signal this phase for it.
+  struct Debt {
+    const Thread* thread;
+    u32 lease;
+    Culprit who;
   };
 
   Block* block = nullptr;
@@ -159,6 +171,7 @@ struct Barrier {
   ClockCollector arrivals;
   SharedClock phase_clock;
   std::vector<Pass> passes;
+  std::vector<Debt> debts;
   std::vector<std::pair<Moment, Culprit>> holders;  // All such arrivals in this phase.
   // The latest TMA load to each offset, with the phases that its issuer knew to be over.
   absl::flat_hash_map<u32, std::pair<u32, Culprit>> loads;
@@ -283,6 +296,7 @@ struct Block {
   // What the kernel's `Smem&` refers to. Nothing should ever be stored there.
   u8* decoy = nullptr;
   std::vector<u8> decoy_storage;
+  isa::detail::SmemFinder find_in_smem = nullptr;
   std::vector<Cell> cells;
   std::map<u32, std::unique_ptr<Barrier>> barriers;  // By offset.
   std::array<NamedBarrier, 16> named_barriers;

@@ -197,12 +197,17 @@ void Context::store(const Address& to, const u8* bytes, u32 count) {
   }
 }
 
-const char* Context::text_at(u64 address) const {
+void Context::load_generic(u64 address, u8* bytes, u32 count) {
+  // That slot holds 1.
+  load({Space::kGeneric, kTrue, static_cast<i64>(address - 1)}, bytes, count);
+}
+
+const char* Context::text_at(u64 address, const char* otherwise) const {
   const std::map<u64, std::string>& initial = program_->globals->initial;
   const auto after = initial.upper_bound(address);
-  if (after == initial.begin()) return "";
+  if (after == initial.begin()) return otherwise;
   const auto& [start, text] = *std::prev(after);
-  return address - start < text.size() ? text.c_str() + (address - start) : "";
+  return address - start < text.size() ? text.c_str() + (address - start) : otherwise;
 }
 
 }  // namespace tilepipe::sim::ptx

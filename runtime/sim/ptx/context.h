@@ -4,6 +4,7 @@
 #include <array>
 #include <deque>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -79,8 +80,13 @@ class Context {
   const TensorMap* tensor_map(const Address& address);
   void load(const Address& from, u8* bytes, u32 count, bool non_coherent = false);
   void store(const Address& to, const u8* bytes, u32 count);
-  // The constant string at a global address; empty if there is none.
-  const char* text_at(u64 address) const;
+  void load_generic(u64 address, u8* bytes, u32 count);
+  // A variable of this call, such as an argument.
+  u8* frame_bytes(Extent extent) {
+    return &stack_[base(Base::kFrame) - kStackStart + extent.offset];
+  }
+  // The constant string at a global address, if there is one.
+  const char* text_at(u64 address, const char* otherwise = "") const;
 
   const Instruction* instruction_at(size_t index) const { return code_ + index; }
   // The extents are in the caller's frame.
@@ -91,6 +97,7 @@ class Context {
 
   Accumulators accumulators;
   bool carry = false;
+  std::string printed;  // The text of a `vprintf` under way, which a fault must not leak.
 
  private:
   u64 base(Base which) const { return bases_[static_cast<size_t>(which)]; }

@@ -74,7 +74,10 @@ void MbarrierUnit::update_barrier(Barrier& barrier, const BarrierUpdate& update,
     core_.fail(ReportKind::kByteCount, title_of(barrier) + " is owed more than 2^20 - 1 bytes", who,
                "adds the last of them");
   }
-  if (update.arrivals > 0) barrier.last_arrival = who;
+  if (update.arrivals > 0) {
+    barrier.last_arrival = who;
+    BarrierChecks::settle_debt(barrier, who);
+  }
   if (update.drop) barrier.expected -= update.arrivals;
   barrier.pending -= update.arrivals;
   barrier.arrival_time = std::max(barrier.arrival_time, time);
@@ -114,6 +117,7 @@ void MbarrierUnit::complete_phase_if_due(Barrier& barrier) {
       barrier.expected_bytes != barrier.delivered_bytes)
     return;
   ++barrier.completed;
+  barrier.debts.clear();
   barrier.pending = barrier.expected;
   barrier.last_expected_bytes = std::exchange(barrier.expected_bytes, 0);
   barrier.last_delivered_bytes = std::exchange(barrier.delivered_bytes, 0);

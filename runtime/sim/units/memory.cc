@@ -3,6 +3,7 @@
 
 #include <absl/strings/str_format.h>
 
+#include <tilepipe/runtime/sim/checks/places.h>
 #include <tilepipe/runtime/sim/units/memory.h>
 
 namespace tilepipe::sim {
@@ -48,13 +49,14 @@ SharedPlace MemoryUnit::locate(const Thread& thread, u32 address, u32 bytes, u32
                absl::StrFormat("reaches for %d bytes at offset %d of %d", bytes,
                                i64{offset} - kSmemStart, core_.smem_bytes));
   }
+  const SharedPlace place{&thread.block->cluster->blocks[rank], offset};
   if (offset % alignment != 0) {
-    core_.fail(
-        ReportKind::kMisaligned,
+    core_.fail_at(
+        shared_place(place), ReportKind::kMisaligned,
         absl::StrFormat("this access to shared memory must be aligned to %d bytes", alignment),
         thread.at(site), absl::StrFormat("uses offset %d", offset - kSmemStart));
   }
-  return {&thread.block->cluster->blocks[rank], offset};
+  return place;
 }
 
 const GlobalMemory::Allocation& MemoryUnit::locate_global(const Thread& thread, u64 address,
@@ -70,8 +72,8 @@ const GlobalMemory::Allocation& MemoryUnit::locate_global(const Thread& thread, 
                        : absl::StrFormat("reaches for %d bytes at address %#x", bytes, address));
   }
   if (address % alignment != 0) {
-    core_.fail(
-        ReportKind::kMisaligned,
+    core_.fail_at(
+        global_place(core_.memory, address), ReportKind::kMisaligned,
         absl::StrFormat("this access to global memory must be aligned to %d bytes", alignment),
         thread.at(site),
         absl::StrFormat("uses offset %d of its buffer", address - allocation->begin));

@@ -36,7 +36,7 @@ std::shared_ptr<TmaCopy> TmaUnit::begin_copy(const TensorCopy& copy, bool is_sto
   memory_.locate(thread, copy.shared, end - start.offset, 1, site);
   if (!is_store) accesses_.refuse_overwriting_barriers(thread, start, end - start.offset, site);
   if (core_.options.checks) {
-    accesses_.check_lease(thread, copy.lease, site);
+    accesses_.check_lease(thread, copy.lease, site, start);
     begun->may_load_unwritten = thread.may_load_unwritten;
     begun->access =
         core_.checker.access_by(thread, is_store ? Agent::kTmaStore : Agent::kTmaLoad, false, site);

@@ -1,8 +1,10 @@
 // Branches, calls, register budgets, dependent launch, and tilepipe's annotations.
 #include <algorithm>
+#include <cstring>
 
 #include <tilepipe/runtime/sim/ptx/decoder.h>
 #include <tilepipe/runtime/sim/ptx/lexer.h>
+#include <tilepipe/runtime/sim/ptx/printf.h>
 
 namespace tilepipe::sim::ptx {
 namespace {
@@ -37,11 +39,25 @@ std::vector<Extent> extents_of(Decoder& in, const Operand* list, std::span<const
   return extents;
 }
 
+void decode_vprintf(Decoder& in, const Operand* result_list, const Operand* argument_list) {
+  constexpr std::array kArguments{Extent{0, sizeof(u64)}, Extent{0, sizeof(u64)}};
+  constexpr std::array kResults{Extent{0, sizeof(int)}};
+  in.execute([arguments = extents_of(in, argument_list, kArguments),
+              results = extents_of(in, result_list, kResults)](Context& thread) {
+    std::array<u64, 2> addresses{};
+    for (size_t i = 0; i < addresses.size(); ++i)
+      std::memcpy(&addresses[i], thread.frame_bytes(arguments[i]), sizeof(u64));
+    const int taken = print_formatted(thread, addresses[0], addresses[1]);
+    std::memcpy(thread.frame_bytes(results[0]), &taken, sizeof taken);
+  });
+}
+
 void decode_call(Decoder& in) {
   in.take("uni");
   const Operand* result_list = in.peek().kind == Operand::Kind::kList ? &in.next() : nullptr;
   const std::string_view name = in.next().name;
   const Operand* argument_list = in.has_operand() ? &in.next() : nullptr;
+  if (name == "vprintf") return decode_vprintf(in, result_list, argument_list);
   if (name == "__assertfail")
     return in.execute(
         [](Context& thread) { thread.fail(ReportKind::kMisuse, "an assertion fails"); });

@@ -60,7 +60,7 @@ TEST_CASE("a report is a status, a struct and JSON") {
   CHECK(json["kind"] == "deadlock");
   CHECK(json["seed"] == 5);
   CHECK(json["kernel"] == "tilepipe::mistakes::WiredProduct");
-  REQUIRE_EQ(json["lines"].size(), 2);
+  REQUIRE_EQ(json["lines"].size(), 3);
   const Json& math = json["lines"][0];
   CHECK(math["role"] == "math");
   CHECK_EQ(std::ranges::count(blamed_lines("no-commit"), place_of(math["file"], math["line"])), 1);

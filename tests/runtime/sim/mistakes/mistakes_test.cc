@@ -24,12 +24,21 @@ struct Case {
   bool has_lines = true;
 };
 
+bool is_about_memory(ReportKind kind) {
+  return kind >= kUseAfterRelease && kind <= kMissingTensorFence;
+}
+
 void check_report(const Case& expected, const std::vector<std::string>& lines,
                   const Outcome& outcome) {
   const std::string text(outcome.status.message());
   INFO(expected.mistake, " gave ", text);
   const std::optional<Report> report = Report::from(outcome.status);
   CHECK_EQ(report ? name_of(report->kind) : "no report", name_of(expected.kind));
+  if (report && is_about_memory(report->kind)) {
+    CHECK(report->place);
+    for (const Report::Line& line : report->lines)
+      CHECK((line.line > 0 && line.thread >= 0 && line.warp == line.thread / kWarpThreads));
+  }
   for (const std::string& line : lines) CHECK_MESSAGE(absl::StrContains(text, line + ":"), line);
   for (const std::string& words : expected.says)
     CHECK_MESSAGE(absl::StrContains(text, words), words);
@@ -181,17 +190,24 @@ TEST_CASE("mistakes of wired roles") {
   check_twins<WiredProduct>({
       {"release-before-mma-wait",
        kReleasedUnderMma,
-       {"'math' of block 0 reads shared memory with an MMA",
-        "'load' of block 0 writes shared memory with a TMA load"}},
+       {"'math' thread 0 (warp 0) of block 0 reads shared memory with an MMA",
+        "'load' thread 128 (warp 4) of block 0 writes shared memory with a TMA load",
+        ", tile 0, row 0, column 0"}},
       {"producer-stops-early",
        kDeadlock,
        {"'math' of block 0 (128 threads) waits on 'operands.full' of stage 1 in block 0 with "
         "parity 1: 0 of 1 arrivals, 0 of 0 bytes; owed by 'load', which has returned"}},
       {"no-release",
        kDeadlock,
-       {"'load' of block 0 waits on 'operands.empty' of stage 0 in block 0 with parity 0: 0 of 4 "
-        "arrivals, 0 of 0 bytes; owed by 'math'"}},
-      {"no-commit", kDeadlock, {"0 of 1 arrivals, 9216 of 9216 bytes; owed by 'load'"}},
+       {"(warp 4) of block 0 waits on 'operands.empty' of stage 0 in block 0 with parity 0: 0 of 4 "
+        "arrivals, 0 of 0 bytes; owed by 'math'",
+        "'math' of block 0 acquired a stage here, and dropped its handle without signalling "
+        "'operands.empty' of stage 0"}},
+      {"no-commit",
+       kDeadlock,
+       {"0 of 1 arrivals, 9216 of 9216 bytes; owed by 'load'",
+        "'load' warp 4 of block 0 acquired a stage here, and dropped its handle without signalling "
+        "'operands.full' of stage 0"}},
       {"every-thread-releases", kSurplusArrival, {"'operands.empty'", "its 4 arrivals"}},
       {"j-out-of-range", kOutOfBounds, {"j is outside"}},
       {"tile-outside-its-guard", kUseAfterRelease},
