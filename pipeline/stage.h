@@ -119,7 +119,9 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
   static constexpr int kThreads = kSide.threads;
 
  public:
-  TILEPIPE_DEVICE ProducerStage(const Pipe& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
+  TILEPIPE_DEVICE ProducerStage(const Pipe& pipe, u32 stage, Site site) : Base(pipe, stage, site) {
+    this->lease_.owe_arrival(barrier().address, site);
+  }
   ProducerStage(const ProducerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ProducerStage(ProducerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);
@@ -239,7 +241,9 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
  public:
   // Holds nothing yet.
   constexpr explicit ConsumerStage(const Pipe& pipe) : Base(pipe) {}
-  TILEPIPE_DEVICE ConsumerStage(const Pipe& pipe, u32 stage, Site site) : Base(pipe, stage, site) {}
+  TILEPIPE_DEVICE ConsumerStage(const Pipe& pipe, u32 stage, Site site) : Base(pipe, stage, site) {
+    this->lease_.owe_arrival(mbar().address, site);
+  }
   ConsumerStage(const ConsumerStage&) = delete;  // A stage cannot be copied: move it.
   TILEPIPE_DEVICE ConsumerStage(ConsumerStage&& other) noexcept : Base(*other.pipe_) {
     this->take(other);
