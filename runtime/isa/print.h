@@ -4,6 +4,7 @@
 #pragma once
 
 #include <tilepipe/runtime/isa/backend.h>
+#include <tilepipe/runtime/isa/simulator.h>
 
 namespace tilepipe::isa {
 
@@ -19,7 +20,7 @@ TILEPIPE_DEVICE void print_formatted(const char* format, Values... values) {
 __attribute__((format(printf, 1, 2))) inline void print_formatted(const char* format, ...) {
   __builtin_va_list values;
   __builtin_va_start(values, format);
-  __builtin_vprintf(format, values);
+  detail::simulator().print(format, values);
   __builtin_va_end(values);
 }
 #endif

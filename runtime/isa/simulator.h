@@ -198,6 +198,7 @@ class Simulator {
   virtual void tcgen05_mma(const Tcgen05Mma& mma, Site site) = 0;
   virtual void tcgen05_commit(u32 barrier, Site site) = 0;
 
+  virtual void print(const char* format, __builtin_va_list values) = 0;
   virtual void name_role(const char* name) = 0;
   virtual void name_barrier(u32 barrier, const BarrierName& name) = 0;
   virtual void allow_unwritten_loads() = 0;

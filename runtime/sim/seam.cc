@@ -1,3 +1,5 @@
+#include <cstdio>
+
 #include <tilepipe/runtime/sim/seam.h>
 
 namespace tilepipe::sim {
@@ -133,6 +135,7 @@ void Seam::tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site) {
 void Seam::tcgen05_commit(u32 barrier, Site site) {
   call(hardware_.tcgen05, &Tcgen05Unit::tcgen05_commit, barrier, site);
 }
+void Seam::print(const char* format, std::va_list values) { std::vprintf(format, values); }
 void Seam::name_role(const char* name) { call(hardware_.core, &Core::name_role, name); }
 void Seam::name_barrier(u32 barrier, const isa::BarrierName& name) {
   call(hardware_.mbarriers, &MbarrierUnit::name_barrier, barrier, name);

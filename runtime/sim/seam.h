@@ -2,6 +2,8 @@
 // unwinding after a fault before it reaches the kernel's frames, whose destructors would signal.
 #pragma once
 
+#include <cstdarg>
+
 #include <tilepipe/runtime/diagnostics/report.h>
 #include <tilepipe/runtime/isa/simulator.h>
 #include <tilepipe/runtime/sim/units/hardware.h>
@@ -62,6 +64,7 @@ class Seam final : public isa::detail::Simulator {
   void tcgen05_cp(u32 to, u64 from, u32 lease, Site site) override;
   void tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site) override;
   void tcgen05_commit(u32 barrier, Site site) override;
+  void print(const char* format, std::va_list values) override;
   void name_role(const char* name) override;
   void name_barrier(u32 barrier, const isa::BarrierName& name) override;
   void allow_unwritten_loads() override;

@@ -47,6 +47,9 @@ class Findings {
   const ReportList& all() const { return all_; }
 
  private:
+  // docs/debugging.md has its readers break here.
+  [[gnu::noinline]] void keep(ReportKind rank, Report&& report);
+
   bool foreign_;
   std::vector<Suppression> suppressions_;
   std::optional<Report> best_;
