@@ -29,6 +29,7 @@ tilepipe_add_kernels(gated_mlp HEADER gated_mlp/unfused_kernel.h KERNELS Separat
 add_example(attention Attention PairedAttention CausalAttention)
 add_example(attention_backward FullBackward CausalBackward BeforeBackward AfterBackward)
 add_example(paged_decode PagedDecode64 PagedDecode128 MergeSplits)
+add_example(mamba_scan MambaScan)
 add_example(rms_norm RmsNorm)
 
 # An example whose kernels are compiled at run time has a CMakeLists.txt of its own.

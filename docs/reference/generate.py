@@ -37,12 +37,14 @@ NOISE = re.compile(
     r"\[\[maybe_unused\]\]\s+|\b(TILEPIPE_DEVICE|inline)\s+"
     r"|,?\s*(\[\[maybe_unused\]\]\s+)?Site site = Site::here\(\)(?=\))"
 )
+HOST_HEADERS = [f"runtime/device/{name}.h" for name in ("context", "kernel", "options", "tensor")]
+HOST_HEADERS += ["runtime/module/module.h"]
 WIDTH = 100
 GENERATED = "<!-- Generated from the headers by ./dev reference. Do not edit. -->"
 INTRODUCTION = """\
 # Reference
 
-Every public name that a kernel can use, and `bind` for its host side. Start with the
+Every public name that a kernel can use, and those that launch one from the host. Start with the
 [tutorial](../tutorial.md); [pipelines](../pipelines.md) shows how the parts fit together.
 
 - Include a header as `<tilepipe/FOLDER/HEADER>`. Names are in `tilepipe` unless a page says
@@ -286,6 +288,9 @@ class Manual:
             if "detail" not in user.scope:
                 return []
         named = self.hidden.get(name, [])
+        # The layers below ops/ cannot mean a name of its own.
+        if "/tilepipe/ops/" not in user.path:
+            named = [each for each in named if "/tilepipe/ops/" not in each.path]
         named = [each for each in named if each.path == user.path] or named
         methods = (m for each in named for m in each.members if m.kind in FUNCTIONS)
         return named + [method for method in methods if method.name in user.words]
@@ -372,7 +377,8 @@ class Manual:
             if target := self.hidden_class(each, each.words[at + 1 :]):
                 first = self.listed_under.setdefault(target, each)
                 if first is not each:
-                    body += [f"{inner}// Has the members of `{first.name}`."]
+                    owner = f"{first.owner.name}::" if first.owner else ""
+                    body += [f"{inner}// Has the members of `{owner}{first.name}`."]
                 elif members := self.members(target, inner):
                     body += [f"{inner}// Has these members:", *members, ""]
         lines = lay_out(each.signature() + ending, indent)
@@ -415,7 +421,7 @@ class Manual:
         index = [GENERATED, "", INTRODUCTION, "| Folder | Headers |", "|---|---|"]
         names: set[tuple[str, str, str]] = set()
         for folder, run in groupby(headers, lambda header: str(Path(header).parent)):
-            page = folder.removesuffix("/device").replace("/", "-") + ".md"
+            page = re.sub(r"^(ops/.*)/device$", r"\1", folder).replace("/", "-") + ".md"
             pages[page] = [GENERATED, "", f"# {folder}/", "", "[Index and notation](README.md)", ""]
             links = []
             for header in run:
@@ -444,7 +450,9 @@ def public_headers(root: Path, scratch: Path) -> list[str]:
         list(FILTER TILEPIPE_HEADERS EXCLUDE REGEX "${{TILEPIPE_PRIVATE_PATHS}}")
         file(WRITE "{scratch}/list" "${{TILEPIPE_HEADERS}}")""")
     subprocess.run(["cmake", "-P", script], check=True)
-    return sorted((scratch / "list").read_text().split(";"), key=lambda h: (Path(h).parent, h))
+    hosts = [header for header in HOST_HEADERS if (root / header).exists()]
+    headers = (scratch / "list").read_text().split(";") + hosts
+    return sorted(headers, key=lambda h: (Path(h).parent, h))
 
 
 def parse(headers: list[str], scratch: Path) -> cindex.TranslationUnit:

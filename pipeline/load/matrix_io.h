@@ -177,6 +177,7 @@ template <class Tile> struct StridedSource : GlobalMatrix<const typename Tile::E
 
 // For a small tile of 4-byte elements at any strides, such as scales. The producer's threads start
 // the copies and go on without waiting, so one warp keeps up with TMA. Read it with ordinary loads.
+// It suits a vector whose length is no multiple of 16 bytes, and gives zeros past the edges.
 template <class Tile> struct AsyncSource : GlobalMatrix<const typename Tile::Element> {
   struct Box {
     static constexpr int kTmaBytes = 0;

@@ -1,7 +1,7 @@
 // Tensors of 2 to 5 dimensions as members of `Params`, which TMA moves in boxes.
 //
-//   TmaTensorSource<ATile, 1, 8, 16> image;   // [N, H, W, C]: 8 x 16 pixels are the tile's 128
-//   rows producer.acquire().load(p.image.at({n, y - 1, x - 1, channel}));
+//   TmaTensorSource<ATile, 1, 8, 16> image;  // [N, H, W, C]: the tile's rows are 8 x 16 pixels
+//   producer.acquire().load(p.image.at({n, y - 1, x - 1, channel}));
 //
 // The last dimension runs along the tile's columns. `Extents` are the box's in the others,
 // outermost first, and it fills the tile's rows in row-major order. What is outside the tensor

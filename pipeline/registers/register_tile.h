@@ -85,8 +85,8 @@ inline constexpr bool kByteOperand =
 }  // namespace detail
 
 // The tiles declare their assignments but no constructor, so that they stay aggregates.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-copy"
+TILEPIPE_HOST_PRAGMA(GCC diagnostic push)
+TILEPIPE_HOST_PRAGMA(GCC diagnostic ignored "-Wdeprecated-copy")
 
 // 16 rows for each warp, by `Cols`, in `accumulator_layout`. A tile of 8-bit elements is an MMA's
 // operand, in `byte_operand_layout`. A new tile holds nothing defined: assign to it, or let an MMA
@@ -273,6 +273,6 @@ template <class T, int Rows, int Cols, int ChunkCols = Cols> struct WarpgroupTil
   }
 };
 
-#pragma GCC diagnostic pop
+TILEPIPE_HOST_PRAGMA(GCC diagnostic pop)
 
 }  // namespace tilepipe

@@ -8,6 +8,7 @@
 
 namespace tilepipe {
 
+// For `DeviceContext::open`.
 struct DeviceOptions {
   // Collect a `Timeline` of every launch. On a GPU this implies `debug`.
   bool trace = false;
@@ -32,6 +33,7 @@ struct DeviceOptions {
   bool profile = false;
 };
 
+// What `DeviceContext::info` gives.
 struct DeviceInfo {
   std::string name;        // "NVIDIA H100 80GB HBM3", or "sim:sm90".
   std::string arch;        // "sm_90a", "sm_100a" or "sm_120a"

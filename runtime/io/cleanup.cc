@@ -162,8 +162,7 @@ TemporaryPath::~TemporaryPath() {
   if (leftovers()->paths.erase(path_) != 0) remove_tree(path_);
 }
 
-absl::StatusOr<ChildProcess> ChildProcess::create(
-    absl::FunctionRef<absl::StatusOr<pid_t>()> start) {
+absl::StatusOr<ChildProcess> ChildProcess::create(absl::FunctionRef<absl::StatusOr<int>()> start) {
   const auto lock = detail::postpone_cleanup();
   TILEPIPE_ASSIGN_OR_RETURN(const pid_t id, start());
   leftovers()->children.insert(id);

@@ -9,7 +9,6 @@
 #include <functional>
 #include <mutex>
 #include <string>
-#include <sys/types.h>
 #include <utility>
 
 #include <absl/functional/function_ref.h>
@@ -51,7 +50,7 @@ class TemporaryPath {
 class ChildProcess {
  public:
   // `start` forks or spawns, and returns the child's id. No cleaning up comes in between.
-  static absl::StatusOr<ChildProcess> create(absl::FunctionRef<absl::StatusOr<pid_t>()> start);
+  static absl::StatusOr<ChildProcess> create(absl::FunctionRef<absl::StatusOr<int>()> start);
 
   ChildProcess(ChildProcess&& other) noexcept : id_(std::exchange(other.id_, 0)) {}
   ChildProcess& operator=(ChildProcess&&) = delete;
@@ -64,9 +63,9 @@ class ChildProcess {
   int stop();
 
  private:
-  explicit ChildProcess(pid_t id) : id_(id) {}
+  explicit ChildProcess(int id) : id_(id) {}
 
-  pid_t id_;
+  int id_;
 };
 
 namespace detail {

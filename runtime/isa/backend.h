@@ -11,6 +11,7 @@
 #define TILEPIPE_DEVICE __device__ __forceinline__
 #define TILEPIPE_UNROLL _Pragma("unroll")
 #define TILEPIPE_NO_UNROLL _Pragma("unroll 1")
+#define TILEPIPE_HOST_PRAGMA(text)
 #else
 #define TILEPIPE_GPU 0
 // Marks a function that runs in a kernel. Lambdas and constexpr functions need no mark.
@@ -18,6 +19,8 @@
 // Put before a loop that indexes registers: a run-time index would move them to local memory.
 #define TILEPIPE_UNROLL
 #define TILEPIPE_NO_UNROLL
+// A pragma for the host's compiler alone. NVRTC warns of those that it does not know.
+#define TILEPIPE_HOST_PRAGMA(text) _Pragma(#text)
 #endif
 
 namespace tilepipe {

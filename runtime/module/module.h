@@ -26,11 +26,13 @@ struct ModuleState;
 struct ModuleAccess;
 }  // namespace detail
 
+// What to compile for, with no device.
 struct GpuTarget {
   std::string arch = "sm_90a";
   bool probed = false;  // The build for a device that is opened with `debug` or `trace`.
 };
 
+// Machine code, and what the compilers said.
 struct Cubin {
   std::string bytes;                     // PTX text instead, if `cuda_output` asks for it.
   std::string log;                       // With ptxas's account of registers and spills.

@@ -65,7 +65,7 @@ struct Nvrtc {
     TILEPIPE_RETURN_IF_ERROR(status_of(get_size(program, &size)));
     std::string bytes(size, '\0');
     TILEPIPE_RETURN_IF_ERROR(status_of(get(program, bytes.data())));
-    if (text && size > 0) bytes.pop_back();  // Its terminator.
+    if (text) std::erase(bytes, '\0');  // Its terminator, and that of ptxas's part of a log.
     return bytes;
   }
 

@@ -247,6 +247,7 @@ TEST_CASE("the examples compile as cleanly") {
                                      {"attention_backward", "CausalBackward"},
                                      {"paged_decode", "PagedDecode64"},
                                      {"paged_decode", "PagedDecode128"},
+                                     {"mamba_scan", "MambaScan"},
                                      {"gated_mlp", "GatedMlp"},
                                      {"attention", "Attention"},
                                      {"attention", "PairedAttention"},
