@@ -30,6 +30,12 @@ add_subdirectory(ops)
 # The tests run the command, and it shares its timing library with the examples.
 if(TILEPIPE_COMMAND OR TILEPIPE_TESTS)
   find_package(CLI11 2.1 CONFIG REQUIRED)
+  if(TILEPIPE_HAS_CUDA)
+    # Below the build tree, and below the package's folder of libraries, where no loader looks.
+    set(TILEPIPE_STAND_IN_FOLDER tilepipe/cuda)
+    add_subdirectory(runtime/sim/stand_ins)
+    get_property(TILEPIPE_STAND_INS GLOBAL PROPERTY TILEPIPE_STAND_INS)
+  endif()
   add_subdirectory(examples/cli)
   add_executable(tilepipe::command ALIAS tilepipe)
   set_target_properties(tilepipe PROPERTIES EXPORT_NAME command)

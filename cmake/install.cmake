@@ -8,6 +8,9 @@ install(TARGETS tilepipe_layout tilepipe_runtime tilepipe_pipeline tilepipe_ops
         EXPORT tilepipe-targets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 if(TILEPIPE_COMMAND)
   install(TARGETS tilepipe EXPORT tilepipe-targets)
+  if(TILEPIPE_STAND_INS)
+    install(TARGETS ${TILEPIPE_STAND_INS} DESTINATION "${CMAKE_INSTALL_LIBDIR}/${TILEPIPE_STAND_IN_FOLDER}")
+  endif()
 endif()
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/tilepipe")
 

@@ -10,6 +10,7 @@ add_custom_command(
   VERBATIM)
 
 tilepipe_find_sources(sources)
+list(FILTER sources EXCLUDE REGEX "/sim/stand_ins/[a-z_]+\\.cc$")
 set(needs_toolkit "/device/detail/(cuda_driver|gpu_[a-z]+)\\.cc$|/sim/driver/[a-z]+\\.cc$|/nvjitlink\\.cc$")
 set(toolkit_sources ${sources})
 list(FILTER toolkit_sources INCLUDE REGEX "${needs_toolkit}")
@@ -42,7 +43,8 @@ endif()
 
 tilepipe_unite(tilepipe_runtime
   instructions "/runtime/sim/ptx/instructions/"
-  ptx "/runtime/sim/(ptx|driver)/"
+  ptx "/runtime/sim/ptx/"
+  driver "/runtime/sim/driver/"
   sim "/runtime/sim/"
   diagnostics "/runtime/diagnostics/"
   files "/runtime/(io|tuning)/"

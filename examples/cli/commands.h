@@ -6,14 +6,19 @@
 #include <string>
 #include <vector>
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include <tilepipe/layout/microscaled.h>
 #include <tilepipe/ops/default_kernels.h>
 #include <tilepipe/ops/formats/fp8/quantize.h>
 #include <tilepipe/ops/gemm/device/epilogue_config.h>
+#include <tilepipe/runtime/device/options.h>
 
 namespace tilepipe::cli {
+
+// Exit statuses.
+inline constexpr int kFailed = 1;
+inline constexpr int kBadInput = 2;
 
 // What every command that runs a kernel takes.
 struct DeviceFlags {
@@ -122,6 +127,13 @@ struct PrecompileFlags {
   bool list = false;
 };
 
+struct RunFlags {
+  DeviceFlags device;
+  std::vector<std::string> suppress;
+  i64 loop_limit = DeviceOptions().loop_limit;
+  std::vector<std::string> command;  // The program and its arguments.
+};
+
 absl::Status run_info();
 absl::Status run_demo(const DeviceFlags& flags);
 absl::Status run_matmul(const MatmulFlags& flags);
@@ -132,6 +144,8 @@ absl::Status run_list(const ListFlags& flags);
 absl::Status run_tune(const TuneFlags& flags);
 absl::Status run_precompile(const PrecompileFlags& flags);
 absl::Status run_layout(std::vector<std::string> words);
+// Returns the exit status. `strays` are the words before -- that are no flags.
+absl::StatusOr<int> run_program(const RunFlags& flags, const std::vector<std::string>& strays);
 
 // "fp8-block, mxfp8, ... or int4-group"
 std::string scaled_format_names();

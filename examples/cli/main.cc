@@ -21,9 +21,6 @@
 namespace tilepipe::cli {
 namespace {
 
-constexpr int kFailed = 1;
-constexpr int kBadInput = 2;
-
 constexpr const char* kTensorHelp =
     "FILE.npy, FILE.safetensors, FILE.safetensors:NAME or FOLDER:NAME";
 constexpr const char* kRawHelp = "Take the stored values alone, with no scales or metadata";
@@ -77,6 +74,19 @@ CLI::Validator not_empty() {
   return {[](const std::string& text) { return text.empty() ? "it is empty" : ""; }, ""};
 }
 
+void add_simulator_flags(CLI::App& app, DeviceFlags& flags) {
+  app.add_option("--sms", flags.sms, "SMs of the simulated GPU")->capture_default_str();
+  app.add_option("--seed", flags.seed, "Picks the simulator's schedule")
+      ->check(CLI::NonNegativeNumber);
+  app.add_flag("--no-checks", flags.no_checks, "Simulate without the race checks");
+  app.add_option("--trace", flags.trace, "Write a Perfetto timeline to this file");
+  app.add_option("--profile", flags.profile,
+                 "On a ptx: device, write counts of what ran to this file")
+      ->check(not_empty());
+  app.add_option("--report-json", flags.report_json,
+                 "Write a report, if there is one, to this file");
+}
+
 void add_device_flags(CLI::App& app, DeviceFlags& flags) {
   app.option_defaults()->group("Device");
   app.add_option("--device", flags.device,
@@ -91,17 +101,8 @@ void add_device_flags(CLI::App& app, DeviceFlags& flags) {
                "A row's bits depend on no other row, and not on the SMs or the tuner");
   app.add_option("--table", flags.table, "The tuning table, in place of the default one")
       ->check(not_empty());
-  app.add_option("--sms", flags.sms, "SMs of the simulated GPU")->capture_default_str();
-  app.add_option("--seed", flags.seed, "Picks the simulator's schedule")
-      ->check(CLI::NonNegativeNumber);
-  app.add_flag("--no-checks", flags.no_checks, "Simulate without the race checks");
   app.add_flag("--debug", flags.debug, "On a GPU, end a hang with a report");
-  app.add_option("--trace", flags.trace, "Write a Perfetto timeline to this file");
-  app.add_option("--profile", flags.profile,
-                 "On a ptx: device, write counts of what ran to this file")
-      ->check(not_empty());
-  app.add_option("--report-json", flags.report_json,
-                 "Write a report, if there is one, to this file");
+  add_simulator_flags(app, flags);
   app.option_defaults()->group(app.get_help_ptr()->get_group());
 }
 
@@ -286,6 +287,40 @@ CLI::App* add_bench(CLI::App& parent, BenchFlags& flags) {
   return &app;
 }
 
+CLI::App* add_run(CLI::App& parent, RunFlags& flags) {
+  CLI::App& app =
+      *parent.add_subcommand("run", "Run a CUDA program on the simulator, with its checks");
+  flags.device.device = "ptx:sm90";
+  app.add_option("--device", flags.device.device, "ptx:sm90, ptx:sm100 or ptx:sm120")
+      ->capture_default_str();
+  add_simulator_flags(app, flags.device);
+  app.get_option("--trace")->check(not_empty());
+  app.get_option("--report-json")
+      ->description("Write the list of findings to this file")
+      ->check(not_empty());
+  app.add_option("--suppress", flags.suppress, "Leave out these findings; it may be repeated")
+      ->type_name("KIND[:FILE[:LINE]]")
+      ->allow_extra_args(false);
+  app.add_option("--loop-limit", flags.loop_limit,
+                 "The backward branches after which a thread is taken to loop for ever")
+      ->capture_default_str();
+  app.footer(
+      "After the flags:  -- PROGRAM [ARG...]\n"
+      "Build it with PTX and the shared runtime, as in: nvcc -arch=sm_90a -cudart shared "
+      "-lineinfo");
+  app.allow_extras();
+  return &app;
+}
+
+// The words after the first -- are the program's, and the parser never sees them.
+std::vector<std::string> take_program(int& argc, char** argv) {
+  if (argc < 2 || std::string_view(argv[1]) != "run") return {};
+  char** const end = argv + argc;
+  char** const dashes = std::find(argv, end, std::string_view("--"));
+  argc = static_cast<int>(dashes - argv);
+  return {std::min(dashes + 1, end), end};
+}
+
 int exit_status(absl::Status status) {
   status.Update(flush_text());
   if (status.ok()) return 0;
@@ -307,6 +342,8 @@ int run(int argc, char** argv) {
   TuneFlags tune_flags;
   PrecompileFlags precompile_flags;
   BenchFlags bench_flags;
+  RunFlags run_flags;
+  run_flags.command = take_program(argc, argv);
 
   const CLI::App* info = app.add_subcommand("info", "Show the devices, compilers, caches and mode");
   CLI::App* demo = app.add_subcommand("demo", "Quantise, multiply and check random matrices");
@@ -319,6 +356,7 @@ int run(int argc, char** argv) {
   const CLI::App* tune = add_tune(app, tune_flags);
   const CLI::App* precompile = add_precompile(app, precompile_flags);
   const CLI::App* bench = add_bench(app, bench_flags);
+  const CLI::App* program = add_run(app, run_flags);
   // Its words are passed on untouched: the parser would split a tiler at its commas.
   const CLI::App* layout = app.add_subcommand("layout", "Compute with layouts, or draw one")
                                ->prefix_command()
@@ -339,6 +377,10 @@ int run(int argc, char** argv) {
   if (tune->parsed()) return exit_status(run_tune(tune_flags));
   if (precompile->parsed()) return exit_status(run_precompile(precompile_flags));
   if (bench->parsed()) return exit_status(run_bench(bench_flags));
+  if (program->parsed()) {
+    const absl::StatusOr<int> status = run_program(run_flags, program->remaining());
+    return status.ok() ? *status : exit_status(status.status());
+  }
   if (layout->parsed()) return exit_status(run_layout(layout->remaining()));
   absl::FPrintF(stderr, "%s", app.help());
   return kBadInput;

@@ -123,7 +123,11 @@ absl::Status Report::to_status() const {
 std::optional<Report> Report::from(const absl::Status& status) {
   const auto payload = status.GetPayload(kPayloadType);
   if (!payload) return std::nullopt;
-  const Json json = Json::parse(std::string(*payload));
+  return from_json(std::string(*payload));
+}
+
+Report Report::from_json(std::string_view text) {
+  const Json json = Json::parse(text);
   Report report{
       .kind = report_kind_named(json.at("kind").get<std::string>()).value_or(ReportKind::kMisuse),
       .headline = json.at("headline"),

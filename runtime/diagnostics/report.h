@@ -90,6 +90,8 @@ struct Report {
 
   // Nothing for a status that is OK or is another error.
   static std::optional<Report> from(const absl::Status& status);
+  // Of what `to_json` gave. It throws for other text.
+  static Report from_json(std::string_view text);
 
   std::string to_text() const;
   std::string to_json() const;

@@ -4,6 +4,7 @@
 
 #include <tilepipe/runtime/device/detail/float_environment.h>
 #include <tilepipe/runtime/device/status.h>
+#include <tilepipe/runtime/sim/checks/findings.h>
 #include <tilepipe/runtime/sim/gpu.h>
 #include <tilepipe/runtime/sim/machine.h>
 
@@ -99,14 +100,23 @@ absl::Status Gpu::touch(StreamOrder::Turn& turn, const char* work, const void* d
   std::optional<Report> race = turn.touch(address_of(device), bytes, how, true);
   if (!race) return absl::OkStatus();
   race->kernel = absl::StrFormat("none, but %s", work);
-  return race->to_status();
+  if (!keeps_going_) return race->to_status();
+  Findings findings(true, options_.suppress);
+  findings.add(*std::move(race));
+  reports_.add(findings.all());
+  return absl::OkStatus();
 }
 
-absl::Status Gpu::fill(Stream& stream, void* device, u8 value, size_t bytes) {
+absl::Status Gpu::fill(Stream& stream, void* device, u32 value, size_t bytes, size_t value_bytes) {
   return enqueue(stream, [=, this](Stream& in) -> absl::Status {
     StreamOrder::Turn turn(order_, *in.queue, "a fill", false);
     TILEPIPE_RETURN_IF_ERROR(touch(turn, "a fill", device, bytes, Touch::kWrite));
-    std::memset(device, value, bytes);
+    if (value_bytes == 1) {
+      std::memset(device, static_cast<int>(value), bytes);
+    } else {
+      for (size_t at = 0; at < bytes; at += value_bytes)
+        std::memcpy(static_cast<u8*>(device) + at, &value, value_bytes);
+    }
     return absl::OkStatus();
   });
 }
@@ -129,15 +139,26 @@ absl::Status Gpu::launch(Stream& stream, Launch launch) {
                  [this, launch = std::move(launch)](Stream& in) { return run(in, launch); });
 }
 
+absl::Status Gpu::call(Stream& stream, std::function<void()> work) {
+  return enqueue(stream, [this, work = std::move(work)](Stream& in) {
+    // The work may tell the host that the stream has come this far.
+    synchronize(in);
+    work();
+    return absl::OkStatus();
+  });
+}
+
 absl::Status Gpu::run(Stream& stream, const Launch& launch) {
   // A GPU knows nothing of the program's modes. The fibers and the workers start within this.
   const detail::DefaultFloatEnvironment environment;
   StreamOrder::Turn turn(order_, *stream.queue, launch.name, launch.shape.overlaps_previous);
   Timeline* timeline = options_.trace ? &timelines_.emplace_back() : nullptr;
   Profile* profile = options_.profile ? &profiles_.emplace_back() : nullptr;
-  return Machine(launch,
-                 {architecture_, options_, memory_, fibers_, turn, reports_, timeline, profile})
-      .run();
+  Machine machine(launch,
+                  {architecture_, options_, memory_, fibers_, turn, reports_, timeline, profile});
+  ++launch_count_;
+  const absl::Status status = machine.run();
+  return keeps_going_ && machine.reached_end() ? absl::OkStatus() : status;
 }
 
 void Gpu::record(Stream& stream, Event& event) {

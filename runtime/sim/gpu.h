@@ -87,9 +87,12 @@ class Gpu {
   void synchronize(const Stream& stream) { order_.host_waits_for(stream.queue->done()); }
   void synchronize(const Event& event);
 
-  absl::Status fill(Stream& stream, void* device, u8 value, size_t bytes);
+  // With the first `value_bytes` of `value`, over and over.
+  absl::Status fill(Stream& stream, void* device, u32 value, size_t bytes, size_t value_bytes = 1);
   absl::Status copy(Stream& stream, void* to, const void* from, size_t bytes, Direction direction);
   absl::Status launch(Stream& stream, Launch launch);
+  // The host's own work, in the stream's order.
+  absl::Status call(Stream& stream, std::function<void()> work);
   static void record(Stream& stream, Event& event);
   void wait(Stream& stream, const Event& event);
 
@@ -97,6 +100,10 @@ class Gpu {
   static std::shared_ptr<Graph> end_capture(Stream& stream);
   absl::Status replay(Stream& stream, const std::shared_ptr<Graph>& graph);
 
+  // From now on, work that could be done to its end succeeds, and its reports are only listed.
+  void keep_going() { keeps_going_ = true; }
+  // The kernels that have been run since the last call, those of graphs too.
+  i64 take_launch_count() { return std::exchange(launch_count_, 0); }
   std::vector<Timeline> take_timelines() { return std::exchange(timelines_, {}); }
   std::vector<Profile> take_profiles() { return std::exchange(profiles_, {}); }
   ReportList take_reports() { return std::exchange(reports_, {}); }
@@ -118,6 +125,8 @@ class Gpu {
   std::vector<Timeline> timelines_;
   std::vector<Profile> profiles_;
   ReportList reports_;
+  i64 launch_count_ = 0;
+  bool keeps_going_ = false;
 };
 
 }  // namespace tilepipe::sim

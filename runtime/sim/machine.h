@@ -23,6 +23,7 @@ class Machine {
   ~Machine();
 
   absl::Status run();
+  bool reached_end() const { return blocks_ended_ == core_.launch.blocks; }
 
  private:
   bool start_next_cluster();

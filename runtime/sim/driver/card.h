@@ -1,19 +1,21 @@
 // A simulated card as its driver sees it: the primary context, and the objects that live in it.
 #pragma once
 
+#include <limits>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include <absl/functional/function_ref.h>
 #include <absl/strings/str_format.h>
 
-#include <tilepipe/runtime/device/detail/cuda_driver.h>
+#include <tilepipe/runtime/sim/driver/api.h>
 #include <tilepipe/runtime/sim/gpu.h>
-#include <tilepipe/runtime/sim/ptx/program.h>
+#include <tilepipe/runtime/sim/ptx/body.h>
 
 namespace tilepipe::sim::driver {
 
@@ -31,6 +33,12 @@ template <class... Args>
 
 // Throws for a status that is not OK. A kernel's report becomes CUDA_ERROR_LAUNCH_FAILED.
 void require(const absl::Status& status, CUresult otherwise = CUDA_ERROR_INVALID_VALUE);
+
+// What a caller's pointer points to.
+template <class T> T& pointee(T* pointer) {
+  if (pointer == nullptr) refuse(CUDA_ERROR_INVALID_VALUE, "an argument is a null pointer");
+  return *pointer;
+}
 
 // Never the same twice, so that a stale handle is always caught.
 u64 next_handle();
@@ -51,15 +59,40 @@ template <class Handle, class Object> class Handles {
       refuse(CUDA_ERROR_INVALID_HANDLE, "the %s is not one of the current context", kind_);
     return found->second;
   }
+  void replace(Handle handle, std::shared_ptr<Object> object) {
+    objects_.at(handle) = std::move(object);
+  }
   void remove(Handle handle) {
     (*this)[handle];
     objects_.erase(handle);
   }
+  bool contains(Handle handle) const { return objects_.contains(handle); }
   size_t size() const { return objects_.size(); }
+  void clear() { objects_.clear(); }
+  std::vector<Handle> all() const {
+    std::vector<Handle> handles;
+    handles.reserve(objects_.size());
+    for (const auto& [handle, object] : objects_) handles.push_back(handle);
+    return handles;
+  }
 
  private:
   const char* kind_;
   std::map<Handle, std::shared_ptr<Object>> objects_;
+};
+
+inline constexpr int kDefaultSharedBytes = 48 * 1024;  // Until a function asks for more.
+inline constexpr int kMaxNonPortableClusterBlocks = 16;
+inline constexpr ptx::Extent3 kMaxGrid{std::numeric_limits<int>::max(), 65535, 65535};
+inline constexpr ptx::Extent3 kMaxBlock{1024, 1024, 64};
+
+inline i64 count_of(const ptx::Extent3& extent) { return i64{extent[0]} * extent[1] * extent[2]; }
+
+struct Buffer {
+  enum class Kind : u8 { kDevice, kHost, kManaged };
+
+  Kind kind = Kind::kDevice;
+  size_t bytes = 0;
 };
 
 struct Function {
@@ -67,6 +100,15 @@ struct Function {
   std::shared_ptr<const ptx::Program> program;
   int max_dynamic_shared_bytes = 0;
   bool foreign = true;  // Unless tilepipe's own backend has loaded it as one of its kernels.
+  std::string symbol = {};
+  std::map<CUfunction_attribute, int> settings = {};  // The other attributes that have been set.
+
+  // Such as "maxntid".
+  std::optional<ptx::Extent3> directive(std::string_view which) const;
+  int setting(CUfunction_attribute which) const;
+  std::optional<ptx::Extent3> required_cluster() const;
+  int max_threads() const;
+  int max_cluster_blocks(const detail::Architecture& architecture) const;
 };
 
 struct Module {
@@ -75,10 +117,23 @@ struct Module {
   std::map<std::string, CUfunction> functions = {};
 };
 
+// PTX that becomes a module when it is first needed.
+struct Library {
+  std::string text;
+  CUmodule module = nullptr;
+  std::map<std::string, CUkernel> kernels = {};
+};
+
+struct LibraryKernel {
+  CUlibrary library;
+  std::string name;
+};
+
 struct Capture {
   CUstreamCaptureMode mode;
   std::thread::id thread;
   bool invalidated = false;
+  u64 id = next_handle();
 };
 
 struct Card {
@@ -87,6 +142,22 @@ struct Card {
                                        const DeviceOptions& options);
   Card(const detail::Architecture& architecture, const DeviceOptions& options)
       : gpu(architecture, options) {}
+
+  // For a program that is not tilepipe's. As on a card, a kernel that reaches its end has not
+  // failed, one that does not ends the context, and memory is limited.
+  void serve_a_program();
+
+  // The buffer that holds this byte, or null.
+  const std::pair<void* const, Buffer>* buffer_at(const void* pointer) const;
+  bool is_registered(const void* pointer) const;
+  size_t memory_bytes() const;
+  CUmodule load_module(const char* text);
+  void unload_module(CUmodule handle);
+  CUmodule module_of(CUlibrary handle);
+  CUfunction find_function(CUmodule module, const std::string& name);
+  // A library's kernel may stand for its function.
+  CUfunction resolve(CUfunction handle);
+  Function& function(CUfunction handle) { return *functions[resolve(handle)]; }
 
   Stream& stream(CUstream handle);
   // The same, for giving it work, which orders it with the legacy stream if it is a blocking one.
@@ -101,26 +172,41 @@ struct Card {
   Gpu gpu;
   int ordinal = 0;
   int context_users = 0;
-  std::map<void*, bool> buffers;  // True for mapped host memory.
+  bool serves_a_program = false;
+  bool lost = false;  // To a kernel's fault.
+  std::map<CUlimit, size_t> limits;
+  std::map<void*, Buffer> buffers;
+  size_t buffer_bytes = 0;
+  std::map<void*, size_t> registered;  // The host's own memory, which copies take as pinned.
   Handles<CUstream, Stream> streams{"stream"};
   std::set<Stream*> blocking_streams;
+  std::map<std::thread::id, std::shared_ptr<Stream>> thread_streams;
   Handles<CUevent, Event> events{"event"};
   Handles<CUgraph, Graph> graphs{"graph"};
   Handles<CUgraphExec, Graph> executables{"executable graph"};
   Handles<CUmodule, Module> modules{"module"};
   Handles<CUfunction, Function> functions{"function"};
+  Handles<CUlibrary, Library> libraries{"library"};
+  Handles<CUkernel, LibraryKernel> kernels{"kernel"};
   std::map<const Graph*, Capture> captures;  // Those that are open.
 };
 
 // Runs one call on the thread's current context.
 CUresult in_context(absl::FunctionRef<void(Card&)> call);
+// For a call that needs none: on that context's card, or else on the first.
+CUresult in_any_context(absl::FunctionRef<void(Card&)> call);
+CUresult on_device(CUdevice device, absl::FunctionRef<void(Card&)> call);
+
+// Whether the card runs PTX for a target such as sm_80 or sm_90a.
+bool runs_on(std::string_view target, const detail::Architecture& architecture);
 
 // Each of these files puts its functions into the driver's table.
-void add_memory_functions(detail::Driver& driver);
-void add_stream_functions(detail::Driver& driver);
-void add_kernel_functions(detail::Driver& driver);
-
-// The driver of all simulated cards. Work runs at once, and a fault does not end the context.
-const detail::Driver& simulated_driver();
+void add_device_functions(Api& driver);
+void add_memory_functions(Api& driver);
+void add_copy_functions(Api& driver);
+void add_stream_functions(Api& driver);
+void add_module_functions(Api& driver);
+void add_attribute_functions(Api& driver);
+void add_kernel_functions(Api& driver);
 
 }  // namespace tilepipe::sim::driver

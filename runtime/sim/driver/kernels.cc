@@ -1,11 +1,7 @@
-// Modules of PTX, and launches.
+// Launches, and how many blocks of one a card holds.
 #include <algorithm>
-#include <charconv>
 #include <cstring>
-#include <limits>
 #include <span>
-
-#include <absl/cleanup/cleanup.h>
 
 #include <tilepipe/runtime/sim/driver/card.h>
 #include <tilepipe/runtime/sim/ptx/body.h>
@@ -15,88 +11,8 @@ namespace {
 
 using ptx::Extent3;
 
-constexpr int kDefaultSharedBytes = 48 * 1024;  // Until a function asks for more.
-constexpr u32 kMaxParamBytes = 32764;
-constexpr Extent3 kMaxGrid{std::numeric_limits<int>::max(), 65535, 65535};
-constexpr Extent3 kMaxBlock{1024, 1024, 64};
-constexpr Extent3 kMaxCluster{kMaxClusterBlocks, kMaxClusterBlocks, kMaxClusterBlocks};
-
-// A target such as sm_90a is for that card alone, and one with no suffix for later cards too.
-bool runs_on(std::string_view target, const detail::Architecture& architecture) {
-  int number = 0;
-  const char* const suffix =
-      std::from_chars(target.begin() + std::min<size_t>(3, target.size()), target.end(), number)
-          .ptr;
-  return suffix == target.end() ? number <= 10 * architecture.major
-                                : number == 10 * architecture.major;
-}
-
-void free_globals(Card& card, const ptx::Globals& globals) {
-  for (const auto& [name, address] : globals.addresses) card.gpu.free(bit_cast<void*>(address));
-}
-
-std::shared_ptr<const ptx::Globals> place_globals(Card& card, const ptx::Syntax& syntax) {
-  const auto globals = std::make_shared<ptx::Globals>();
-  absl::Cleanup undo = [&] { free_globals(card, *globals); };
-  for (const auto& [name, variable] : syntax.variables) {
-    if (variable.external ||
-        (variable.space != ptx::Space::kGlobal && variable.space != ptx::Space::kConstant))
-      continue;
-    const absl::StatusOr<void*> pointer = card.gpu.allocate(std::max<u64>(variable.bytes, 1));
-    require(pointer.status());
-    globals->addresses[name] = bit_cast<u64>(*pointer);
-  }
-  for (const auto& [name, address] : globals->addresses) {
-    const absl::StatusOr<std::vector<u8>> bytes =
-        ptx::initial_bytes(syntax.variables.at(name), globals->addresses);
-    require(bytes.status(), CUDA_ERROR_NOT_SUPPORTED);
-    if (!bytes->empty()) require(card.gpu.initialise(bit_cast<void*>(address), *bytes));
-    globals->initial[address].assign(bytes->begin(), bytes->end());
-  }
-  std::move(undo).Cancel();
-  return globals;
-}
-
-CUmodule load_module(Card& card, const char* image) {
-  card.refuse_if_unsafe("loading a module");
-  if (std::string_view(image).starts_with("\177ELF"))
-    refuse(CUDA_ERROR_NO_BINARY_FOR_GPU,
-           "the image is machine code, and this device runs only PTX");
-  const absl::StatusOr<std::shared_ptr<const ptx::Syntax>> syntax = ptx::parse(image);
-  require(syntax.status(), CUDA_ERROR_INVALID_PTX);
-  if (!runs_on((*syntax)->target, card.gpu.architecture())) {
-    refuse(CUDA_ERROR_NO_BINARY_FOR_GPU, "the PTX is for %s, and this device is %s",
-           std::string((*syntax)->target), card.gpu.architecture().target);
-  }
-  return card.modules.add(std::make_shared<Module>(Module{*syntax, place_globals(card, **syntax)}));
-}
-
-CUfunction find_function(Card& card, Module& module, const std::string& name) {
-  if (const auto known = module.functions.find(name); known != module.functions.end())
-    return known->second;
-  const auto found = module.syntax->functions.find(name);
-  if (found == module.syntax->functions.end() || !found->second.is_entry ||
-      found->second.scopes.empty())
-    refuse(CUDA_ERROR_NOT_FOUND, "the module has no kernel %s", name);
-  const auto program = ptx::decode(module.syntax, module.globals, found->second);
-  require(program.status(), CUDA_ERROR_INVALID_PTX);
-  const auto spare_bytes = kDefaultSharedBytes - static_cast<int>((*program)->static_shared_bytes);
-  if (spare_bytes < 0 || (*program)->params_bytes > kMaxParamBytes)
-    refuse(CUDA_ERROR_INVALID_PTX,
-           "%s has over 48 KiB of static shared memory, or 32764 bytes of params", name);
-  return module.functions[name] =
-             card.functions.add(std::make_shared<Function>(Function{name, *program, spare_bytes}));
-}
-
-i64 count_of(const Extent3& extent) { return i64{extent[0]} * extent[1] * extent[2]; }
-
-std::optional<Extent3> directive(const Function& function, std::string_view name) {
-  const auto found = function.program->entry->directives.find(name);
-  if (found == function.program->entry->directives.end()) return std::nullopt;
-  Extent3 extent{1, 1, 1};
-  std::copy_n(found->second.begin(), std::min(found->second.size(), extent.size()), extent.begin());
-  return extent;
-}
+constexpr Extent3 kMaxCluster{kMaxNonPortableClusterBlocks, kMaxNonPortableClusterBlocks,
+                              kMaxNonPortableClusterBlocks};
 
 void require_within(const char* what, const Extent3& extent, const Extent3& most) {
   for (size_t axis = 0; axis < extent.size(); ++axis) {
@@ -106,12 +22,12 @@ void require_within(const char* what, const Extent3& extent, const Extent3& most
   }
 }
 
-void check_shape(const Function& function, const ptx::LaunchShape& shape) {
+void check_shape(const Card& card, const Function& function, const ptx::LaunchShape& shape) {
   require_within("grid", shape.grid, kMaxGrid);
   require_within("block", shape.block, kMaxBlock);
   require_within("cluster", shape.cluster, kMaxCluster);
-  if (count_of(shape.block) > count_of(directive(function, "maxntid").value_or(shape.block)) ||
-      shape.block != directive(function, "reqntid").value_or(shape.block))
+  if (count_of(shape.block) > function.max_threads() ||
+      shape.block != function.directive("reqntid").value_or(shape.block))
     refuse(CUDA_ERROR_INVALID_VALUE, "%s was not compiled for a block of %d threads", function.name,
            count_of(shape.block));
   if (std::cmp_greater(shape.dynamic_shared_bytes, function.max_dynamic_shared_bytes)) {
@@ -120,45 +36,109 @@ void check_shape(const Function& function, const ptx::LaunchShape& shape) {
         "the launch has %d bytes of dynamic shared memory, and its function's attribute allows %d",
         shape.dynamic_shared_bytes, function.max_dynamic_shared_bytes);
   }
+  if (const int most = function.max_cluster_blocks(card.gpu.architecture());
+      count_of(shape.cluster) > most)
+    refuse(CUDA_ERROR_INVALID_CLUSTER_SIZE, "the cluster has %d blocks; %s may have up to %d",
+           count_of(shape.cluster), function.name, most);
   const auto divides = [](u32 blocks, u32 cluster) { return blocks % cluster == 0; };
   if (!std::ranges::equal(shape.grid, shape.cluster, divides) ||
-      shape.cluster != directive(function, "reqnctapercluster").value_or(shape.cluster))
+      shape.cluster != function.required_cluster().value_or(shape.cluster))
     refuse(CUDA_ERROR_INVALID_CLUSTER_SIZE,
            "the cluster must divide the grid, and be the one that %s requires", function.name);
 }
 
-// All but its params.
-Launch describe_launch(const Card& card, const Function& function, const CUlaunchConfig& config) {
-  ptx::LaunchShape shape{{config.gridDimX, config.gridDimY, config.gridDimZ},
-                         {config.blockDimX, config.blockDimY, config.blockDimZ},
-                         directive(function, "reqnctapercluster").value_or(Extent3{1, 1, 1}),
-                         config.sharedMemBytes};
+// What a launch's attributes ask for.
+struct Wishes {
+  std::optional<Extent3> cluster;
   bool overlaps = false;
-  for (const CUlaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
-    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
-      shape.cluster = bit_cast<Extent3>(attribute.value.clusterDim);
-    } else if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
-      overlaps = attribute.value.programmaticStreamSerializationAllowed != 0;
-    } else {
-      refuse(CUDA_ERROR_NOT_SUPPORTED, "the launch attribute %d is not modelled",
-             static_cast<int>(attribute.id));
+  bool cooperative = false;
+};
+
+Wishes wishes_of(const CUlaunchConfig& config) {
+  Wishes wishes;
+  if (config.numAttrs == 0) return wishes;
+  for (const CUlaunchAttribute& attribute : std::span(&pointee(config.attrs), config.numAttrs)) {
+    switch (attribute.id) {
+      case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+        if (const auto cluster = bit_cast<Extent3>(attribute.value.clusterDim);
+            cluster != Extent3{})
+          wishes.cluster = cluster;
+        break;
+      case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+        wishes.overlaps = attribute.value.programmaticStreamSerializationAllowed != 0;
+        break;
+      case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+        wishes.cooperative = attribute.value.cooperative != 0;
+        break;
+      // Hints, which a card is free to ignore.
+      case CU_LAUNCH_ATTRIBUTE_IGNORE:
+      case CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW:
+      case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+      case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+      case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+      case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+      case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
+      case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: break;
+      default:
+        refuse(CUDA_ERROR_NOT_SUPPORTED, "the launch attribute %d is not modelled",
+               static_cast<int>(attribute.id));
     }
   }
-  check_shape(function, shape);
+  return wishes;
+}
+
+int most_blocks(const Card& card, int threads) {
+  const detail::Architecture& architecture = card.gpu.architecture();
+  return std::min(architecture.blocks_per_sm,
+                  architecture.threads_per_sm / round_up(threads, kWarpThreads));
+}
+
+// On one SM. ptxas passes over a promise that no SM could keep.
+int promised_blocks(const Card& card, const Function& function, int threads) {
+  const auto promised =
+      static_cast<int>(function.directive("minnctapersm").value_or(Extent3{1})[0]);
+  return function.foreign ? std::clamp(promised, 1, most_blocks(card, threads)) : promised;
+}
+
+// All blocks must be there at once, and the registers are taken to allow what the threads do.
+void make_room_for_all(const Card& card, Launch& launch) {
+  const int sms = card.gpu.options().sms;
+  BlockShape& shape = launch.shape;
+  shape.blocks_per_sm = std::clamp((launch.blocks - 1) / sms + 1, shape.blocks_per_sm,
+                                   std::max(shape.blocks_per_sm, most_blocks(card, shape.threads)));
+  const int room = sms * blocks_per_sm(shape, launch.smem_bytes, card.gpu.architecture());
+  if (launch.blocks > room)
+    refuse(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+           "the cooperative launch of %s has %d blocks, and the SMs hold %d", launch.name,
+           launch.blocks, room);
+}
+
+// All but its params.
+Launch describe_launch(const Card& card, const Function& function, const CUlaunchConfig& config) {
+  const Wishes wishes = wishes_of(config);
+  const ptx::LaunchShape shape{
+      {config.gridDimX, config.gridDimY, config.gridDimZ},
+      {config.blockDimX, config.blockDimY, config.blockDimZ},
+      wishes.cluster.value_or(function.required_cluster().value_or(Extent3{1, 1, 1})),
+      config.sharedMemBytes};
+  check_shape(card, function, shape);
+  const auto threads = static_cast<int>(count_of(shape.block));
   const absl::StatusOr<int> blocks = count_blocks(bit_cast<detail::Grid>(shape.grid));
   require(blocks.status(), CUDA_ERROR_NOT_SUPPORTED);
   Launch launch{
       .name = function.name,
-      .shape = {static_cast<int>(count_of(shape.block)), static_cast<int>(count_of(shape.cluster)),
-                static_cast<int>(directive(function, "minnctapersm").value_or(Extent3{1})[0]),
-                overlaps},
+      .shape = {threads, static_cast<int>(count_of(shape.cluster)),
+                promised_blocks(card, function, threads), wishes.overlaps},
       .smem_bytes =
           static_cast<int>(function.program->static_shared_bytes + shape.dynamic_shared_bytes),
       .blocks = *blocks,
       .make_body = [program = function.program, shape] { return ptx::make_body(program, shape); },
       .foreign = function.foreign};
-  require(
-      detail::validate(launch.name, {launch.shape, launch.smem_bytes}, card.gpu.architecture()));
+  if (wishes.cooperative) make_room_for_all(card, launch);
+  // Its cluster has been checked, and may be larger than those of tilepipe's kernels.
+  BlockShape alone = launch.shape;
+  alone.cluster = 1;
+  require(detail::validate(launch.name, {alone, launch.smem_bytes}, card.gpu.architecture()));
   return launch;
 }
 
@@ -168,106 +148,90 @@ int resident_clusters(const Card& card, const Launch& launch) {
          launch.shape.cluster;
 }
 
+// `extra` holds pairs of a key and a value, which give the params already laid out.
+std::span<const u8> packed_params(void** extra) {
+  const u8* bytes = nullptr;
+  size_t size = 0;
+  for (; bit_cast<u64>(extra[0]) != CU_LAUNCH_PARAM_END_AS_INT; extra += 2) {
+    const auto key = bit_cast<u64>(extra[0]);
+    if (key == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT) {
+      bytes = static_cast<const u8*>(extra[1]);
+    } else if (key == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT) {
+      size = pointee(static_cast<const size_t*>(extra[1]));
+    } else {
+      refuse(CUDA_ERROR_INVALID_VALUE, "the launch's extra has the unknown key %d", key);
+    }
+  }
+  return {bytes, bytes == nullptr ? 0 : size};
+}
+
+std::vector<u8> params_of(const Function& function, void** arguments, void** extra) {
+  std::vector<u8> params(function.program->params_bytes);
+  if (extra != nullptr) {
+    const std::span<const u8> packed = packed_params(extra);
+    if (arguments != nullptr || packed.size() < params.size())
+      refuse(CUDA_ERROR_INVALID_VALUE, "%s takes %d bytes of params, as a list or in extra",
+             function.name, params.size());
+    std::copy_n(packed.begin(), params.size(), params.begin());
+    return params;
+  }
+  const std::vector<ptx::Extent>& extents = function.program->routines.front().params;
+  for (size_t i = 0; i < extents.size(); ++i) {
+    if (arguments == nullptr || arguments[i] == nullptr)
+      refuse(CUDA_ERROR_INVALID_VALUE, "the launch of %s lacks its param %d", function.name, i);
+    std::memcpy(params.data() + extents[i].offset, arguments[i], extents[i].bytes);
+  }
+  return params;
+}
+
 CUresult launch_kernel(const CUlaunchConfig* config, CUfunction handle, void** arguments,
                        void** extra) {
   return in_context([&](Card& card) {
-    const Function& function = *card.functions[handle];
-    Launch launch = describe_launch(card, function, *config);
+    const Function& function = card.function(handle);
+    Launch launch = describe_launch(card, function, pointee(config));
     if (resident_clusters(card, launch) == 0)
       refuse(CUDA_ERROR_INVALID_CLUSTER_SIZE, "the SMs cannot hold one cluster of %s",
              function.name);
-    const std::vector<ptx::Extent>& extents = function.program->routines.front().params;
-    if (extra != nullptr || (arguments == nullptr && !extents.empty()))
-      refuse(CUDA_ERROR_NOT_SUPPORTED, "params are modelled only as a list of pointers");
-    std::vector<u8> params(function.program->params_bytes);
-    for (size_t i = 0; i < extents.size(); ++i)
-      std::memcpy(params.data() + extents[i].offset, arguments[i], extents[i].bytes);
-    launch.set_params(params);
+    launch.set_params(params_of(function, arguments, extra));
     require(card.gpu.launch(card.stream_for_work(config->hStream), std::move(launch)));
   });
 }
 
-void add_module_functions(detail::Driver& driver) {
-  driver.cuModuleLoadData = [](CUmodule* module, const void* image) {
-    return in_context(
-        [&](Card& card) { *module = load_module(card, static_cast<const char*>(image)); });
-  };
-  driver.cuModuleUnload = [](CUmodule handle) {
-    return in_context([&](Card& card) {
-      card.refuse_if_unsafe("unloading a module");
-      const Module& module = *card.modules[handle];
-      for (const auto& [name, function] : module.functions) card.functions.remove(function);
-      free_globals(card, *module.globals);
-      card.modules.remove(handle);
-    });
-  };
-  driver.cuModuleGetFunction = [](CUfunction* function, CUmodule module, const char* name) {
-    return in_context(
-        [&](Card& card) { *function = find_function(card, *card.modules[module], name); });
-  };
-  driver.cuModuleGetGlobal = [](CUdeviceptr* address, size_t* bytes, CUmodule handle,
-                                const char* name) {
-    return in_context([&](Card& card) {
-      const Module& module = *card.modules[handle];
-      const auto found = module.globals->addresses.find(name);
-      if (found == module.globals->addresses.end())
-        refuse(CUDA_ERROR_NOT_FOUND, "the module has no variable %s", name);
-      if (address != nullptr) *address = found->second;
-      if (bytes != nullptr) *bytes = module.syntax->variables.at(name).bytes;
-    });
-  };
+int blocks_that_fit(const Card& card, const Function& function, int threads, size_t shared_bytes) {
+  if (threads < 1) refuse(CUDA_ERROR_INVALID_VALUE, "a block has %d threads", threads);
+  if (threads > function.max_threads() ||
+      std::cmp_greater(shared_bytes, function.max_dynamic_shared_bytes))
+    return 0;
+  return blocks_per_sm({.blocks_per_sm = promised_blocks(card, function, threads)},
+                       static_cast<int>(function.program->static_shared_bytes + shared_bytes),
+                       card.gpu.architecture());
 }
 
 }  // namespace
 
-void add_kernel_functions(detail::Driver& driver) {
-  add_module_functions(driver);
+void add_kernel_functions(Api& driver) {
   driver.cuLaunchKernelEx = launch_kernel;
-  driver.cuFuncGetParamInfo = [](CUfunction function, size_t index, size_t* offset, size_t* bytes) {
-    return in_context([&](Card& card) {
-      const std::vector<ptx::Extent>& params =
-          card.functions[function]->program->routines.front().params;
-      if (index >= params.size())
-        refuse(CUDA_ERROR_INVALID_VALUE, "the kernel has %d params", params.size());
-      *offset = params[index].offset;
-      *bytes = params[index].bytes;
-    });
-  };
-  driver.cuFuncSetAttribute = [](CUfunction handle, CUfunction_attribute which, int value) {
-    return in_context([&](Card& card) {
-      Function& function = *card.functions[handle];
-      if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-        refuse(CUDA_ERROR_NOT_SUPPORTED, "the function attribute %d is not modelled",
-               static_cast<int>(which));
-      const int most = card.gpu.architecture().smem_bytes -
-                       static_cast<int>(function.program->static_shared_bytes);
-      if (value < 0 || value > most)
-        refuse(CUDA_ERROR_INVALID_VALUE,
-               "the dynamic shared memory is %d bytes; it must be from 0 to %d", value, most);
-      function.max_dynamic_shared_bytes = value;
-    });
-  };
   driver.cuOccupancyMaxActiveClusters = [](int* count, CUfunction function,
                                            const CUlaunchConfig* config) {
     return in_context([&](Card& card) {
-      *count = resident_clusters(card, describe_launch(card, *card.functions[function], *config));
+      pointee(count) =
+          resident_clusters(card, describe_launch(card, card.function(function), pointee(config)));
     });
   };
   driver.cuOccupancyMaxActiveBlocksPerMultiprocessor = [](int* count, CUfunction function,
                                                           int threads, size_t shared_bytes) {
     return in_context([&](Card& card) {
-      const CUlaunchConfig config{1,
-                                  1,
-                                  1,
-                                  static_cast<unsigned>(threads),
-                                  1,
-                                  1,
-                                  static_cast<unsigned>(shared_bytes),
-                                  nullptr,
-                                  nullptr,
-                                  0};
-      *count = resident_clusters(card, describe_launch(card, *card.functions[function], config)) /
-               card.gpu.options().sms;
+      pointee(count) = blocks_that_fit(card, card.function(function), threads, shared_bytes);
+    });
+  };
+  driver.cuOccupancyMaxPotentialClusterSize = [](int* blocks, CUfunction handle,
+                                                 const CUlaunchConfig* /*config*/) {
+    return in_context([&](Card& card) {
+      const Function& function = card.function(handle);
+      const std::optional<Extent3> required = function.required_cluster();
+      pointee(blocks) = required ? static_cast<int>(count_of(*required))
+                                 : std::min(function.max_cluster_blocks(card.gpu.architecture()),
+                                            card.gpu.options().sms);
     });
   };
 }

@@ -1,4 +1,5 @@
 // Streams, events and graphs, and the rules of capture.
+#include <algorithm>
 #include <utility>
 
 #include <tilepipe/runtime/sim/driver/card.h>
@@ -7,6 +8,7 @@ namespace tilepipe::sim::driver {
 namespace {
 
 thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+thread_local bool null_stream_is_own = false;
 
 void refuse_captured_event(Card& card, const Event& event) {
   if (event.capture != nullptr)
@@ -58,8 +60,9 @@ CUgraph end_capture(Card& card, Stream& stream) {
   return card.graphs.add(graph);
 }
 
-void add_capture_functions(detail::Driver& driver) {
+void add_capture_functions(Api& driver) {
   driver.cuThreadExchangeStreamCaptureMode = [](CUstreamCaptureMode* mode) {
+    if (mode == nullptr) return CUDA_ERROR_INVALID_VALUE;
     std::swap(*mode, thread_mode);
     return CUDA_SUCCESS;
   };
@@ -67,22 +70,23 @@ void add_capture_functions(detail::Driver& driver) {
     return in_context([&](Card& card) { begin_capture(card, card.stream(stream), mode); });
   };
   driver.cuStreamEndCapture = [](CUstream stream, CUgraph* graph) {
+    if (graph == nullptr) return CUDA_ERROR_INVALID_VALUE;
     *graph = nullptr;
     return in_context([&](Card& card) { *graph = end_capture(card, card.stream(stream)); });
   };
   driver.cuStreamIsCapturing = [](CUstream stream, CUstreamCaptureStatus* status) {
     return in_context([&](Card& card) {
       const auto found = card.captures.find(card.stream(stream).capture.get());
-      *status = found == card.captures.end() ? CU_STREAM_CAPTURE_STATUS_NONE
-                : found->second.invalidated  ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                             : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+      pointee(status) = found == card.captures.end() ? CU_STREAM_CAPTURE_STATUS_NONE
+                        : found->second.invalidated  ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                                     : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     });
   };
   driver.cuGraphInstantiateWithFlags =
       [](CUgraphExec* executable, CUgraph graph,
          unsigned long long /*flags*/) {  // NOLINT(google-runtime-int)
         return in_context(
-            [&](Card& card) { *executable = card.executables.add(card.graphs[graph]); });
+            [&](Card& card) { pointee(executable) = card.executables.add(card.graphs[graph]); });
       };
   driver.cuGraphLaunch = [](CUgraphExec executable, CUstream handle) {
     return in_context([&](Card& card) {
@@ -93,6 +97,23 @@ void add_capture_functions(detail::Driver& driver) {
       require(card.gpu.replay(stream, card.executables[executable]));
     });
   };
+  // Nothing changes a graph after its capture, so these share it.
+  driver.cuGraphClone = [](CUgraph* clone, CUgraph graph) {
+    return in_context([&](Card& card) { pointee(clone) = card.graphs.add(card.graphs[graph]); });
+  };
+  driver.cuGraphExecUpdate = [](CUgraphExec executable, CUgraph handle,
+                                CUgraphExecUpdateResultInfo* result) {
+    return in_context([&](Card& card) {
+      const std::shared_ptr<Graph>& graph = card.graphs[handle];
+      const bool alike = std::ranges::equal(card.executables[executable]->commands, graph->commands,
+                                            {}, &Graph::Command::branch, &Graph::Command::branch);
+      pointee(result) = {
+          alike ? CU_GRAPH_EXEC_UPDATE_SUCCESS : CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED,
+          nullptr, nullptr};
+      if (!alike) refuse(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, "the graphs differ in their shape");
+      card.executables.replace(executable, graph);
+    });
+  };
   driver.cuGraphDestroy = [](CUgraph graph) {
     return in_context([&](Card& card) { card.graphs.remove(graph); });
   };
@@ -101,9 +122,10 @@ void add_capture_functions(detail::Driver& driver) {
   };
 }
 
-void add_event_functions(detail::Driver& driver) {
+void add_event_functions(Api& driver) {
   driver.cuEventCreate = [](CUevent* event, unsigned /*flags*/) {
-    return in_context([&](Card& card) { *event = card.events.add(std::make_shared<Event>()); });
+    return in_context(
+        [&](Card& card) { pointee(event) = card.events.add(std::make_shared<Event>()); });
   };
   driver.cuEventDestroy = [](CUevent event) {
     return in_context([&](Card& card) { card.events.remove(event); });
@@ -131,16 +153,23 @@ void add_event_functions(detail::Driver& driver) {
         if (!event.time) refuse(CUDA_ERROR_INVALID_HANDLE, "the event has not been recorded");
         return *event.time;
       };
-      *milliseconds = std::chrono::duration<float, std::milli>(time_of(*card.events[stop]) -
-                                                               time_of(*card.events[start]))
-                          .count();
+      pointee(milliseconds) = std::chrono::duration<float, std::milli>(time_of(*card.events[stop]) -
+                                                                       time_of(*card.events[start]))
+                                  .count();
     });
   };
 }
 
 }  // namespace
 
+void use_per_thread_stream(bool per_thread) { null_stream_is_own = per_thread; }
+
 Stream& Card::stream(CUstream handle) {
+  if (handle == CU_STREAM_PER_THREAD || (handle == nullptr && null_stream_is_own)) {
+    std::shared_ptr<Stream>& own = thread_streams[std::this_thread::get_id()];
+    if (own == nullptr) blocking_streams.insert((own = gpu.create_stream()).get());
+    return *own;
+  }
   return handle == nullptr || handle == CU_STREAM_LEGACY ? gpu.default_stream() : *streams[handle];
 }
 
@@ -182,14 +211,28 @@ void Card::invalidate(const Graph& capture, CUresult result, const std::string& 
   refuse(result, "%s", reason);
 }
 
-void add_stream_functions(detail::Driver& driver) {
+void add_stream_functions(Api& driver) {
   add_capture_functions(driver);
   add_event_functions(driver);
   driver.cuStreamCreate = [](CUstream* stream, unsigned flags) {
     return in_context([&](Card& card) {
-      *stream = card.streams.add(card.gpu.create_stream());
+      pointee(stream) = card.streams.add(card.gpu.create_stream());
       if ((flags & CU_STREAM_NON_BLOCKING) == 0)
         card.blocking_streams.insert(&card.stream(*stream));
+    });
+  };
+  driver.cuStreamGetFlags = [](CUstream handle, unsigned* flags) {
+    return in_context([&](Card& card) {
+      Stream* const stream = &card.stream(handle);
+      const bool blocks =
+          stream == &card.gpu.default_stream() || card.blocking_streams.contains(stream);
+      pointee(flags) = blocks ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
+    });
+  };
+  driver.cuLaunchHostFunc = [](CUstream stream, CUhostFn function, void* data) {
+    return in_context([&](Card& card) {
+      if (function == nullptr) refuse(CUDA_ERROR_INVALID_VALUE, "the function is a null pointer");
+      require(card.gpu.call(card.stream_for_work(stream), [=] { function(data); }));
     });
   };
   driver.cuStreamDestroy = [](CUstream handle) {
