@@ -13,12 +13,16 @@ class BarrierChecks {
   explicit BarrierChecks(Core& core) : core_(core) {}
 
   void report_second_init(const Barrier& barrier, const Culprit& who);
+  void check_idle(const Barrier& barrier, const Thread& thread, Site site);
   // Throws unless the barrier exists, and the thread is sure to see its initialisation.
   void check_visible(const Thread& thread, const Barrier* barrier, const Block& block, Site site);
   void check_arrival(Barrier& barrier, const BarrierUpdate& update, const Knowledge& knowledge,
                      const Culprit& who);
   void check_delivery(const Barrier& barrier, const Knowledge& issuer);
   void check_reload(Barrier& barrier, u32 offset, Site site);
+  // Remembers who should signal a barrier of this block, for the report of a deadlock.
+  void owe_arrival(u32 lease, u32 address, Site site);
+  static void settle_debt(Barrier& barrier, const Culprit& arriver);
   void check_passes(Barrier& barrier);
   // An arrival of cp.async must come after the start of its phase, and before what else ends it.
   void note_hold(Thread& thread, Barrier& barrier, Site site);

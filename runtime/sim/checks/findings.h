@@ -13,7 +13,8 @@
 namespace tilepipe::sim {
 
 inline Report::Line line_of(const Culprit& who, std::string text) {
-  return {who.role, who.block, who.site.file, who.site.line, std::move(text)};
+  return {who.role,        who.block,    who.site.file, who.site.line,
+          std::move(text), std::nullopt, who.warp,      who.thread};
 }
 
 // A tilepipe kernel gets only the likeliest cause. A foreign one runs on, and gets a list as well.
@@ -29,6 +30,8 @@ class Findings {
   // The same for one that every access may repeat. It is true once for the same lines.
   bool wants(ReportKind kind, ReportLevel level, Site first, Site second = {});
 
+  // For a foreign kernel with an `excuse`, the report as a warning that gives it.
+  Report excused(Report report, const char* excuse) const;
   void add(Report report) {
     const ReportKind rank = report.kind;
     add(rank, std::move(report));

@@ -4,6 +4,7 @@
 #include <array>
 #include <deque>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -67,20 +68,34 @@ class Context {
   int lane() const { return static_cast<int>(base(Base::kLane)); }
   [[noreturn]] void fail(ReportKind kind, const char* headline, const char* did = "does so here");
 
-  // For the mask of a collective.
-  void require_whole_warp(Slot members);
+  bool is_foreign() const { return machine_->core().launch.foreign; }
+  // Whether a collective with this mask is one that all 32 lanes must reach, as those of tilepipe's
+  // kernels are. Any other is an `exchange`, which follows PTX.
+  bool is_whole_warp(Slot members) const { return get<u32>(members) == kAllLanes && !is_foreign(); }
+  const Exchange& exchange(Slot members, int operation, u64 value);
+  // For each backward branch and each call.
+  void count_loop() {
+    if (--loops_left_ < 0) fail_to_end();
+  }
+  u64 base(Base which, size_t axis = 0) const { return bases_[static_cast<size_t>(which) + axis]; }
 
   // A generic address in the space that it falls in, and any other as it is.
   std::pair<Space, u64> resolve(const Address& address) const;
   u32 shared(const Address& address);
   u64 global(const Address& address);
+  bool is_private(const Address& address) const;
   // In shared or in global memory.
   isa::detail::MemoryOperand atomic_operand(const Address& address, u32 bytes);
   const TensorMap* tensor_map(const Address& address);
   void load(const Address& from, u8* bytes, u32 count, bool non_coherent = false);
   void store(const Address& to, const u8* bytes, u32 count);
-  // The constant string at a global address; empty if there is none.
-  const char* text_at(u64 address) const;
+  void load_generic(u64 address, u8* bytes, u32 count);
+  // A variable of this call, such as an argument.
+  u8* frame_bytes(Extent extent) {
+    return &stack_[base(Base::kFrame) - kStackStart + extent.offset];
+  }
+  // The constant string at a global address, if there is one.
+  const char* text_at(u64 address, const char* otherwise = "") const;
 
   const Instruction* instruction_at(size_t index) const { return code_ + index; }
   // The extents are in the caller's frame.
@@ -91,9 +106,10 @@ class Context {
 
   Accumulators accumulators;
   bool carry = false;
+  std::string printed;  // The text of a `vprintf` under way, which a fault must not leak.
 
  private:
-  u64 base(Base which) const { return bases_[static_cast<size_t>(which)]; }
+  [[noreturn]] void fail_to_end();
   void execute(const Routine& routine, u32 frame);
   u32 push_frame(const Routine& routine);
   u8* private_bytes(u64 address, u32 count, bool writes);
@@ -108,6 +124,8 @@ class Context {
   Bases bases_{};
   Site site_;
   bool exited_ = false;
+  i64 loops_left_ = 0;
+  TensorMap map_{};  // A copy of the last one that was in global memory.
   size_t depth_ = 0;
   // Not on the fiber's stack, which is dropped after a fault.
   std::deque<std::vector<u64>> slots_by_depth_;
