@@ -23,6 +23,8 @@ absl::StatusOr<Journal::Settings> settings_of(const RunFlags& flags) {
   if (!device.device.starts_with("ptx:"))
     return bad_argument("--device is '%s'; run takes ptx:sm90, ptx:sm100 or ptx:sm120",
                         device.device);
+  if (flags.loop_limit < 1)
+    return bad_argument("--loop-limit is %d; it must be at least 1", flags.loop_limit);
   for (const std::string& each : flags.suppress) {
     if (const absl::Status parsed = Suppression::parse(each).status(); !parsed.ok())
       return bad_argument("--%s", parsed.message());
@@ -42,7 +44,7 @@ absl::StatusOr<Journal::Settings> settings_of(const RunFlags& flags) {
 // In the command's words, where they name the library's options.
 std::string with_flags(const std::string& text) {
   return absl::StrReplaceAll(text, {{"the device option checks = false", "--no-checks"},
-                                    {"the device option loop_limit", "--loop-limit"}});
+                                    {"the device's loop_limit", "--loop-limit"}});
 }
 
 void print_events(const Journal::Events& events, const RunFlags& flags, int status) {

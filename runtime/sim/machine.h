@@ -23,7 +23,7 @@ class Machine {
   ~Machine();
 
   absl::Status run();
-  bool reached_end() const { return blocks_ended_ == core_.launch.blocks; }
+  bool reached_end() const { return blocks_done() == core_.launch.blocks; }
 
  private:
   int blocks_done() const {

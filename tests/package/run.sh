@@ -32,7 +32,11 @@ finish() {
   if [[ $running ]]; then
     tail -n 60 "$log"
     echo "FAILED  $running"
-    echo "package: $passed passed, 1 failed"
+    if [[ -n $(find "$prefix" -name libtilepipe_cuda.so) ]]; then
+  check "the installed command finds its stand-ins" "$prefix/bin/tilepipe" run -- \
+    grep -qF "$(realpath "$prefix")/" /proc/self/maps
+fi
+echo "package: $passed passed, 1 failed"
   fi >&3
   [[ $keep ]] || rm -rf "$work"
 }

@@ -79,13 +79,14 @@ void describe_pointer(Card& card, void* value, CUpointer_attribute which, void* 
 void set_type(TensorMapSpec& spec, CUtensorMapDataType type) {
   using enum DType;
   static const std::map<CUtensorMapDataType, DType> kTypes{
-      {CU_TENSOR_MAP_DATA_TYPE_UINT8, kU8},      {CU_TENSOR_MAP_DATA_TYPE_UINT16, kU16},
-      {CU_TENSOR_MAP_DATA_TYPE_UINT32, kU32},    {CU_TENSOR_MAP_DATA_TYPE_INT32, kI32},
-      {CU_TENSOR_MAP_DATA_TYPE_UINT64, kU64},    {CU_TENSOR_MAP_DATA_TYPE_INT64, kI64},
-      {CU_TENSOR_MAP_DATA_TYPE_FLOAT16, kF16},   {CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, kBf16},
-      {CU_TENSOR_MAP_DATA_TYPE_FLOAT32, kF32},   {CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ, kF32},
-      {CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, kTf32}, {CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ, kTf32},
-      {CU_TENSOR_MAP_DATA_TYPE_FLOAT64, kF64},   {CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, kU8}};
+      {CU_TENSOR_MAP_DATA_TYPE_UINT8, kU8},       {CU_TENSOR_MAP_DATA_TYPE_UINT16, kU16},
+      {CU_TENSOR_MAP_DATA_TYPE_UINT32, kU32},     {CU_TENSOR_MAP_DATA_TYPE_INT32, kI32},
+      {CU_TENSOR_MAP_DATA_TYPE_UINT64, kU64},     {CU_TENSOR_MAP_DATA_TYPE_INT64, kI64},
+      {CU_TENSOR_MAP_DATA_TYPE_FLOAT16, kF16},    {CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, kBf16},
+      {CU_TENSOR_MAP_DATA_TYPE_FLOAT32, kF32},    {CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ, kF32},
+      {CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, kTf32},  {CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ, kTf32},
+      {CU_TENSOR_MAP_DATA_TYPE_FLOAT64, kF64},    {CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, kU8},
+      {CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B, kU8}};
   const auto found = kTypes.find(type);
   if (found == kTypes.end())
     refuse(CUDA_ERROR_NOT_SUPPORTED, "the tensor map type %d is not modelled",
@@ -94,6 +95,7 @@ void set_type(TensorMapSpec& spec, CUtensorMapDataType type) {
   spec.flush_subnormals =
       type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ || type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ;
   spec.spread_nibbles = type == CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B;
+  spec.packed_nibbles = type == CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B;
 }
 
 CUresult encode_tiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address,
@@ -119,8 +121,8 @@ CUresult encode_tiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t ran
     std::copy_n(&pointee(steps), rank, spec.element_strides.begin());
     require(validate(spec));
     const detail::Architecture& architecture = card.gpu.architecture();
-    if (spec.spread_nibbles && !architecture.narrow_moves)
-      refuse(CUDA_ERROR_INVALID_VALUE, "%s has no TMA that spreads nibbles", architecture.target);
+    if ((spec.spread_nibbles || spec.packed_nibbles) && !architecture.narrow_moves)
+      refuse(CUDA_ERROR_INVALID_VALUE, "%s has no TMA of nibbles", architecture.target);
     TensorMap encoded = encode_map(spec);
     // As NVIDIA's drivers do, whatever the tensor's size.
     if (architecture.marks_large_tensors) encoded.words[1] |= detail::kLargeTensorBit;

@@ -3,7 +3,6 @@
 #include <charconv>
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/str_replace.h>
 
 #include <tilepipe/runtime/sim/driver/card.h>
 #include <tilepipe/runtime/sim/driver/names.h>
@@ -120,9 +119,7 @@ CUmodule Card::load_module(const char* text) {
   if (std::string_view(text).starts_with("\177ELF"))
     refuse(CUDA_ERROR_NO_BINARY_FOR_GPU,
            "the image is machine code, and this device runs only PTX");
-  // The host can reach every variable here, so a managed one is like any other.
-  const absl::StatusOr<std::shared_ptr<const ptx::Syntax>> syntax =
-      ptx::parse(absl::StrReplaceAll(text, {{".attribute(.managed)", ""}}));
+  const absl::StatusOr<std::shared_ptr<const ptx::Syntax>> syntax = ptx::parse(text);
   require(syntax.status(), CUDA_ERROR_INVALID_PTX);
   if (!runs_on((*syntax)->target, gpu.architecture())) {
     refuse(CUDA_ERROR_NO_BINARY_FOR_GPU, "the PTX is for %s, and this device is %s",
