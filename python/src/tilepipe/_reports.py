@@ -7,33 +7,43 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class ReportLine:
-    """What some threads did, and where. `file` is "the PTX" if that has no line information."""
+    """What some threads did, and where. `file` is "the PTX" if that has no line information.
+
+    `warp` and `thread` count within the block, and are -1 where the line is about several.
+    """
 
     file: str
     line: int
     text: str
     block: int
-    role: str
+    warp: int
+    thread: int
 
     def __str__(self) -> str:
-        who = repr(self.role) if self.role else "a thread"
+        who = f"warp {self.warp}" if self.warp >= 0 else "a thread"
+        who = f"thread {self.thread}" if self.thread >= 0 else who
         return f"{self.file}:{self.line}: {who} of block {self.block} {self.text}"
 
 
 @dataclass(frozen=True)
 class Report:
-    """One finding. `kind` is such as "global-race", and `seed` replays its schedule."""
+    """One finding. `kind` is such as "global-race", and `seed` replays its schedule.
+
+    `place` tells in words which memory it is about, if any.
+    """
 
     kind: str
     level: Literal["error", "warning"]
     headline: str
     lines: tuple[ReportLine, ...]
+    place: str
     advice: str
     kernel: str
     seed: int | None
 
     def __str__(self) -> str:
-        parts = [f"{self.level}: {self.kind}: {self.headline}", *map(str, self.lines), self.advice]
+        parts = [f"{self.level}: {self.kind}: {self.headline}", *map(str, self.lines)]
+        parts += [self.place and f"at {self.place}", self.advice]
         return "\n  ".join(filter(None, parts))
 
 
@@ -45,5 +55,6 @@ def parse_reports(text: str) -> list[Report]:
     reports = []
     for found in json.loads(text)["reports"]:
         found["lines"] = tuple(ReportLine(**_members(ReportLine, line)) for line in found["lines"])
+        found["place"] = found.get("place", {}).get("text", "")
         reports.append(Report(**_members(Report, found)))
     return reports

@@ -44,6 +44,9 @@ u32 Context::push_frame(const Routine& routine) {
 }
 
 void Context::execute(const Routine& routine, u32 frame) {
+  live_slots_ += routine.slots.size();
+  if (live_slots_ > kMaxSlots)
+    fail(ReportKind::kBudget, "a thread's calls use more than 2^18 registers and constants");
   if (slots_by_depth_.size() == depth_) slots_by_depth_.emplace_back();
   std::vector<u64>& own = slots_by_depth_[depth_++];
   own = routine.slots;
@@ -67,6 +70,7 @@ void Context::execute(const Routine& routine, u32 frame) {
   }
   accumulators.leave(*this);
   --depth_;
+  live_slots_ -= routine.slots.size();
 }
 
 void Context::call(const Routine& callee, std::span<const Extent> arguments,

@@ -127,6 +127,7 @@ class Context {
   i64 loops_left_ = 0;
   TensorMap map_{};  // A copy of the last one that was in global memory.
   size_t depth_ = 0;
+  size_t live_slots_ = 0;
   // Not on the fiber's stack, which is dropped after a fault.
   std::deque<std::vector<u64>> slots_by_depth_;
   std::vector<u8> stack_;

@@ -47,11 +47,11 @@ void refuse_when_executed(Decoder& in, const Unmodelled& what) {
   });
 }
 
-// tilepipe's own layers, the Toolkit's headers, and the text that wraps a kernel in an entry.
+// tilepipe's own layers, the Toolkit's headers, Triton's language, and the text that wraps a kernel in an entry.
 bool is_library(std::string_view file) {
   constexpr std::array kMarks{"tilepipe/runtime/", "tilepipe/pipeline/", "tilepipe/layout/",
                               "/targets/",         "/usr/include/",      "__nv_",
-                              "the kernel's type", ".kernels/"};
+                              "the kernel's type", ".kernels/", "/triton/language/", "/gluon/language/"};
   return std::ranges::any_of(kMarks,
                              [&](const char* mark) { return file.find(mark) != file.npos; });
 }
@@ -92,6 +92,8 @@ void decode_function(Symbols& symbols) {
     } catch (const Unmodelled& what) {
       refuse_when_executed(in, what);
     }
+    if (routine.slots.size() > kMaxSlots)
+      throw Malformed{statements[i].line, "a function uses more than 2^18 registers and constants"};
   }
   // A function may end without `ret`.
   routine.code.back().run = [](Context&, const Instruction*) -> const Instruction* {

@@ -19,6 +19,7 @@ struct Instruction;
 using Slot = u32;
 inline constexpr Slot kTrue = 0;
 inline constexpr Slot kSink = 1;  // For `_`.
+inline constexpr size_t kMaxSlots = size_t{1} << 18;  // Of all the calls that a thread is in.
 
 // Gives the next instruction, or null to return.
 using Handler = const Instruction* (*)(Context& thread, const Instruction* instruction);

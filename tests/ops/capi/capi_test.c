@@ -220,6 +220,57 @@ static void describes_formats_and_activations(void) {
   CHECK(tilepipe_activation_name(-1) == NULL && tilepipe_activation_name(1000) == NULL);
 }
 
+static const char kAddText[] =
+    ".version 8.7 .target sm_90 .address_size 64\n"
+    ".entry add(.param .u64 x, .param .s32 n) { .reg .b32 r; .reg .b64 d;\n"
+    "ld.param.u64 d, [x]; ld.param.s32 r, [n]; mad.wide.s32 d, r, 4, d;\n"
+    "red.global.add.s32 [d], 1; }";
+
+static void launches_ptx(tilepipe_device* device) {
+  tilepipe_ptx_kernel* kernel = NULL;
+  CHECK_REFUSED(tilepipe_ptx_load(device, ".version\n;", "add", &kernel), TILEPIPE_INVALID_ARGUMENT,
+                "line 2 of the PTX");
+  CHECK_REFUSED(tilepipe_ptx_load(device, NULL, "add", &kernel), TILEPIPE_INVALID_ARGUMENT,
+                "text is null");
+  CHECK(tilepipe_ptx_load(device, kAddText, "add", &kernel) == TILEPIPE_OK);
+  CHECK(tilepipe_ptx_param_bytes(kernel, 1) == 4 && tilepipe_ptx_param_bytes(kernel, 2) == -1);
+
+  int32_t counts[3] = {0};
+  int32_t index = 1;
+  const DLTensor two = tensor(counts, kI32, 1, (int64_t[]){2}, NULL);
+  const tilepipe_ptx_argument x = {sizeof x, .tensor = &two};
+  tilepipe_ptx_argument n = {sizeof n, .bytes = &index, .byte_count = sizeof index};
+  const tilepipe_ptx_argument* arguments[] = {&x, &n};
+  const tilepipe_ptx_shape shape = {sizeof shape, .grid = {2, 3}, .block = {5}};
+  CHECK(tilepipe_ptx_launch(device, NULL, kernel, &shape, arguments, 2) == TILEPIPE_OK);
+  index = 2;
+  CHECK_REFUSED(tilepipe_ptx_launch(device, NULL, kernel, &shape, arguments, 2), TILEPIPE_ABORTED,
+                "the PTX:4");
+  CHECK(counts[0] == 0 && counts[1] == 30 && counts[2] == 0);
+  const char* json = "";
+  CHECK(tilepipe_device_take(device, TILEPIPE_TAKE_REPORTS, &json) == TILEPIPE_OK);
+  CHECK(strstr(json, "\"errors\": 1") != NULL && strstr(json, "out-of-bounds") != NULL);
+  CHECK_REFUSED(tilepipe_device_take(device, 3, &json), TILEPIPE_INVALID_ARGUMENT, "what is 3");
+
+  CHECK_REFUSED(tilepipe_ptx_launch(device, NULL, kernel, &shape, arguments, 1),
+                TILEPIPE_INVALID_ARGUMENT, "the launch has 1 arguments; add takes 2");
+  CHECK_REFUSED(tilepipe_ptx_launch(NULL, NULL, kernel, &shape, arguments, 2),
+                TILEPIPE_INVALID_ARGUMENT, "device is null");
+  n.tensor = &two;
+  CHECK_REFUSED(tilepipe_ptx_launch(device, NULL, kernel, &shape, arguments, 2),
+                TILEPIPE_INVALID_ARGUMENT, "argument 1 must have either bytes or a tensor");
+  tilepipe_ptx_close(kernel);
+}
+
+// A program that was built before the options grew.
+static void takes_the_first_device_options(void) {
+  const tilepipe_device_options options = {offsetof(tilepipe_device_options, trace),
+                                           .loop_limit = -1};
+  tilepipe_device* device = NULL;
+  CHECK(tilepipe_device_open("sim:sm90", &options, &device) == TILEPIPE_OK);
+  tilepipe_device_close(device);
+}
+
 int main(void) {
   CHECK(tilepipe_abi_version() == TILEPIPE_ABI_VERSION && strchr(tilepipe_version(), '.') != NULL);
   CHECK(strcmp(tilepipe_last_error(), "") == 0);
@@ -229,6 +280,7 @@ int main(void) {
   CHECK(tilepipe_use_deterministic_mode() == 0);
 
   describes_formats_and_activations();
+  takes_the_first_device_options();
 
   tilepipe_device* device = NULL;
   CHECK_REFUSED(tilepipe_device_open("cpu", NULL, &device), TILEPIPE_INVALID_ARGUMENT,
@@ -254,6 +306,7 @@ int main(void) {
     CHECK(strcmp(tilepipe_device_name(device), "ptx:sm90") == 0);
     multiplies_into_a_view(device);
     quantises_to_fp8(device);
+    launches_ptx(device);
     CHECK(tilepipe_device_check(device) == TILEPIPE_OK);
   }
   tilepipe_device_close(device);

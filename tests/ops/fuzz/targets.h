@@ -23,10 +23,12 @@ struct Target {
 
 std::vector<Target> tensor_targets();
 std::vector<Target> text_targets();
+Target ptx_target();
 
 inline std::vector<Target> all_targets() {
   std::vector<Target> all = tensor_targets();
   for (Target& target : text_targets()) all.push_back(std::move(target));
+  all.push_back(ptx_target());
   return all;
 }
 

@@ -1,6 +1,7 @@
 // mma.sync and wgmma.
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include <tilepipe/runtime/sim/ptx/decoder.h>
 
@@ -53,7 +54,66 @@ struct Scales {
   Slots selectors;
 };
 
+// The tensor cores' f64 is a chain of fused multiply-adds along K, and needs no model of its own.
+// Each register of A is an 8 x 4 block, of B a 4 x 8 one, and each pair of the sum an 8 x 8 one.
+class F64Mma {
+ public:
+  explicit F64Mma(Decoder& in) {
+    in.require_all({"sync", "aligned", "row", "col", "f64", "f64", "f64", "f64"});
+    in.take("rn");
+    const int shape = in.require_one_of({"m8n8k4", "m16n8k4", "m16n8k8", "m16n8k16"});
+    bands_ = shape == 0 ? 1 : 2;
+    const size_t steps = size_t{1} << std::max(shape - 1, 0);
+    d_ = in.write_vector(2 * bands_);
+    a_ = in.read_vector(bands_ * steps);
+    b_ = in.read_vector(steps);
+    c_ = in.read_vector(2 * bands_);
+    all_lanes_ = in.symbols().constant(kAllLanes);
+  }
+
+  void operator()(Context& thread) const {
+    const auto row = static_cast<size_t>(thread.lane()) / 4;
+    const auto col = static_cast<size_t>(thread.lane()) % 4 * 2;
+    std::array<double, kMaxFragment> sums{};
+    for (size_t i = 0; i < c_.size(); ++i) sums[i] = thread.get<double>(c_[i]);
+    for (size_t step = 0; step < b_.size(); ++step) {
+      const Lanes b = of_all_lanes(thread, b_[step]);
+      for (size_t band = 0; band < bands_; ++band) {
+        const Lanes a = of_all_lanes(thread, a_[step * bands_ + band]);
+        for (size_t i = 0; i < 2; ++i) {
+          double& sum = sums[2 * band + i];
+          for (size_t k = 0; k < 4; ++k) sum = std::fma(a[4 * row + k], b[4 * (col + i) + k], sum);
+        }
+      }
+    }
+    for (size_t i = 0; i < d_.size(); ++i) thread.set(d_[i], sums[i]);
+    if (thread.lane() != 0) return;
+    thread.machine().with_units([&](Hardware& units) {
+      Core& core = units.core;
+      if (core.profile == nullptr) return;
+      core.profiler->add_mma(core.current().at(thread.site()),
+                             {.k = 4 * static_cast<int>(b_.size())}, 8 * static_cast<int>(bands_));
+    });
+  }
+
+ private:
+  using Lanes = std::array<double, kWarpThreads>;
+
+  Lanes of_all_lanes(Context& thread, Slot slot) const {
+    constexpr int kOperation = -1;  // Unlike that of any other instruction.
+    const Exchange& met = thread.exchange(all_lanes_, kOperation, thread.get<u64>(slot));
+    if (met.lanes != kAllLanes)
+      thread.fail(ReportKind::kDivergentCollective, "an MMA needs all 32 lanes of its warp");
+    return bit_cast<Lanes>(met.values);
+  }
+
+  size_t bands_ = 1;  // Of eight rows.
+  Slots d_, a_, b_, c_;
+  Slot all_lanes_ = kTrue;
+};
+
 void decode_mma(Decoder& in) {
+  if (in.statement().opcode.find(".f64") != std::string_view::npos) return in.execute(F64Mma(in));
   MmaOp op = take_op(in, "m16n");
   in.require_all({"row", "col"});
   op.kind = static_cast<MmaKind>(
@@ -64,6 +124,8 @@ void decode_mma(Decoder& in) {
   if (op.block_scaled()) {
     in.require("block_scale");
     op.scale = take_element(in);
+    op.short_blocks =
+        op.kind == MmaKind::kMxf4nvf4 && op.scale == DType::kUe8m0 && in.take("scale_vec::4X");
     in.take("scale_vec::" + std::to_string(op.scales()) + "X");
   }
   const Slots d = in.write_vector(op.d_registers());

@@ -6,6 +6,7 @@ target_compile_definitions(ptx_test PRIVATE "TILEPIPE_CXX=\"${CMAKE_CXX_COMPILER
   "TILEPIPE_INCLUDE_DIR=\"${TILEPIPE_INCLUDE_DIR}\"")
 target_link_libraries(ptx_test PRIVATE nlohmann_json::nlohmann_json)
 
+tilepipe_add_test(ptx_loader_test SOURCES loader_test.cc scalar_test.cc SUITES gpu)
 tilepipe_add_test(ptx_ops_test SOURCES ops_test.cc)
 
 # The same products under the oldest supported NVRTC and the newest, and the solvers with the newest
