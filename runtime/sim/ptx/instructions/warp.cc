@@ -116,8 +116,28 @@ WarpOp take_reduction(Decoder& in) {
   return ops[in.require_one_of({"add", "min", "max"})];
 }
 
+// Floats order as signed integers do, once a negative one's other bits are flipped. A NaN becomes
+// the integer that always wins, or that always loses.
+void decode_float_redux(Decoder& in) {
+  constexpr u32 kSign = 0x8000'0000;
+  constexpr u32 kInfinity = 0x7f80'0000;
+  const bool largest = in.require_one_of({"min", "max"}) == 1;
+  const u32 kept = in.take("abs") ? ~kSign : ~0U;
+  const u32 nan_key = in.take("NaN") == largest ? ~kSign : kSign;
+  const Slot d = in.write();
+  const Slot a = in.read();
+  in.execute([=, members = in.read()](Context& thread) {
+    const auto flipped = [](u32 word) { return word >= kSign ? word ^ ~kSign : word; };
+    const u32 own = thread.get<u32>(a) & kept;
+    const u32 key = across(thread, members, largest ? WarpOp::kSignedMax : WarpOp::kSignedMin,
+                           (own & ~kSign) > kInfinity ? nan_key : flipped(own));
+    thread.set(d, key == nan_key ? ~kSign : flipped(key));
+  });
+}
+
 void decode_redux(Decoder& in) {
   in.require("sync");
+  if (in.take("f32")) return decode_float_redux(in);
   const WarpOp op = take_reduction(in);
   const Slot d = in.write();
   const Slot a = in.read();

@@ -137,6 +137,24 @@ TEST_CASE("constant expressions, attributes and the rarer special registers") {
   CHECK_REFUSED(results_of(device, "mov.f32 r, 1.5 + 1;"), "only integers are taken");
 }
 
+TEST_CASE("redux orders floats, and passes over a NaN unless it is asked not to") {
+  const DeviceContext device = interpreter({.sms = 1}, "sm100");
+  // The lanes have -20 to 11, but for a NaN in lane 3.
+  const auto reduced = [&](const std::string& how, const std::string& mask = "-1") {
+    return must(results_of(device,
+                           "sub.s32 s, t, 20; cvt.rn.f32.s32 s, s; setp.eq.u32 p, t, 3;"
+                           "@p mov.b32 s, 0xffc00000; redux.sync." +
+                               how + ".f32 r, s, " + mask + ";",
+                           32))[3];
+  };
+  CHECK_EQ(reduced("max"), bit_cast<u32>(11.0F));
+  CHECK_EQ(reduced("min"), bit_cast<u32>(-20.0F));
+  CHECK_EQ(reduced("max.abs"), bit_cast<u32>(20.0F));
+  CHECK_EQ(reduced("min.NaN"), 0x7fffffff);
+  CHECK_EQ(reduced("max.NaN"), 0x7fffffff);
+  CHECK_EQ(reduced("max", "%lanemask_eq"), 0x7fffffff);
+}
+
 TEST_CASE("mma.sync multiplies f64 in each shape") {
   const DeviceContext device = interpreter({.sms = 1, .profile = true});
   for (const auto& [m, k] : {std::pair{8, 4}, {16, 4}, {16, 8}, {16, 16}}) {
