@@ -205,4 +205,6 @@ def test_profiles_and_traces():
     (profile,) = tilepipe.take_profiles()
     assert (profile["kernel"], profile["warp_instructions"]) == ("f", 8)
     assert tilepipe.take_profiles() == []
-    assert json.loads(tilepipe.take_trace())["traceEvents"]
+    kernel_of("", "setp.lt.u32 p, %tid.x, 32; @p nanosleep.u32 9; bar.sync 0;").launch(1, 64)
+    events = json.loads(tilepipe.take_trace())["traceEvents"]
+    assert any("barrier" in event["name"] for event in events)

@@ -41,9 +41,10 @@ def arch(request, hopper):
 
 def assert_executed(*wanted):
     """So that a test cannot pass by a simpler route than the one that it names."""
-    roles = tilepipe.take_profiles()[-1]["roles"]
-    opcodes = {opcode for role in roles for opcode in role["opcodes"]}
+    (profile,) = tilepipe.take_profiles()
+    opcodes = {opcode for role in profile["roles"] for opcode in role["opcodes"]}
     assert [part for part in wanted if not any(part in opcode for opcode in opcodes)] == []
+    return profile
 
 
 def line_of(kernel, text):
@@ -91,7 +92,7 @@ def test_a_product_with_descriptors_from_the_host(arch):
 
 def test_a_product_with_descriptors_from_the_device(arch):
     a, b, c, expected = operands(144, 160, 208, torch.float16)
-    sizes = 144, 160, 208, 128, 64, 64
+    sizes = 144, 160, 208, 128, 64, 64, False
     run_triton(kernels.self_described_product, (2, 3), a, b, c, *sizes, num_stages=2)
     assert relative_error(c, expected) < SUM_ERROR
     assert_executed(MMA[arch], "tensormap.replace", "cp.async.bulk.tensor")
@@ -99,9 +100,13 @@ def test_a_product_with_descriptors_from_the_device(arch):
 
 def test_a_product_with_specialised_warps(arch):
     a, b, c, expected = operands(144, 160, 272)
-    described_product(a, b, c, specialize=True, tile=(128, 64, 64))
+    if arch == "sm90":  # There Triton splits the tile, which it cannot do to the host's boxes.
+        sizes = 144, 160, 272, 128, 64, 64, True
+        run_triton(kernels.self_described_product, (2, 3), a, b, c, *sizes, num_stages=2)
+    else:
+        described_product(a, b, c, specialize=True, tile=(128, 64, 64))
     assert relative_error(c, expected) < SUM_ERROR
-    assert_executed(MMA[arch], "brx.idx")
+    assert assert_executed(MMA[arch], "mbarrier.try_wait")["threads"] > 128
 
 
 def test_a_product_in_clusters():

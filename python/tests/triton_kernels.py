@@ -32,13 +32,15 @@ def described_product(a, b, c, k, SPECIALIZE: tl.constexpr):
 
 
 @triton.jit
-def self_described_product(a, b, c, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr):
+def self_described_product(
+    a, b, c, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr, SPECIALIZE: tl.constexpr
+):
     described_product(
         tl.make_tensor_descriptor(a, [m, k], [k, 1], [TM, TK]),
         tl.make_tensor_descriptor(b, [n, k], [k, 1], [TN, TK]),
         tl.make_tensor_descriptor(c, [m, n], [n, 1], [TM, TN]),
         k,
-        False,
+        SPECIALIZE,
     )
 
 

@@ -52,6 +52,8 @@ void Lexer::skip_space() {
     if (rest_.starts_with("// ") && rest_.substr(3).starts_with(kAnnotation)) {
       length = 3;
     } else if (rest_.starts_with("//")) {
+      if (rest_.starts_with("// begin inline asm")) in_asm_ = true;
+      if (rest_.starts_with("// end inline asm")) in_asm_ = false;
       length = std::min(rest_.find('\n'), rest_.size());
     } else if (rest_.starts_with("/*")) {
       const size_t end = rest_.find("*/", 2);
@@ -89,7 +91,7 @@ size_t Lexer::length_of_word() const {
 void Lexer::advance() {
   using enum Token::Kind;
   skip_space();
-  next_ = {kEnd, {}, line_};
+  next_ = {kEnd, {}, line_, in_asm_};
   if (rest_.empty()) return;
   if (++tokens_ > kMaxTokens) throw Malformed{line_, "the text has more than 2^24 tokens"};
   const char first = rest_[0];

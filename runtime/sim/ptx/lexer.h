@@ -20,6 +20,7 @@ struct Token {
   Kind kind = Kind::kEnd;
   std::string_view text;  // A string's lacks its quotes.
   int line = 0;
+  bool in_asm = false;  // Between the comments that a compiler puts around an `asm` statement.
 };
 
 class Lexer {
@@ -42,6 +43,7 @@ class Lexer {
   std::string_view rest_;
   int line_;
   int tokens_ = 0;
+  bool in_asm_ = false;
   Token next_;
 };
 

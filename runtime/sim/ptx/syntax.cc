@@ -114,8 +114,8 @@ class Parser {
     while (!in_.accept("}")) {
       if (in_.accept("{")) {
         parse_scope(function, index, depth + 1);
-      } else if (in_.accept(".loc")) {
-        parse_location();
+      } else if (const bool in_asm = in_.peek().in_asm; in_.accept(".loc")) {
+        parse_location(in_asm);
       } else if (in_.accept(".pragma")) {
         skip_statement();
       } else if (in_.peek().kind == kDirective) {
@@ -152,7 +152,8 @@ class Parser {
   }
 
   // A `.loc` names the place where it was inlined by its position, which an earlier one has had.
-  void parse_location() {
+  // Within an `asm`, LLVM adds the line of the asm's text to that of the source, so there it is wrong.
+  void parse_location(bool in_asm) {
     const Position position = parse_position();
     Location location{get<0>(position), get<1>(position)};
     while (in_.accept(",")) {
@@ -168,6 +169,7 @@ class Parser {
         if (in_.accept("+")) count();
       }
     }
+    if (in_asm) return;
     latest_at_[position] = location_ = static_cast<int>(syntax_.locations.size());
     syntax_.locations.push_back(location);
   }

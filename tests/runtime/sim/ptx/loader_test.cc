@@ -179,7 +179,10 @@ TEST_CASE("a launch fails for an error and not for a warning, and lists both at 
   const std::string text = entry_text(".param .u32 mask", R"(
     ld.param.u32 r0, [mask]; mov.u32 r1, %tid.x; and.b32 r1, r1, r0;
     .loc 1 12 3
-    st.shared.u32 [dynamic], r1;)") +
+    // begin inline asm
+    .loc 1 13 3
+    st.shared.u32 [dynamic], r1;
+    // end inline asm)") +
                            R"(.file 1 "/home" "caf\303\251\033.py")";
   const auto launch = [&](const DeviceContext& device, u32 mask) {
     return must(PtxKernel::load(device, text, "f"))
