@@ -69,6 +69,11 @@ struct Report {
     std::string supplier;  // The role that should complete it.
   };
 
+  struct Caller {
+    std::string file;
+    int line = 0;
+  };
+
   // What some threads did, and where.
   struct Line {
     std::string role;
@@ -79,6 +84,8 @@ struct Report {
     std::optional<Barrier> barrier = std::nullopt;
     int warp = -1;    // In the block; -1 where the line is about several, or it is not known.
     int thread = -1;  // Likewise.
+    std::vector<Caller> callers =
+        {};  // In a foreign kernel, what it was inlined into, innermost first.
   };
 
   // The first byte of memory that the report is about.

@@ -38,7 +38,7 @@ class ReportList {
   size_t left_out_ = 0;
 };
 
-// Matches the reports of a kind that name a line.
+// Matches the reports of a kind that name a line, also as a caller.
 struct Suppression {
   ReportKind kind = ReportKind::kMisuse;
   std::string file;  // The end of a path, in whole names. Empty is any.

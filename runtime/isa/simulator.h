@@ -25,6 +25,8 @@ struct MemoryOperand {
   u32 lease = 0;  // See `Lease` in annotate.h; 0 is none.
   bool non_coherent = false;
   const void* stored = nullptr;  // The simulator sets it for an ordinary store.
+  bool overwrites =
+      false;  // And this for a strong one, which unlike an atomic update reads nothing.
 };
 
 enum class AtomicOp : u8 { kLoadAcquire, kStoreRelease, kAddRelaxed, kAddAcquireRelease };

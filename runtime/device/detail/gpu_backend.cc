@@ -10,6 +10,7 @@ namespace {
 CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
 CUtensorMapDataType map_type(const TensorMapSpec& spec) {
+  if (spec.packed_nibbles) return CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B;
   if (spec.spread_nibbles) return CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B;
   const bool flush = spec.flush_subnormals;
   switch (spec.dtype) {

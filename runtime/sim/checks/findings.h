@@ -8,13 +8,15 @@
 #include <tuple>
 
 #include <tilepipe/runtime/diagnostics/report_list.h>
+#include <tilepipe/runtime/sim/core/call_chain.h>
 #include <tilepipe/runtime/sim/core/state.h>
 
 namespace tilepipe::sim {
 
 inline Report::Line line_of(const Culprit& who, std::string text) {
-  return {who.role,        who.block,    who.site.file, who.site.line,
-          std::move(text), std::nullopt, who.warp,      who.thread};
+  return {who.role,      who.block,       std::string(file_of(who.site)),
+          who.site.line, std::move(text), std::nullopt,
+          who.warp,      who.thread,      callers_of(who.site)};
 }
 
 // A tilepipe kernel gets only the likeliest cause. A foreign one runs on, and gets a list as well.

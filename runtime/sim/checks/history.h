@@ -88,6 +88,7 @@ class History {
     std::span<const Overlap> races() const { return races_; }
     // The first byte that it read and no access in this history wrote.
     std::optional<u64> unwritten() const { return unwritten_; }
+    void forget_unwritten() { unwritten_.reset(); }
     // For an asynchronous access: the ordinary stores before it, which each need a proxy fence.
     std::span<const Overlap> earlier_stores() const { return earlier_stores_; }
     // For a TMA load into shared memory: the ordinary loads before it, which must be over.
@@ -95,7 +96,7 @@ class History {
 
    private:
     void work_out(Cell cell, u16 mask, u64 start);
-    u16 check(u32 list, u16 mask, u64 start);
+    u16 check(u32 list, u16 mask, u64 start, bool needs_cover);
     bool ordered(const Access& earlier) const;
     u32 with_read(u32 reads, u16 mask);
 

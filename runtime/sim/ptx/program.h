@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,8 @@ struct Instruction;
 
 using Slot = u32;
 inline constexpr Slot kTrue = 0;
-inline constexpr Slot kSink = 1;  // For `_`.
+inline constexpr Slot kSink = 1;                      // For `_`.
+inline constexpr size_t kMaxSlots = size_t{1} << 18;  // Of all the calls that a thread is in.
 
 // Gives the next instruction, or null to return.
 using Handler = const Instruction* (*)(Context& thread, const Instruction* instruction);
@@ -28,6 +30,7 @@ struct Details {
   const Statement* statement = nullptr;
   size_t index = 0;  // Among all of the program's instructions.
   Site site;         // For reports: the kernel's own line.
+  Site chained;      // The same with its callers, for a foreign kernel.
   Site written_at;   // The innermost line, such as that of an `asm`.
   bool is_annotation = false;
   std::shared_ptr<const void> closure = nullptr;
@@ -105,6 +108,7 @@ struct Program {
   const Function* entry = nullptr;
   std::deque<Routine> routines;  // The entry, and then all that it may call.
   std::deque<Details> details;
+  std::set<std::string> chains;
   u32 params_bytes = 0;
   u32 static_shared_bytes = 0;  // Up to where the dynamic part starts.
 };

@@ -55,7 +55,7 @@ TEST_CASE("cp.async fills with zeros and counts as an arrival, and a barrier can
     REQUIRE_EQ(run.out[word], (u64{1} << 8 * bytes) - 1);
   }
   check_found(run_foreign("short_copies", {.block = {32}}, 1), "warning out-of-bounds", {"reuses"});
-  check_found(run_foreign("short_copies", {.block = {32}}, 2), "error barrier-init");
+  check_found(run_foreign("short_copies", {.block = {32}}, 2), "error barrier-init", {"stale"});
 }
 
 TEST_CASE("a function calls itself with a pointer to local memory") {

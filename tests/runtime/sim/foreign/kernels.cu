@@ -97,7 +97,8 @@ KERNEL(wild) { out[static_cast<long>(mode) << 20] = 1; }
 // Two errors and a warning, in each block.
 KERNEL(three_findings) {
   __shared__ unsigned words[2];
-  words[0] = 7;            // same
+  words[0] = 7;  // same
+  __syncthreads();
   words[1] = threadIdx.x;  // differs
   __syncthreads();
   out[0] = words[0] + words[1] + blockIdx.x * 64 + threadIdx.x;  // global
