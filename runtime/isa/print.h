@@ -16,7 +16,7 @@ TILEPIPE_DEVICE void print_formatted(const char* format, Values... values) {
   printf(format, values...);
 }
 #else
-// NOLINTNEXTLINE(modernize-avoid-variadic-functions): the compiler checks the format of only these.
+// No template, since the compiler checks only the format of a C-style variadic function.
 __attribute__((format(printf, 1, 2))) inline void print_formatted(const char* format, ...) {
   __builtin_va_list values;
   __builtin_va_start(values, format);
