@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include <tilepipe/runtime/device/status.h>
-#include <tilepipe/runtime/diagnostics/journal.h>
 #include <tilepipe/runtime/io/cleanup.h>
+#include <tilepipe/runtime/io/journal.h>
 
 namespace tilepipe::cli {
 namespace {

@@ -5,9 +5,9 @@
 #include <absl/strings/str_replace.h>
 
 #include <tilepipe/runtime/device/context.h>
-#include <tilepipe/runtime/diagnostics/journal.h>
 #include <tilepipe/runtime/io/cleanup.h>
 #include <tilepipe/runtime/io/file.h>
+#include <tilepipe/runtime/io/journal.h>
 
 #include "commands.h"
 #include "guest.h"

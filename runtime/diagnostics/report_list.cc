@@ -2,10 +2,10 @@
 #include <set>
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_format.h>
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
-#include <tilepipe/runtime/device/status.h>
 #include <tilepipe/runtime/diagnostics/report_list.h>
 
 namespace tilepipe {
@@ -74,12 +74,13 @@ absl::StatusOr<Suppression> Suppression::parse(std::string_view text) {
   const std::vector<std::string> parts = absl::StrSplit(whole, ':');
   const std::optional<ReportKind> kind = report_kind_named(parts[0]);
   if (!kind)
-    return bad_argument("suppress has '%s'; '%s' is no kind of report, such as early-exit", whole,
-                        parts[0]);
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "suppress has '%s'; '%s' is no kind of report, such as early-exit", whole, parts[0]));
   Suppression result{*kind, parts.size() > 1 ? parts[1] : ""};
   if (parts.size() > 3 || (parts.size() > 1 && result.file.empty()) ||
       (parts.size() == 3 && (!absl::SimpleAtoi(parts[2], &result.line) || result.line < 1)))
-    return bad_argument("suppress has '%s'; it must be KIND, KIND:FILE or KIND:FILE:LINE", whole);
+    return absl::InvalidArgumentError(
+        absl::StrFormat("suppress has '%s'; it must be KIND, KIND:FILE or KIND:FILE:LINE", whole));
   return result;
 }
 

@@ -122,7 +122,8 @@ CUresult encode_tiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t ran
     require(validate(spec));
     const detail::Architecture& architecture = card.gpu.architecture();
     if ((spec.spread_nibbles || spec.packed_nibbles) && !architecture.narrow_moves)
-      refuse(CUDA_ERROR_INVALID_VALUE, "%s has no TMA of nibbles", architecture.target);
+      refuse(CUDA_ERROR_INVALID_VALUE, "%s has no TMA that %s nibbles", architecture.target,
+             spec.spread_nibbles ? "spreads" : "packs");
     TensorMap encoded = encode_map(spec);
     // As NVIDIA's drivers do, whatever the tensor's size.
     if (architecture.marks_large_tensors) encoded.words[1] |= detail::kLargeTensorBit;

@@ -7,7 +7,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include <tilepipe/runtime/diagnostics/journal.h>
+#include <tilepipe/runtime/io/journal.h>
 #include <tilepipe/runtime/sim/stand_ins/errors.h>
 #include <tilepipe/runtime/sim/stand_ins/serve.h>
 
@@ -101,18 +101,18 @@ void record_work(Process& own) {
 
 void record_failure(Process& own, const char* name, bool of_runtime,
                     const driver::Refusal& failure) {
+  const char* const call = std::string_view(name).starts_with("__cudaLaunch") ? "a launch" : name;
   const std::string reason(failure.reason.message());
   if (failure.result == CUDA_ERROR_NOT_SUPPORTED || failure.result == CUDA_ERROR_INVALID_PTX ||
       failure.result == CUDA_ERROR_NO_BINARY_FOR_GPU)
-    give_up(absl::StrFormat("%s cannot be served: %s", name, reason));
+    give_up(absl::StrFormat("%s cannot be served: %s", call, reason));
   // A kernel's report says why.
   if (failure.result == CUDA_ERROR_LAUNCH_FAILED) return;
   const std::lock_guard lock(own.card->mutex);
   if (!own.failed_calls.emplace(name, failure.result).second) return;
-  const std::string_view call = name;
-  record({.failed_calls = {absl::StrFormat(
-              "%s gave %s%s%s", call.starts_with("__cudaLaunch") ? "a launch" : name,
-              error_name(failure.result, of_runtime), reason.empty() ? "" : ": ", reason)}});
+  record({.failed_calls = {absl::StrFormat("%s gave %s%s%s", call,
+                                           error_name(failure.result, of_runtime),
+                                           reason.empty() ? "" : ": ", reason)}});
 }
 
 }  // namespace

@@ -10,6 +10,8 @@ namespace kernels {
 
 template <int Threads, bool Synchronized> __global__ void reverse(int* out) {
   __shared__ int values[Threads];
+  values[threadIdx.x] = 0;
+  __syncthreads();
   values[threadIdx.x] = threadIdx.x;  // The write.
   if (Synchronized) __syncthreads();
   out[threadIdx.x] = values[Threads - 1 - threadIdx.x];  // The read.

@@ -9,7 +9,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <tilepipe/runtime/diagnostics/journal.h>
+#include <tilepipe/runtime/io/journal.h>
 
 namespace tilepipe {
 
