@@ -33,6 +33,8 @@ struct MatrixDescriptor {
 
 namespace detail {
 
+constexpr Text wgmma_head(MmaOp op) { return Text{} + (op.sparse ? "mov.b32 metadata," : "//"); }
+
 constexpr Text wgmma_name(MmaOp op) {
   return Text{} + "wgmma.mma_async" + (op.sparse ? ".sp" : "") + ".sync.aligned.m64n" + op.n + "k" +
          op.k + (op.saturate ? ".satfinite" : "") + op.d + op.a + op.b;
@@ -99,9 +101,10 @@ TILEPIPE_DEVICE void wgmma(Registers<T, N>& d, MatrixDescriptor a, MatrixDescrip
                            bool accumulate, u32 metadata = 0, Site site = Site::here()) {
   detail::check_accumulator<Op, T, N>();
 #if TILEPIPE_GPU
-  detail::WgmmaAsm<N>::template issue<detail::Spelled<detail::wgmma_name(Op)>,
+  detail::WgmmaAsm<N>::template issue<detail::Spelled<detail::wgmma_head(Op)>,
+                                      detail::Spelled<detail::wgmma_name(Op)>,
                                       detail::Spelled<detail::wgmma_tail(Op, false)>>(
-      detail::RegisterAccess::values(d), a.bits(), b.bits(), accumulate, metadata);
+      detail::RegisterAccess::values(d), a, b, accumulate, metadata);
 #else
   detail::MmaOperands operands = detail::describe_wgmma(Op, d, b, accumulate, metadata);
   operands.a_descriptor = a.bits();
@@ -119,9 +122,10 @@ TILEPIPE_DEVICE void wgmma(Registers<T, N>& d, const Registers<u32, Count>& a, i
   require_inside(first >= 0 && first + 4 <= Count, "A's fragment is outside its registers", site);
   const u32* fragment = detail::RegisterAccess::values(a) + first;
 #if TILEPIPE_GPU
-  detail::WgmmaAsm<N>::template issue<detail::Spelled<detail::wgmma_name(Op)>,
+  detail::WgmmaAsm<N>::template issue<detail::Spelled<detail::wgmma_head(Op)>,
+                                      detail::Spelled<detail::wgmma_name(Op)>,
                                       detail::Spelled<detail::wgmma_tail(Op, true)>>(
-      detail::RegisterAccess::values(d), fragment, b.bits(), accumulate, metadata);
+      detail::RegisterAccess::values(d), fragment, b, accumulate, metadata);
 #else
   detail::MmaOperands operands = detail::describe_wgmma(Op, d, b, accumulate, metadata);
   operands.a = fragment;

@@ -8,6 +8,7 @@
 namespace tilepipe::isa::detail {
 
 // `Name` is the instruction, and `Tail` its operands after B, which may use `add` and `metadata`.
+// `Head` begins the line that sets `metadata`, or makes a comment of it.
 template <int Count> struct WgmmaAsm;
 
 // clang-format off
@@ -112,21 +113,24 @@ template <int Count> struct WgmmaAsm;
 
 // N is the count, which is also the number of the first operand after the accumulators. The other
 // arguments number the operands that follow it.
-#define TILEPIPE_WGMMA_ASM(N, C, TAIL, ADD, METADATA, B, A, ...)                                   \
-  asm volatile("{.reg .pred add; .reg .b32 metadata; setp.ne.b32 add, %" #ADD ", 0;\n"             \
-               "mov.b32 metadata, %" #METADATA ";\n"                                               \
-               "%" #N " {" TILEPIPE_LIST##N "}, " A ", %" #B ", %" #TAIL ";}"                      \
+#define TILEPIPE_WGMMA_ASM(N, C, TAIL, ADD, HEAD, METADATA, B_LOW, B_HIGH, SET_A, A, ...)          \
+  asm volatile("{.reg .pred add; .reg .b32 metadata; .reg .b64 a, b;\n"                            \
+               "%" #HEAD " %" #METADATA ";\n"                                                      \
+               "setp.ne.b32 add, %" #ADD ", 0; mov.b64 b, {%" #B_LOW ", %" #B_HIGH "};" SET_A "\n" \
+               "%" #N " {" TILEPIPE_LIST##N "}, " A ", b, %" #TAIL ";}"                            \
                : TILEPIPE_REGS##N(C)                                                               \
-               : "C"(Name::kChars), "C"(Tail::kChars), "r"(add), "r"(metadata), "l"(b), __VA_ARGS__)
-#define TILEPIPE_OVERLOADS(N, T, C, TAIL, ADD, METADATA, B, A0, A1, A2, A3)                        \
-  template <class Name, class Tail>                                                                \
-  TILEPIPE_DEVICE static void issue(T (&d)[N], u64 a, u64 b, int add, u32 metadata) {              \
-    TILEPIPE_WGMMA_ASM(N, C, TAIL, ADD, METADATA, B, "%" #A0, "l"(a));                             \
+               : "C"(Name::kChars), "C"(Tail::kChars), "r"(add), "C"(Head::kChars), "r"(metadata), \
+                 "r"(b.low), "r"(b.high), __VA_ARGS__)
+#define TILEPIPE_OVERLOADS(N, T, C, TAIL, ADD, HEAD, METADATA, B_LOW, B_HIGH, A0, A1, A2, A3)      \
+  template <class Head, class Name, class Tail, class Descriptor>                                  \
+  TILEPIPE_DEVICE static void issue(T (&d)[N], Descriptor a, Descriptor b, int add, u32 metadata) {\
+    TILEPIPE_WGMMA_ASM(N, C, TAIL, ADD, HEAD, METADATA, B_LOW, B_HIGH,                             \
+           "mov.b64 a, {%" #A0 ", %" #A1 "};", "a", "r"(a.low), "r"(a.high));                      \
   }                                                                                                \
-  template <class Name, class Tail>                                                                \
-  TILEPIPE_DEVICE static void issue(T (&d)[N], const u32* a, u64 b, int add, u32 metadata) {       \
-    TILEPIPE_WGMMA_ASM(N, C, TAIL, ADD, METADATA, B, "{%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}",      \
-           "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                            \
+  template <class Head, class Name, class Tail, class Descriptor>                                  \
+  TILEPIPE_DEVICE static void issue(T (&d)[N], const u32* a, Descriptor b, int add, u32 metadata) {\
+    TILEPIPE_WGMMA_ASM(N, C, TAIL, ADD, HEAD, METADATA, B_LOW, B_HIGH,                             \
+           "", "{%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));\
   }
 #define TILEPIPE_WGMMA(N, ...)                                                                     \
   template <> struct WgmmaAsm<N> {                                                                 \
@@ -134,54 +138,54 @@ template <int Count> struct WgmmaAsm;
     TILEPIPE_OVERLOADS(N, u32, "+r", __VA_ARGS__)                                                  \
   };
 
-TILEPIPE_WGMMA(2, 3, 4, 5, 6, 7, 8, 9, 10)
-TILEPIPE_WGMMA(4, 5, 6, 7, 8, 9, 10, 11, 12)
-TILEPIPE_WGMMA(6, 7, 8, 9, 10, 11, 12, 13, 14)
-TILEPIPE_WGMMA(8, 9, 10, 11, 12, 13, 14, 15, 16)
-TILEPIPE_WGMMA(10, 11, 12, 13, 14, 15, 16, 17, 18)
-TILEPIPE_WGMMA(12, 13, 14, 15, 16, 17, 18, 19, 20)
-TILEPIPE_WGMMA(14, 15, 16, 17, 18, 19, 20, 21, 22)
-TILEPIPE_WGMMA(16, 17, 18, 19, 20, 21, 22, 23, 24)
-TILEPIPE_WGMMA(18, 19, 20, 21, 22, 23, 24, 25, 26)
-TILEPIPE_WGMMA(20, 21, 22, 23, 24, 25, 26, 27, 28)
-TILEPIPE_WGMMA(22, 23, 24, 25, 26, 27, 28, 29, 30)
-TILEPIPE_WGMMA(24, 25, 26, 27, 28, 29, 30, 31, 32)
-TILEPIPE_WGMMA(26, 27, 28, 29, 30, 31, 32, 33, 34)
-TILEPIPE_WGMMA(28, 29, 30, 31, 32, 33, 34, 35, 36)
-TILEPIPE_WGMMA(30, 31, 32, 33, 34, 35, 36, 37, 38)
-TILEPIPE_WGMMA(32, 33, 34, 35, 36, 37, 38, 39, 40)
-TILEPIPE_WGMMA(34, 35, 36, 37, 38, 39, 40, 41, 42)
-TILEPIPE_WGMMA(36, 37, 38, 39, 40, 41, 42, 43, 44)
-TILEPIPE_WGMMA(38, 39, 40, 41, 42, 43, 44, 45, 46)
-TILEPIPE_WGMMA(40, 41, 42, 43, 44, 45, 46, 47, 48)
-TILEPIPE_WGMMA(42, 43, 44, 45, 46, 47, 48, 49, 50)
-TILEPIPE_WGMMA(44, 45, 46, 47, 48, 49, 50, 51, 52)
-TILEPIPE_WGMMA(46, 47, 48, 49, 50, 51, 52, 53, 54)
-TILEPIPE_WGMMA(48, 49, 50, 51, 52, 53, 54, 55, 56)
-TILEPIPE_WGMMA(50, 51, 52, 53, 54, 55, 56, 57, 58)
-TILEPIPE_WGMMA(52, 53, 54, 55, 56, 57, 58, 59, 60)
-TILEPIPE_WGMMA(54, 55, 56, 57, 58, 59, 60, 61, 62)
-TILEPIPE_WGMMA(56, 57, 58, 59, 60, 61, 62, 63, 64)
-TILEPIPE_WGMMA(58, 59, 60, 61, 62, 63, 64, 65, 66)
-TILEPIPE_WGMMA(60, 61, 62, 63, 64, 65, 66, 67, 68)
-TILEPIPE_WGMMA(62, 63, 64, 65, 66, 67, 68, 69, 70)
-TILEPIPE_WGMMA(64, 65, 66, 67, 68, 69, 70, 71, 72)
-TILEPIPE_WGMMA(68, 69, 70, 71, 72, 73, 74, 75, 76)
-TILEPIPE_WGMMA(72, 73, 74, 75, 76, 77, 78, 79, 80)
-TILEPIPE_WGMMA(76, 77, 78, 79, 80, 81, 82, 83, 84)
-TILEPIPE_WGMMA(80, 81, 82, 83, 84, 85, 86, 87, 88)
-TILEPIPE_WGMMA(84, 85, 86, 87, 88, 89, 90, 91, 92)
-TILEPIPE_WGMMA(88, 89, 90, 91, 92, 93, 94, 95, 96)
-TILEPIPE_WGMMA(92, 93, 94, 95, 96, 97, 98, 99, 100)
-TILEPIPE_WGMMA(96, 97, 98, 99, 100, 101, 102, 103, 104)
-TILEPIPE_WGMMA(100, 101, 102, 103, 104, 105, 106, 107, 108)
-TILEPIPE_WGMMA(104, 105, 106, 107, 108, 109, 110, 111, 112)
-TILEPIPE_WGMMA(108, 109, 110, 111, 112, 113, 114, 115, 116)
-TILEPIPE_WGMMA(112, 113, 114, 115, 116, 117, 118, 119, 120)
-TILEPIPE_WGMMA(116, 117, 118, 119, 120, 121, 122, 123, 124)
-TILEPIPE_WGMMA(120, 121, 122, 123, 124, 125, 126, 127, 128)
-TILEPIPE_WGMMA(124, 125, 126, 127, 128, 129, 130, 131, 132)
-TILEPIPE_WGMMA(128, 129, 130, 131, 132, 133, 134, 135, 136)
+TILEPIPE_WGMMA(2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12)
+TILEPIPE_WGMMA(4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14)
+TILEPIPE_WGMMA(6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16)
+TILEPIPE_WGMMA(8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18)
+TILEPIPE_WGMMA(10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20)
+TILEPIPE_WGMMA(12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22)
+TILEPIPE_WGMMA(14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24)
+TILEPIPE_WGMMA(16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26)
+TILEPIPE_WGMMA(18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28)
+TILEPIPE_WGMMA(20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30)
+TILEPIPE_WGMMA(22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32)
+TILEPIPE_WGMMA(24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34)
+TILEPIPE_WGMMA(26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36)
+TILEPIPE_WGMMA(28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38)
+TILEPIPE_WGMMA(30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40)
+TILEPIPE_WGMMA(32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42)
+TILEPIPE_WGMMA(34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44)
+TILEPIPE_WGMMA(36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46)
+TILEPIPE_WGMMA(38, 39, 40, 41, 42, 43, 44, 45, 46, 47, 48)
+TILEPIPE_WGMMA(40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50)
+TILEPIPE_WGMMA(42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 52)
+TILEPIPE_WGMMA(44, 45, 46, 47, 48, 49, 50, 51, 52, 53, 54)
+TILEPIPE_WGMMA(46, 47, 48, 49, 50, 51, 52, 53, 54, 55, 56)
+TILEPIPE_WGMMA(48, 49, 50, 51, 52, 53, 54, 55, 56, 57, 58)
+TILEPIPE_WGMMA(50, 51, 52, 53, 54, 55, 56, 57, 58, 59, 60)
+TILEPIPE_WGMMA(52, 53, 54, 55, 56, 57, 58, 59, 60, 61, 62)
+TILEPIPE_WGMMA(54, 55, 56, 57, 58, 59, 60, 61, 62, 63, 64)
+TILEPIPE_WGMMA(56, 57, 58, 59, 60, 61, 62, 63, 64, 65, 66)
+TILEPIPE_WGMMA(58, 59, 60, 61, 62, 63, 64, 65, 66, 67, 68)
+TILEPIPE_WGMMA(60, 61, 62, 63, 64, 65, 66, 67, 68, 69, 70)
+TILEPIPE_WGMMA(62, 63, 64, 65, 66, 67, 68, 69, 70, 71, 72)
+TILEPIPE_WGMMA(64, 65, 66, 67, 68, 69, 70, 71, 72, 73, 74)
+TILEPIPE_WGMMA(68, 69, 70, 71, 72, 73, 74, 75, 76, 77, 78)
+TILEPIPE_WGMMA(72, 73, 74, 75, 76, 77, 78, 79, 80, 81, 82)
+TILEPIPE_WGMMA(76, 77, 78, 79, 80, 81, 82, 83, 84, 85, 86)
+TILEPIPE_WGMMA(80, 81, 82, 83, 84, 85, 86, 87, 88, 89, 90)
+TILEPIPE_WGMMA(84, 85, 86, 87, 88, 89, 90, 91, 92, 93, 94)
+TILEPIPE_WGMMA(88, 89, 90, 91, 92, 93, 94, 95, 96, 97, 98)
+TILEPIPE_WGMMA(92, 93, 94, 95, 96, 97, 98, 99, 100, 101, 102)
+TILEPIPE_WGMMA(96, 97, 98, 99, 100, 101, 102, 103, 104, 105, 106)
+TILEPIPE_WGMMA(100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110)
+TILEPIPE_WGMMA(104, 105, 106, 107, 108, 109, 110, 111, 112, 113, 114)
+TILEPIPE_WGMMA(108, 109, 110, 111, 112, 113, 114, 115, 116, 117, 118)
+TILEPIPE_WGMMA(112, 113, 114, 115, 116, 117, 118, 119, 120, 121, 122)
+TILEPIPE_WGMMA(116, 117, 118, 119, 120, 121, 122, 123, 124, 125, 126)
+TILEPIPE_WGMMA(120, 121, 122, 123, 124, 125, 126, 127, 128, 129, 130)
+TILEPIPE_WGMMA(124, 125, 126, 127, 128, 129, 130, 131, 132, 133, 134)
+TILEPIPE_WGMMA(128, 129, 130, 131, 132, 133, 134, 135, 136, 137, 138)
 // clang-format on
 
 }  // namespace tilepipe::isa::detail
