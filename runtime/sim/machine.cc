@@ -6,6 +6,10 @@
 namespace tilepipe::sim {
 namespace {
 
+// A foreign kernel names no roles, so these stand for them in its profile and its trace.
+constexpr std::array kWarpgroupNames{"warpgroup 0", "warpgroup 1", "warpgroup 2", "warpgroup 3",
+                                     "warpgroup 4", "warpgroup 5", "warpgroup 6", "warpgroup 7"};
+
 // Unwritten shared memory reads as NaN in every float type.
 constexpr u8 kUnwritten = 0xff;
 constexpr u64 kStepsAfterAFinding = 1 << 18;
@@ -118,6 +122,8 @@ bool Machine::build_block(Cluster& cluster, int rank) {
       warp.registers = core_.launch_registers;
     }
     thread.machine = this;
+    if (core_.launch.foreign && core_.profiler)
+      thread.role = kWarpgroupNames.at(static_cast<size_t>(index / kWarpgroupThreads));
     thread.warp = &warp;
     thread.block = &block;
     thread.place = {index, block.index, core_.launch.blocks, rank, core_.shape.threads};

@@ -5,6 +5,7 @@
 
 #include <tilepipe/runtime/sim/checks/barrier_checks.h>
 #include <tilepipe/runtime/sim/checks/barrier_reports.h>
+#include <tilepipe/runtime/sim/checks/excuses.h>
 #include <tilepipe/runtime/sim/checks/places.h>
 
 namespace tilepipe::sim {
@@ -94,7 +95,10 @@ void BarrierChecks::check_passes(Barrier& barrier) {
   const bool first_lap = barrier.phase_clock == nullptr;
   for (Barrier::Pass& wait : barrier.passes) {
     if (first_lap && !core_.findings.outranks(ReportKind::kPhaseSkipped)) wait.stale = false;
-    if (barrier.arrivals.clock().at(wait.moment.actor) < wait.moment.step)
+    const auto is_known = [&](Moment moment) {
+      return barrier.arrivals.clock().at(moment.actor) >= moment.step;
+    };
+    if (!is_known(wait.moment) && !(wait.next_mma && is_known(*wait.next_mma)))
       report_skipped_phase(barrier, wait);
   }
   barrier.passes.clear();
@@ -167,7 +171,7 @@ void BarrierChecks::check_idle(const Barrier& barrier, const Thread& thread, Sit
   throw Fault();
 }
 
-void BarrierChecks::check_visible(const Thread& thread, const Barrier* barrier, const Block& block,
+void BarrierChecks::check_visible(Thread& thread, const Barrier* barrier, const Block& block,
                                   Site site) {
   if (barrier != nullptr &&
       (!core_.options.checks || thread.knowledge.seen->at(barrier->actor) > 0))
@@ -181,8 +185,13 @@ void BarrierChecks::check_visible(const Thread& thread, const Barrier* barrier, 
           "cluster if other blocks use it."};
   if (barrier != nullptr)
     report.lines.push_back(line_of(barrier->initialiser, "initialises " + title_of(*barrier)));
-  core_.findings.add(std::move(report));
-  throw Fault();
+  const char* excuse = barrier == nullptr
+                           ? nullptr
+                           : excuse_by_relaxed_barrier(block.cluster->relaxed_clock_of(thread),
+                                                       {block.cluster->index, barrier->actor, 1});
+  core_.findings.add(core_.findings.excused(std::move(report), excuse));
+  if (excuse == nullptr) throw Fault();
+  core_.learn(thread, barrier->actor, 1);
 }
 
 void BarrierChecks::check_arrival(Barrier& barrier, const BarrierUpdate& update,
@@ -238,6 +247,10 @@ void BarrierChecks::note_pass(Thread& thread, Barrier& barrier, u32 parity, Site
   // Once phases have gone wrong, a correct wait can look stale.
   barrier.passes.push_back({thread.knowledge.now, thread.at(site), parity,
                             stale && core_.findings.outranks(ReportKind::kPhaseSkipped)});
+  if (!core_.launch.foreign) return;
+  const Warpgroup& group = *thread.warp->group;
+  barrier.passes.back().next_mma = {thread.knowledge.now.cluster, group.actor,
+                                    group.commits + (group.open.instructions.empty() ? 1 : 2)};
 }
 
 void BarrierChecks::report_overtaken(Thread& thread, const Barrier& barrier, u32 known, u32 awaited,

@@ -15,7 +15,7 @@ class BarrierChecks {
   void report_second_init(const Barrier& barrier, const Culprit& who);
   void check_idle(const Barrier& barrier, const Thread& thread, Site site);
   // Throws unless the barrier exists, and the thread is sure to see its initialisation.
-  void check_visible(const Thread& thread, const Barrier* barrier, const Block& block, Site site);
+  void check_visible(Thread& thread, const Barrier* barrier, const Block& block, Site site);
   void check_arrival(Barrier& barrier, const BarrierUpdate& update, const Knowledge& knowledge,
                      const Culprit& who);
   void check_delivery(const Barrier& barrier, const Knowledge& issuer);

@@ -20,6 +20,16 @@ const char* excuse_for_race(const History::Visit& visit, const Access& earlier, 
   return nullptr;
 }
 
+const char* excuse_by_lockstep(const History::Visit& visit, const Access& earlier,
+                               Cluster& cluster) {
+  if (earlier.writes || earlier.agent != Agent::kThread || visit.access().agent != Agent::kTmaLoad)
+    return nullptr;
+  const Thread& loader = cluster.thread(earlier.thread);
+  return loader.warp->loads.has_known_twin(loader.lane(), earlier.done, visit.witnesses())
+             ? "One lane signals for its warp. That is safe only while the lanes run in step."
+             : nullptr;
+}
+
 const char* excuse_by_relaxed_barrier(const SharedClock& clock, Moment earlier) {
   if (clock == nullptr || clock->at(earlier.actor) < earlier.step) return nullptr;
   return "Only a relaxed cluster barrier lies between them, which by PTX orders no memory.";

@@ -8,6 +8,9 @@ namespace tilepipe::sim {
 
 // For any memory. `same_bytes`: an ordinary store writes what is there already.
 const char* excuse_for_race(const History::Visit& visit, const Access& earlier, bool same_bytes);
+// For shared memory: one lane has signalled for its whole warp, with no sync of the warp before.
+const char* excuse_by_lockstep(const History::Visit& visit, const Access& earlier,
+                               Cluster& cluster);
 // For shared and tensor memory. `clock` is what the relaxed barriers before the visit would tell.
 const char* excuse_by_relaxed_barrier(const SharedClock& clock, Moment earlier);
 

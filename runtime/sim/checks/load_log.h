@@ -22,12 +22,16 @@ class LoadLog {
   void drain(int lane, Moment& now, u32 meetings);
   // Whether the witnesses know of a drain after the load that `lane` made at this moment.
   bool is_over(int lane, Moment load, std::span<const Knowledge> witnesses) const;
+  // Whether they know of a load that another lane made between the same two meetings.
+  bool has_known_twin(int lane, Moment load, std::span<const Knowledge> witnesses) const;
 
  private:
   struct Mark {
     u32 step = 0;
     u32 meetings = 0;
   };
+
+  u32 meetings_before(int lane, Moment load) const;
 
   std::array<std::vector<Mark>, kWarpThreads> loads_;  // The first after each meeting.
   std::array<std::vector<Mark>, kWarpThreads> drains_;

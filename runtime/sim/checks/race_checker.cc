@@ -147,6 +147,7 @@ void RaceChecker::conclude_shared(const History::Visit& visit, Block& block, boo
       if (earlier.agent == Agent::kTmaStore) kind = ReportKind::kReusedUnderStore;
     }
     const char* excuse = excuse_for_race(visit, earlier, same_bytes);
+    if (excuse == nullptr) excuse = excuse_by_lockstep(visit, earlier, *block.cluster);
     if (excuse == nullptr)
       excuse = excuse_by_relaxed_barrier(
           block.cluster->relaxed_clock_of(block.cluster->thread(access.thread)), earlier.done);

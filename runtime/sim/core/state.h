@@ -123,6 +123,7 @@ struct Thread {
   void* operands = nullptr;    // Of the collective that it is in.
   Barrier* barrier = nullptr;  // With `parity`, what it waits for.
   u32 parity = 0;
+  u32 tries = 0;  // Waits that do not block, so far.
   int named_barrier = 0;
   u32 cluster_arrivals = 0;
   u32 cluster_waits = 0;
@@ -162,6 +163,9 @@ struct Barrier {
     Culprit who;
     u32 parity = 0;
     bool stale = false;  // It waited for a phase that the thread knew to be over.
+    // The end of the first group of wgmmas that cannot be issued before it. CUTLASS relies on that,
+    // and lets one thread release a stage for its warpgroup.
+    std::optional<Moment> next_mma = std::nullopt;
   };
 
   // A warp has acquired a stage, and has yet to signal this phase for it.

@@ -38,7 +38,7 @@ void MbarrierUnit::mbarrier_init(u32 address, u32 count, Site site) {
 }
 
 void MbarrierUnit::invalidate(u32 address, Site site) {
-  const Thread& thread = core_.current();
+  Thread& thread = core_.current();
   const Barrier& barrier = find_barrier(thread, address, site);
   if (barrier.block != thread.block)
     core_.misuse("a thread invalidates a barrier of its own block", site);
@@ -59,7 +59,7 @@ void MbarrierUnit::name_barrier(u32 address, const isa::BarrierName& name) {
     found->second->name = name;
 }
 
-Barrier& MbarrierUnit::find_barrier(const Thread& thread, u32 address, Site site) {
+Barrier& MbarrierUnit::find_barrier(Thread& thread, u32 address, Site site) {
   const SharedPlace place = memory_.locate(thread, address, 8, 8, site);
   const auto found = place.block->barriers.find(place.offset);
   Barrier* barrier = found == place.block->barriers.end() ? nullptr : found->second.get();
@@ -173,6 +173,11 @@ bool MbarrierUnit::mbarrier_wait(u32 address, u32 parity, bool block, Site site)
   // The first count of phases that passes this wait, from what the thread knows.
   const u32 known = known_phases(thread.knowledge, barrier);
   const u32 awaited = known % 2 != parity ? known : known + 1;
+  // A copy that has landed here may be late on a card. So every other try for one fails, and the
+  // kernel takes both of its paths.
+  if (!block && core_.launch.foreign && core_.options.checks && awaited > known &&
+      barrier.last_expected_bytes > 0 && (++thread.tries + core_.options.seed) % 2 == 1)
+    return false;
   while (true) {
     if (core_.options.checks && block && barrier.completed > awaited) {
       barrier_checks_.report_overtaken(thread, barrier, known, awaited, site);

@@ -20,7 +20,7 @@ class MbarrierUnit {
   void invalidate(u32 address, Site site);
   void fence_mbarrier_init();
   void name_barrier(u32 address, const isa::BarrierName& name);
-  Barrier& find_barrier(const Thread& thread, u32 address, Site site);
+  Barrier& find_barrier(Thread& thread, u32 address, Site site);
   void update_barrier(Barrier& barrier, const BarrierUpdate& update, const Knowledge& knowledge,
                       const Culprit& who, u64 time);
   void deliver(Barrier& barrier, u32 bytes, const Knowledge& issuer, const Culprit& who, u64 time);

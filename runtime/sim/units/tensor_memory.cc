@@ -157,7 +157,8 @@ void TensorMemoryUnit::tcgen05_move(const isa::detail::TmemMove& move, Site site
               "warp %d reaches only lanes %d to %d of tensor memory, whole or by halves",
               warp.index, own, own + kWarpThreads - 1),
           warp.leader().at(site),
-          absl::StrFormat("reaches for %d from lane %d", region.lanes, region.lane()), "");
+          absl::StrFormat("reaches for %d from lane %d", region.lanes, region.lane()),
+          "Give the address the warp's own first lane.");
     }
     const Agent agent = move.store ? Agent::kTmemStore : Agent::kTmemLoad;
     TensorMemory::Queue& queue = tensor_queue(*warp.block, {agent, warp.index});

@@ -124,6 +124,7 @@ TEST_CASE("the processes of a script make one list, one trace and one profile") 
   const nlohmann::json launches = json_in("p.json")["launches"];
   CHECK_EQ(launches.size(), 5);
   CHECK_EQ(launches[0]["threads"], 64);
+  CHECK_EQ(launches[0]["roles"][0]["role"], "warpgroup 0");
   CHECK_GT(launches[0]["roles"][0]["shared_accesses"], 0);
   CHECK(absl::StrContains(must(read_file(path("t.json"))), "kernels::reverse<64, true>"));
 }

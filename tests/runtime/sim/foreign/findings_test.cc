@@ -63,6 +63,29 @@ TEST_CASE("a relaxed cluster barrier is a warning, none an error, and a fenced o
   }
 }
 
+TEST_CASE("a barrier's initialisation may lack its fence, but not the cluster's sync") {
+  const PtxLaunch shape{.grid = {2}, .cluster = {2}};
+  check_found(run_foreign("remote_arrival", shape), "");
+  check_found(run_foreign("remote_arrival", shape, 1), "warning barrier-init");
+  check_found(run_foreign("remote_arrival", shape, 2), "error barrier-init");
+}
+
+TEST_CASE("one thread may release a stage for its warp, or after a wgmma for its warpgroup") {
+  const PtxLaunch shape{.block = {160}};
+  check_found(run_foreign("lane_releases", shape), "");
+  check_found(run_foreign("lane_releases", shape, 1), "warning shared-race");
+  CHECK_REFUSED(run_foreign("lane_releases", shape, 2).status, "shared-race");
+  check_found(run_foreign("thread_releases", shape), "");
+  CHECK_REFUSED(run_foreign("thread_releases", shape, 1).status, "phase-skipped");
+}
+
+TEST_CASE("a try for a copy can fail, until the thread has seen it land") {
+  const Foreign run = run_foreign("tries_once", {});
+  check_found(run, "");
+  CHECK_GT(run.out[0], 0);
+  CHECK_EQ(run.out[1], 0);
+}
+
 TEST_CASE("a list keeps a limited number of each level, and the likeliest causes") {
   ReportList list;
   for (int line = 1; line <= 300; ++line) {

@@ -97,7 +97,7 @@ KERNEL(wild) { out[static_cast<long>(mode) << 20] = 1; }
 // Two errors and a warning, in each block.
 KERNEL(three_findings) {
   __shared__ unsigned words[2];
-  words[0] = 7;  // same
+  words[0] = 7 + mode;  // same
   __syncthreads();
   words[1] = threadIdx.x;  // differs
   __syncthreads();
@@ -127,4 +127,108 @@ KERNEL(relaxed_end) {
     out[0] = *static_cast<unsigned*>(__cluster_map_shared_rank(&word, 1));  // visits
   if (mode == 2) asm volatile("fence.acq_rel.cluster;" ::: "memory");
   if (mode != 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// Block 1 arrives on a barrier of block 0. Mode 1 leaves out the fence, and mode 2 the sync too.
+KERNEL(remote_arrival) {
+  __shared__ unsigned long long barrier;
+  const unsigned at = address_of(&barrier);
+  if (blockIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(at) : "memory");
+  if (mode == 0) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  if (mode != 2) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  if (blockIdx.x == 1) {
+    asm volatile(
+        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, 0;\n"
+        "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [there]; }" ::"r"(at)
+        : "memory");
+  }
+  sync_cluster();
+}
+
+// A ring of one stage, in two laps. One thread loads it, and thread 0 releases it for all readers.
+struct OneStage {
+  __align__(128) unsigned tile[512];
+  unsigned long full, empty;
+
+  __device__ void start() {
+    if (threadIdx.x == 0) {
+      init_barrier(&full, 1);
+      init_barrier(&empty, 1);
+    }
+    __syncthreads();
+  }
+  __device__ bool has_landed(int lap) {
+    unsigned passed = 0;
+    asm volatile(
+        "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+        : "=r"(passed)
+        : "r"(address_of(&full)), "r"(lap)
+        : "memory");
+    return passed != 0;
+  }
+  __device__ void load(const unsigned* from, int lap) {
+    wait_for(&empty, lap ^ 1);
+    expect_bytes(&full, sizeof tile);
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 2048, "
+        "[%2];" ::"r"(address_of(tile)),
+        "l"(from), "r"(address_of(&full))
+        : "memory");
+  }
+  __device__ void release() {
+    if (threadIdx.x == 0)
+      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address_of(&empty)) : "memory");
+  }
+};
+
+// A warp reads the stage. Mode 1 leaves out its sync, and mode 2 also releases before it reads.
+KERNEL(lane_releases) {
+  __shared__ OneStage stage;
+  stage.start();
+  for (int lap = 0; lap < 2; ++lap) {
+    if (threadIdx.x == 128) stage.load(out + 512, lap);
+    if (threadIdx.x >= 32) continue;
+    wait_for(&stage.full, lap);
+    __syncwarp();
+    if (mode == 2) stage.release();
+    out[threadIdx.x] += stage.tile[threadIdx.x];
+    fence_proxy();
+    if (mode == 0) __syncwarp();
+    if (mode != 2) stage.release();
+  }
+}
+
+// A warpgroup waits for the stage. Only its wgmma, which mode 1 leaves out, tells thread 0 so.
+KERNEL(thread_releases) {
+  __shared__ OneStage stage;
+  stage.start();
+  for (int lap = 0; lap < 2; ++lap) {
+    if (threadIdx.x == 128) stage.load(out + 512, lap);
+    if (threadIdx.x >= 128) continue;
+    wait_for(&stage.full, lap);
+    if (mode == 0) {
+      const unsigned long long tile = address_of(stage.tile) / 16 | 8ULL << 16 | 16ULL << 32;
+      asm volatile(
+          "{ .reg .f32 d<4>; wgmma.fence.sync.aligned;\n"
+          "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {d0, d1, d2, d3}, %0, %0, 0, 1, 1, 0, "
+          "0;\n"
+          "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; }" ::"l"(tile)
+          : "memory");
+    }
+    stage.release();
+  }
+}
+
+// Counts the tries that fail, long after the copy's start.
+KERNEL(tries_once) {
+  __shared__ OneStage stage;
+  stage.start();
+  for (int lap = 0; lap < 2; ++lap) {
+    stage.load(out + 512, lap);
+    for (int i = 0; i < 200; ++i) __nanosleep(100);
+    out[0] += stage.has_landed(lap) ? 0 : 1;
+    wait_for(&stage.full, lap);
+    out[1] += stage.has_landed(lap) ? 0 : 1;
+    stage.release();
+  }
 }
