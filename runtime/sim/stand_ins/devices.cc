@@ -156,6 +156,7 @@ TILEPIPE_SERVE(cudaDeviceSetCacheConfig, ignore_hint)
 TILEPIPE_SERVE(cudaDeviceSetSharedMemConfig, ignore_hint)
 TILEPIPE_SERVE(cudaCtxResetPersistingL2Cache, ignore_hint)
 TILEPIPE_SERVE(cudaDeviceSynchronize, kSameAs<&Api::cuCtxSynchronize>)
+TILEPIPE_SERVE(cudaThreadSynchronize, kSameAs<&Api::cuCtxSynchronize>)
 TILEPIPE_SERVE(cudaDeviceReset, [] {
   last_error() = 0;
   return cu().cuDevicePrimaryCtxReset(0);

@@ -70,6 +70,8 @@ TEST_CASE("a program of the driver gets the best PTX of each kind of image") {
 
 TEST_CASE("functions are found by each of their names") {
   expect(run({"--device", "ptx:sm100"}, "driver", {"names"}), 0, {"no kernel was launched"});
+  // tilepipe's own backend asks for all of its functions at once.
+  says({"run", "--", command_path(), "info"}, "ptx:sm90 (sm_90a, 132 SMs)");
 }
 
 TEST_CASE("a race is listed once with its lines, and the program goes on") {
