@@ -60,7 +60,7 @@ absl::StatusOr<std::string> path_for_loader(const std::string& folder, const std
     return path.find_first_of(" :$") == path.npos;
   };
   if (is_plain(folder)) return folder;
-  const std::string link = scratch + "/cuda";
+  std::string link = scratch + "/cuda";
   std::error_code error;
   std::filesystem::create_directory_symlink(folder, link, error);
   if (!error && is_plain(link)) return link;

@@ -36,7 +36,7 @@ std::string take_qualified_name(std::string_view& symbol) {
 // and that of its first template argument.
 std::string outline(std::string_view symbol) {
   symbol.remove_prefix(2);
-  const std::string kernel = take_qualified_name(symbol);
+  std::string kernel = take_qualified_name(symbol);
   if (kernel.empty() || !symbol.starts_with('I')) return kernel;
   symbol.remove_prefix(1);
   const std::string argument = take_qualified_name(symbol);

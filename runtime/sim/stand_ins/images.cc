@@ -1,5 +1,4 @@
 // NVIDIA does not document a fat binary. These fields are as its `fatbinary` tool writes them.
-#include <cstring>
 #include <fstream>
 #include <limits>
 #include <lz4.h>
@@ -75,7 +74,7 @@ struct Entry {
 template <class T> std::optional<T> read_front(std::string_view bytes) {
   if (bytes.size() < sizeof(T)) return std::nullopt;
   T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 
@@ -126,13 +125,13 @@ absl::StatusOr<std::string> unpack(const Entry& entry) {
   TILEPIPE_RETURN_IF_ERROR(check_ptx_size(header.plain_bytes));
   if (header.compressed_bytes > std::min<u64>(entry.payload.size(), kMaxPtxBytes))
     return damaged("its compressed PTX is larger than its entry");
+  const std::string_view packed = entry.payload.substr(0, header.compressed_bytes);
   std::string plain(header.plain_bytes, '\0');
-  const size_t bytes = (header.flags & EntryHeader::kZstd) != 0
-                           ? ZSTD_decompress(plain.data(), plain.size(), entry.payload.data(),
-                                             header.compressed_bytes)
-                           : LZ4_decompress_safe(entry.payload.data(), plain.data(),
-                                                 static_cast<int>(header.compressed_bytes),
-                                                 static_cast<int>(plain.size()));
+  const size_t bytes =
+      (header.flags & EntryHeader::kZstd) != 0
+          ? ZSTD_decompress(plain.data(), plain.size(), packed.data(), packed.size())
+          : LZ4_decompress_safe(packed.data(), plain.data(), static_cast<int>(packed.size()),
+                                static_cast<int>(plain.size()));
   if (bytes != plain.size()) return damaged("its PTX cannot be decompressed");
   return text_of(plain);
 }

@@ -11,8 +11,8 @@ constexpr size_t kPitchBytes = 512;
 
 CUresult allocate_rows(CUdeviceptr* address, size_t* pitch, size_t row_bytes, size_t rows) {
   size_t bytes = 0;
-  if (row_bytes > std::numeric_limits<int>::max() ||
-      __builtin_mul_overflow(pointee(pitch) = round_up(row_bytes, kPitchBytes), rows, &bytes))
+  pointee(pitch) = round_up(row_bytes, kPitchBytes);
+  if (row_bytes > std::numeric_limits<int>::max() || __builtin_mul_overflow(*pitch, rows, &bytes))
     refuse(CUDA_ERROR_OUT_OF_MEMORY, "%d rows of %d bytes fit no memory", rows, row_bytes);
   pointee(address) = 0;
   return bytes == 0 ? CUDA_SUCCESS : cu().cuMemAlloc(address, bytes);
@@ -43,15 +43,10 @@ CUresult copy_rows(CUdeviceptr to, size_t to_pitch, CUdeviceptr from, size_t fro
     return kind == needs_device || kind == cudaMemcpyDeviceToDevice ? CU_MEMORYTYPE_DEVICE
                                                                     : CU_MEMORYTYPE_UNIFIED;
   };
-  CUDA_MEMCPY2D copy{};
-  copy.srcMemoryType = type(cudaMemcpyDeviceToHost);
-  copy.srcDevice = from;
-  copy.srcPitch = from_pitch;
-  copy.dstMemoryType = type(cudaMemcpyHostToDevice);
-  copy.dstDevice = to;
-  copy.dstPitch = to_pitch;
-  copy.WidthInBytes = row_bytes;
-  copy.Height = rows;
+  const CUDA_MEMCPY2D copy{
+      0,         0,   type(cudaMemcpyDeviceToHost), nullptr, from, nullptr, from_pitch,
+      0,         0,   type(cudaMemcpyHostToDevice), nullptr, to,   nullptr, to_pitch,
+      row_bytes, rows};
   return Async ? cu().cuMemcpy2DAsync(&copy, stream) : cu().cuMemcpy2D(&copy);
 }
 
@@ -98,7 +93,7 @@ CUresult fill_rows(CUdeviceptr to, size_t pitch, T value, size_t width, size_t r
   } else {
     check(cu().cuMemsetD2D32Async(to, pitch, value, width, rows, stream));
   }
-  void* on_host = nullptr;
+  CUdeviceptr on_host = 0;
   if (!Async &&
       cu().cuPointerGetAttribute(&on_host, CU_POINTER_ATTRIBUTE_HOST_POINTER, to) == CUDA_SUCCESS)
     return cu().cuStreamSynchronize(stream);
