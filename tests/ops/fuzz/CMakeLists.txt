@@ -39,6 +39,8 @@ list(FILTER simulator EXCLUDE REGEX "/sim/(driver/|backend)")
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 add_executable(fuzzer libfuzzer.cc ${targets} ${parsers} ${simulator})
 tilepipe_own_target(fuzzer)
+tilepipe_unite(fuzzer instructions "/sim/ptx/instructions/" ptx "/sim/ptx/"
+               machine "/sim/(checks|core|units)/")
 target_include_directories(fuzzer PRIVATE "${TILEPIPE_INCLUDE_DIR}" "${TILEPIPE_XXHASH_DIR}")
 target_compile_definitions(fuzzer PRIVATE _GLIBCXX_ASSERTIONS "TILEPIPE_VERSION=\"${PROJECT_VERSION}\"")
 target_compile_options(fuzzer PRIVATE ${sanitizers} -O1 -gline-tables-only -ffunction-sections -fdata-sections)
