@@ -47,6 +47,8 @@ Json json_of(const Report::Line& line) {
   Json json{{"role", line.role},     {"block", line.block}, {"warp", line.warp},
             {"thread", line.thread}, {"file", line.file},   {"line", line.line},
             {"text", line.text}};
+  for (const Report::Caller& caller : line.callers)
+    json["callers"].push_back({{"file", caller.file}, {"line", caller.line}});
   if (const auto& barrier = line.barrier) {
     json["barrier"] = {{"name", barrier->name},
                        {"stage", barrier->stage},
@@ -65,6 +67,8 @@ Report::Line line_of(const Json& json) {
                     json.at("text")};
   line.warp = json.at("warp");
   line.thread = json.at("thread");
+  for (const Json& caller : json.value("callers", Json::array()))
+    line.callers.push_back({caller.at("file"), caller.at("line")});
   if (json.contains("barrier")) {
     const Json& b = json.at("barrier");
     line.barrier = {b.at("name"),
@@ -105,6 +109,11 @@ std::string Report::to_text() const {
   for (const Line& line : lines) {
     absl::StrAppendFormat(&text, "\n  %s:%d: %s of block %d %s", line.file, line.line,
                           subject_of(line), line.block, line.text);
+    for (const Caller& caller : line.callers) {
+      absl::StrAppendFormat(&text, "%s%s:%d",
+                            &caller == line.callers.data() ? "\n    called from " : ", ",
+                            caller.file.substr(caller.file.rfind('/') + 1), caller.line);
+    }
   }
   if (place) text += "\n  at " + place->text;
   if (!advice.empty()) text += "\n  " + advice;
@@ -138,7 +147,11 @@ absl::Status Report::to_status() const {
 std::optional<Report> Report::from(const absl::Status& status) {
   const auto payload = status.GetPayload(kPayloadType);
   if (!payload) return std::nullopt;
-  const Json json = Json::parse(std::string(*payload));
+  return from_json(std::string(*payload));
+}
+
+Report Report::from_json(std::string_view text) {
+  const Json json = Json::parse(text);
   Report report{
       .kind = report_kind_named(json.at("kind").get<std::string>()).value_or(ReportKind::kMisuse),
       .headline = json.at("headline"),

@@ -15,7 +15,10 @@ constexpr int kReportListVersion = 1;
 
 std::set<std::pair<std::string_view, int>> source_lines(const Report& report) {
   std::set<std::pair<std::string_view, int>> lines;
-  for (const Report::Line& line : report.lines) lines.emplace(line.file, line.line);
+  for (const Report::Line& line : report.lines) {
+    lines.emplace(line.file, line.line);
+    for (const Report::Caller& caller : line.callers) lines.emplace(caller.file, caller.line);
+  }
   return lines;
 }
 
@@ -81,11 +84,12 @@ absl::StatusOr<Suppression> Suppression::parse(std::string_view text) {
 }
 
 bool Suppression::matches(const Report& report) const {
-  const auto names_it = [&](const Report::Line& each) {
-    return (each.file == file || each.file.ends_with("/" + file)) &&
-           (line == 0 || each.line == line);
+  const auto is_named = [&](const std::pair<std::string_view, int>& each) {
+    return (each.first == file || each.first.ends_with("/" + file)) &&
+           (line == 0 || each.second == line);
   };
-  return report.kind == kind && (file.empty() || std::ranges::any_of(report.lines, names_it));
+  return report.kind == kind &&
+         (file.empty() || std::ranges::any_of(source_lines(report), is_named));
 }
 
 }  // namespace tilepipe

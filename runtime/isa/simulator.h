@@ -25,6 +25,8 @@ struct MemoryOperand {
   u32 lease = 0;  // See `Lease` in annotate.h; 0 is none.
   bool non_coherent = false;
   const void* stored = nullptr;  // The simulator sets it for an ordinary store.
+  bool overwrites =
+      false;  // And this for a strong one, which unlike an atomic update reads nothing.
 };
 
 enum class AtomicOp : u8 { kLoadAcquire, kStoreRelease, kAddRelaxed, kAddAcquireRelease };
@@ -198,6 +200,7 @@ class Simulator {
   virtual void tcgen05_mma(const Tcgen05Mma& mma, Site site) = 0;
   virtual void tcgen05_commit(u32 barrier, Site site) = 0;
 
+  virtual void print(const char* format, __builtin_va_list values) = 0;
   virtual void name_role(const char* name) = 0;
   virtual void name_barrier(u32 barrier, const BarrierName& name) = 0;
   virtual void allow_unwritten_loads() = 0;

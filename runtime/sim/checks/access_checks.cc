@@ -186,6 +186,7 @@ void AccessChecks::check_shared(Thread& thread, SharedPlace place, const MemoryO
   History::Visit visit = core_.checker.visit(core_.checker.access_by(thread, agent, writes, site),
                                              {&thread.knowledge, 1});
   RaceChecker::touch_shared(visit, *place.block, place.offset, operand.bytes);
+  if (operand.overwrites) visit.forget_unwritten();
   core_.checker.conclude_shared(visit, *place.block, stores_same_bytes(operand, place.bytes()));
   thread.stored_since_fence |= writes;
   if (!writes)

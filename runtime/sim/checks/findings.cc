@@ -33,7 +33,10 @@ void Findings::add(ReportKind rank, Report&& report) {
     return;
   }
   if (foreign_) all_.add(report);
-  if (!is_error || !outranks(rank)) return;
+  if (is_error && outranks(rank)) keep(rank, std::move(report));
+}
+
+void Findings::keep(ReportKind rank, Report&& report) {
   rank_ = rank;
   best_ = std::move(report);
 }

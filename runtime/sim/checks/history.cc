@@ -11,6 +11,8 @@ namespace tilepipe::sim {
 namespace {
 
 constexpr u16 kWholeCell = 0xffff;
+// No buffer lies below this. Global memory has its own record of what has been written.
+constexpr u64 kSharedAddresses = 1 << 20;
 
 u64 first_byte(u64 start, int mask) { return start + std::countr_zero(static_cast<u16>(mask)); }
 
@@ -50,7 +52,7 @@ bool History::Visit::ordered(const Access& earlier) const {
 }
 
 // Returns the bytes that the list covers.
-u16 History::Visit::check(u32 list, u16 mask, u64 start) {
+u16 History::Visit::check(u32 list, u16 mask, u64 start, bool needs_cover) {
   u16 covered = 0;
   const bool atomic = access_.is_atomic();
   for (u32 at = list; at != 0;) {
@@ -70,6 +72,10 @@ u16 History::Visit::check(u32 list, u16 mask, u64 start) {
       earlier_loads_.push_back(overlap());
     }
   }
+  // The walk above has skipped other atomics, which may be all that has written these bytes.
+  for (u32 at = atomic && needs_cover ? list : 0; at != 0 && (mask & ~covered) != 0;
+       at = history_.nodes_[at].next)
+    covered |= history_.nodes_[at].mask;
   return covered;
 }
 
@@ -88,7 +94,7 @@ u32 History::Visit::with_read(u32 reads, u16 mask) {
 void History::Visit::work_out(Cell cell, u16 mask, u64 start) {
   const bool same_mask = mask == mask_;
   if (!same_mask || cell.writes != before_.writes) {
-    const u16 written = check(cell.writes, mask, start);
+    const u16 written = check(cell.writes, mask, start, start < kSharedAddresses);
     if ((!access_.writes || access_.is_atomic()) && (mask & ~written) != 0 && !unwritten_)
       unwritten_ = first_byte(start, mask & ~written);
   }
@@ -96,7 +102,7 @@ void History::Visit::work_out(Cell cell, u16 mask, u64 start) {
   if (!access_.writes) {
     after_ = {cell.writes, same_reads ? after_.reads : with_read(cell.reads, mask)};
   } else {
-    if (!same_reads) check(cell.reads, mask, start);
+    if (!same_reads) check(cell.reads, mask, start, false);
     if (access_.is_atomic()) {
       // Atomics do not race with each other, so this one cannot stand for the accesses before it.
       after_ = {history_.push(access_, mask, cell.writes), cell.reads};

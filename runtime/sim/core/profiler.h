@@ -9,13 +9,16 @@
 
 #include <tilepipe/runtime/diagnostics/profile.h>
 #include <tilepipe/runtime/diagnostics/timeline.h>
+#include <tilepipe/runtime/sim/core/call_chain.h>
 #include <tilepipe/runtime/sim/core/state.h>
 
 namespace tilepipe::sim {
 
 class Profiler {
  public:
-  Profile::Counts& at(const char* role, Site site) { return lines_[{role, site.file, site.line}]; }
+  Profile::Counts& at(const char* role, Site site) {
+    return lines_[{role, file_of(site), site.line}];
+  }
   void add_mma(const Culprit& who, const isa::MmaOp& op, int m);
   void add_opcode(const char* role, const Profile::Opcode& opcode);
 

@@ -107,7 +107,7 @@ void Context::scatter(const u32* words, std::span<const Slot> to) {
 }
 
 void Context::enter(const Instruction& instruction) {
-  site_ = instruction.details->site;
+  site_ = is_foreign() ? instruction.details->chained : instruction.details->site;
   thread_->instruction = &instruction;
 }
 

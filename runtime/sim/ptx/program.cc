@@ -47,30 +47,40 @@ void refuse_when_executed(Decoder& in, const Unmodelled& what) {
   });
 }
 
-// tilepipe's own layers, the Toolkit's headers, Triton's language, and the text that wraps a kernel in an entry.
+// tilepipe's own layers, the Toolkit's headers, Triton's language, and the text that wraps a kernel
+// in an entry.
 bool is_library(std::string_view file) {
   constexpr std::array kMarks{"tilepipe/runtime/", "tilepipe/pipeline/", "tilepipe/layout/",
                               "/targets/",         "/usr/include/",      "__nv_",
-                              "the kernel's type", ".kernels/", "/triton/language/", "/gluon/language/"};
+                              "the kernel's type", ".kernels/",          "/triton/language/",
+                              "/gluon/language/"};
   return std::ranges::any_of(kMarks,
                              [&](const char* mark) { return file.find(mark) != file.npos; });
 }
 
 // The site is the innermost line of the kernel's own. Where all is inlined from the library, it is
 // the outermost line there, as the host's build would give it.
-void locate(const Syntax& syntax, Details& details) {
+void locate(Program& program, Details& details) {
+  constexpr int kMostCallers = 12;
+  const Syntax& syntax = *program.syntax;
   details.site = details.written_at = {"the PTX", details.statement->line};
   bool innermost = true;
-  for (int at = details.statement->location; at >= 0; at = syntax.locations[at].caller) {
+  std::string callers;
+  for (int at = details.statement->location, own_frames = 0; at >= 0 && own_frames <= kMostCallers;
+       at = syntax.locations[at].caller) {
     const Location& location = syntax.locations[at];
     const auto file = syntax.files.find(location.file);
     if (file == syntax.files.end()) continue;
     const Site site{file->second.c_str(), location.line};
     if (std::exchange(innermost, false)) details.site = details.written_at = site;
     const bool own = !is_library(file->second);
-    if (own || file->second.find("tilepipe/pipeline/") != std::string::npos) details.site = site;
-    if (own) return;
+    if (own_frames == 0 && (own || file->second.find("tilepipe/pipeline/") != std::string::npos))
+      details.site = site;
+    if (own && own_frames++ > 0) append_caller(callers, site.file, site.line);
   }
+  details.chained = details.site;
+  if (!callers.empty())
+    details.chained.file = program.chains.insert(details.site.file + callers).first->c_str();
 }
 
 void decode_function(Symbols& symbols) {
@@ -85,7 +95,7 @@ void decode_function(Symbols& symbols) {
     routine.code[i].details = all.emplace_back(&details);
     if (i == statements.size()) break;
     details.statement = &statements[i];
-    locate(*program.syntax, details);
+    locate(program, details);
     Decoder in(symbols, i, routine.code[i], details);
     try {
       decode_statement(in);

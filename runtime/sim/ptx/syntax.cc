@@ -152,7 +152,8 @@ class Parser {
   }
 
   // A `.loc` names the place where it was inlined by its position, which an earlier one has had.
-  // Within an `asm`, LLVM adds the line of the asm's text to that of the source, so there it is wrong.
+  // Within an `asm`, LLVM adds the line of the asm's text to that of the source, so there it is
+  // wrong.
   void parse_location(bool in_asm) {
     const Position position = parse_position();
     Location location{get<0>(position), get<1>(position)};
@@ -259,7 +260,8 @@ class Parser {
     check_depth(in_, depth);
     if (in_.accept("{")) return {.kind = Kind::kVector, .items = parse_operands("}", depth + 1)};
     if (in_.accept("[")) return {.kind = Kind::kAddress, .items = parse_operands("]", depth + 1)};
-    if (takes_lists_ && in_.accept("(")) return {.kind = Kind::kList, .items = parse_operands(")", depth + 1)};
+    if (takes_lists_ && in_.accept("("))
+      return {.kind = Kind::kList, .items = parse_operands(")", depth + 1)};
     Operand operand{.negated = in_.accept("!")};
     if (in_.peek().kind != kWord) {
       Operand constant = parse_constant(in_, depth);
@@ -273,7 +275,8 @@ class Parser {
       in_.expect(")");
     }
     if (in_.accept("|")) return {.kind = Kind::kPair, .items = {operand, parse_operand(depth + 1)}};
-    if (in_.accept("+") || in_.peek().text == "-") operand.integer = parse_constant(in_, depth).integer;
+    if (in_.accept("+") || in_.peek().text == "-")
+      operand.integer = parse_constant(in_, depth).integer;
     return operand;
   }
 

@@ -66,7 +66,9 @@ void AtomicUnit::access(const MemoryOperand& word, Use use, Ordering ordering,
                thread.at(site), "makes one");
   }
   if (core_.options.checks && use != Use::kStore) acquire(thread, key, ordering);
-  u8* bytes = memory_.access(thread, word, Agent::kAtomic, use != Use::kLoad, site);
+  MemoryOperand operand = word;
+  operand.overwrites = use == Use::kStore;
+  u8* bytes = memory_.access(thread, operand, Agent::kAtomic, use != Use::kLoad, site);
   std::array<u8, kCellBytes> before{};
   std::memcpy(before.data(), bytes, word.bytes);
   action(bytes);

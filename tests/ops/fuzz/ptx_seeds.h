@@ -18,12 +18,14 @@ inline std::string ptx_seed(const std::string& target, int threads, const std::s
 .reg .b32 r<12>, t, s, b; .reg .b64 d<4>, g, m, own; .reg .b16 h; .reg .pred p, q, first;
 mov.u32 t, %tid.x; mov.u32 s, dyn; mov.u32 b, %ctaid.x; setp.eq.u32 first, t, 0;
 ld.param.u64 g, [data]; cvta.param.u64 m, map; mad.lo.u32 r0, b, 128, t; mad.wide.u32 own, r0, 16, g;
-)" + body + "\n}";
+)" + body +
+         "\n}";
 }
 
 inline const std::vector<std::string>& ptx_seeds() {
   static const std::vector<std::string> kSeeds{
-      ptx_seed("sm_90a", 2, R"(.loc 1 7 1
+      ptx_seed(
+          "sm_90a", 2, R"(.loc 1 7 1
 bfe.s32 r1, t, 3, 4; bfi.b64 d0, g, own, 5, 9; shf.l.wrap.b32 r2, r1, t, 7; div.s64 d1, d0, -1;
 prmt.b32.ecl r3, r1, r2, 2; fns.b32 r4, r3, 1, -2; mad24.hi.sat.s32 r4, r1, r2, (1 << 4) / 2;
 add.cc.u32 r5, r1, 1; madc.hi.u32 r5, r1, r2, 3; min.s16x2 r5, r5, 1; dp2a.lo.s32.u32 r5, r1, r2, 0;
@@ -35,7 +37,7 @@ fma.rn.relu.f16x2 r7, r7, r7, r7; div.rp.f64 d2, d2, 3.0; ex2.approx.ftz.f32 r6,
 set.lt.u32.f16x2 r9, r7, r7; setp.ltu.and.f32 p|q, r6, 0f3f800000, !first; slct.b32.s32 r9, 1, 2, r1;
 testp.normal.f64 p, d2; copysign.f32 r6, r6, -1.0; add.f32.bf16 r6, h, r6; mov.b64 {r1, r2}, d2;
 st.global.v4.b32 [own], {r6, r7, r8, r9};)",
-               "\n.file 1 \"a.py\" .file 2 \"/triton/language/b.py\" .section .debug_str { L: .b8 0 }"),
+          "\n.file 1 \"a.py\" .file 2 \"/triton/language/b.py\" .section .debug_str { L: .b8 0 }"),
       ptx_seed("sm_90a", 3, R"(.local .align 8 .b8 x[16]; .shared .align 4 .b32 y[4];
 mov.u32 r1, 3; LOOP: cvta.local.u64 d0, x; st.v2.u32 [d0+8], {r1, t}; ld.local.u8 r2, [x+8];
 { .param .b32 a; .param .b32 c; st.param.b32 [a], r2; call (c), down, (a); ld.param.b32 r2, [c]; }
@@ -60,7 +62,8 @@ mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {d0, d1}, {1.0}, {2.0}, {0.0, 0.
 stmatrix.sync.aligned.m8n8.x2.shared.b16 [r1+512], {r6, r7}; movmatrix.sync.aligned.m8n8.trans.b16 r2, r2;
 shfl.sync.down.b32 r3|p, t, 2, 31, -1; vote.sync.ballot.b32 r3, p, -1; redux.sync.min.s32 r3, t, -1;
 match.any.sync.b32 r3, t, -1; elect.sync r3|p, -1; activemask.b32 r3; barrier.red.popc.u32 r3, 1, 32, p;)"),
-      ptx_seed("sm_90a", 2, R"(@first mbarrier.init.shared.b64 [s+1024], 1; fence.mbarrier_init.release.cluster;
+      ptx_seed("sm_90a", 2,
+               R"(@first mbarrier.init.shared.b64 [s+1024], 1; fence.mbarrier_init.release.cluster;
 barrier.cluster.arrive; barrier.cluster.wait; @!first bra END;
 mbarrier.arrive.expect_tx.shared.b64 d0, [s+1024], 176; mul.lo.u32 r1, b, 4; shl.b32 r2, 1, b; cvt.u16.u32 h, r2;
 cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [s], [m, {28, r1}], [s+1024], h;
@@ -72,7 +75,9 @@ add.u32 r1, r1, 24; cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [m, {0
 cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [g+1536], [s+128], 32;
 cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; mbarrier.inval.shared.b64 [s+1024];
 END: barrier.cluster.arrive; barrier.cluster.wait;)"),
-      ptx_seed("sm_120a", 32, R"(shl.b32 r1, t, 2; add.u32 r1, r1, s; st.shared.b32 [r1], 0; bar.warp.sync -1; @!first bra MADE;
+      ptx_seed(
+          "sm_120a", 32,
+          R"(shl.b32 r1, t, 2; add.u32 r1, r1, s; st.shared.b32 [r1], 0; bar.warp.sync -1; @!first bra MADE;
 add.u64 d0, g, 1024; tensormap.replace.tile.global_address.shared::cta.b1024.b64 [s], d0;
 tensormap.replace.tile.rank.shared::cta.b1024.b32 [s], 0; tensormap.replace.tile.elemtype.shared::cta.b1024.b32 [s], 2;
 tensormap.replace.tile.box_dim.shared::cta.b1024.b32 [s], 0, 8; tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [s], 0, 20;

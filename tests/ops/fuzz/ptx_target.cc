@@ -51,10 +51,10 @@ std::shared_ptr<const ptx::Globals> place_variables(sim::Gpu& gpu, const ptx::Sy
 absl::Status launch(sim::Gpu& gpu, const std::shared_ptr<const ptx::Program>& program, void* host) {
   const auto& directives = program->entry->directives;
   const auto asked = directives.find("reqntid");
-  const auto threads = static_cast<u32>(
-      asked == directives.end() || asked->second.empty()
-          ? kWarpgroupThreads
-          : std::clamp<i64>(asked->second[0], 1, kWarpgroupThreads));
+  const auto threads =
+      static_cast<u32>(asked == directives.end() || asked->second.empty()
+                           ? kWarpgroupThreads
+                           : std::clamp<i64>(asked->second[0], 1, kWarpgroupThreads));
   const ptx::LaunchShape shape{{2, 1, 1}, {threads, 1, 1}, {2, 1, 1}, kSharedBytes};
   sim::Launch launch{.name = "f",
                      .shape = {.threads = static_cast<int>(threads), .cluster = 2},
@@ -117,8 +117,9 @@ bool run_ptx(const std::string& input) {
 }  // namespace
 
 Target ptx_target() {
-  std::set<std::string> words{"host", "_", "%tid.x", "%laneid", "!p", "@p ", "-", "+", "|", "{", "}",
-                              "[", "]", "(", ")", ",", ";", "exit;", "ret;", "0f7fc00000", "\"\\033\""};
+  std::set<std::string> words{"host", "_", "%tid.x", "%laneid", "!p",   "@p ",        "-",
+                              "+",    "|", "{",      "}",       "[",    "]",          "(",
+                              ")",    ",", ";",      "exit;",   "ret;", "0f7fc00000", "\"\\033\""};
   for (const std::string& seed : ptx_seeds()) {
     const std::vector<std::string> own =
         absl::StrSplit(seed, absl::ByAnyChar(" \n.,;[]{}()+|@!"), absl::SkipEmpty());

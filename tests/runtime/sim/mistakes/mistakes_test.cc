@@ -192,7 +192,7 @@ TEST_CASE("mistakes of wired roles") {
        kReleasedUnderMma,
        {"'math' thread 0 (warp 0) of block 0 reads shared memory with an MMA",
         "'load' thread 128 (warp 4) of block 0 writes shared memory with a TMA load",
-        ": smem.ring.first, tile 0, row 0, column 0"}},
+        ", tile 0, row 0, column 0"}},
       {"producer-stops-early",
        kDeadlock,
        {"'math' of block 0 (128 threads) waits on 'operands.full' of stage 1 in block 0 with "

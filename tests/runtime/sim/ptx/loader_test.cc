@@ -13,8 +13,8 @@ std::string entry_text(const std::string& params, const std::string& body) {
          params + ") {\n.reg .b32 r<9>; .reg .b64 d<4>; .reg .pred p;\n" + body + "\nret; }";
 }
 
-#define LOADER_TEST(name, body)                                          \
-  TEST_CASE(name) { body(interpreter({.sms = 8})); }                     \
+#define LOADER_TEST(name, body)                      \
+  TEST_CASE(name) { body(interpreter({.sms = 8})); } \
   TEST_CASE(name " (GPU)" * doctest::test_suite("gpu")) { body(gpu()); }
 
 void launches_any_shape(const DeviceContext& device) {
@@ -136,9 +136,7 @@ TEST_CASE("PTX text has limits") {
   CHECK_REFUSED(load(entry_text("", "") + ".section s {" + std::string(1 << 24, ',') + "}"),
                 "more than 2^24 tokens");
 
-  const auto reads = [](int count) {
-    return repeated(count, "mov.b32 _, ", ";");
-  };
+  const auto reads = [](int count) { return repeated(count, "mov.b32 _, ", ";"); };
   CHECK_REFUSED(load(entry_text("", reads(1 << 18))), "more than 2^18 registers and constants");
   const DeviceContext device = interpreter();
   const std::string recursion = ".func g() { call g; " + reads(2000) + "}";
@@ -182,8 +180,7 @@ TEST_CASE("a launch fails for an error and not for a warning, and lists both at 
     // begin inline asm
     .loc 1 13 3
     st.shared.u32 [dynamic], r1;
-    // end inline asm)") +
-                           R"(.file 1 "/home" "caf\303\251\033.py")";
+    // end inline asm)") + R"(.file 1 "/home" "caf\303\251\033.py")";
   const auto launch = [&](const DeviceContext& device, u32 mask) {
     return must(PtxKernel::load(device, text, "f"))
         .launch(device.stream(), {.block = {64}, .shared_bytes = 4}, {mask});

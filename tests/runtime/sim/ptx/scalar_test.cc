@@ -50,23 +50,24 @@ TEST_CASE("saturating, packed and 24-bit integers") {
 }
 
 TEST_CASE("bits are found, permuted by modes and packed") {
-  check_results({{"fns.b32 r, 0xaaaaaaaa, 3, 1;", 3},
-                 {"fns.b32 r, 0xaaaaaaaa, 2, 3;", 7},
-                 {"fns.b32 r, 0xaaaaaaaa, 2, -1;", 1},
-                 {"fns.b32 r, 0xaaaaaaaa, 2, -2;", 0xffffffff},
-                 {"fns.b32 r, 0xaaaaaaaa, 2, 0;", 0xffffffff},
-                 {"cnot.b32 r, 0; cnot.b32 s, 8; add.u32 r, r, s;", 1},
-                 {"prmt.b32.f4e r, 0x33221100, 0x77665544, 5;", 0x44332211},
-                 {"prmt.b32.b4e r, 0x33221100, 0x77665544, 0;", 0x55667700},
-                 {"prmt.b32.rc8 r, 0x33221100, 0, 2;", 0x22222222},
-                 {"prmt.b32.ecl r, 0x33221100, 0, 1;", 0x33221111},
-                 {"prmt.b32.ecr r, 0x33221100, 0, 2;", 0x22221100},
-                 {"prmt.b32.rc16 r, 0x33221100, 0, 3;", 0x33223322},
-                 {"setp.ne.u32 q, 0, 0; lop3.or.b32 r|p, 6, 3, 7, 0x80, q; @p add.u32 r, r, 8;", 10},
-                 {"setp.ne.u32 q, 0, 0; lop3.and.b32 _|p, 6, 3, 7, 0x80, q; selp.u32 r, 1, 2, p;", 2},
-                 {"cvt.pack.sat.s16.s32 r, -40000, 5;", 0x80000005},
-                 {"cvt.pack.sat.u8.s32.b32 r, 300, -1, 0x1234;", 0x1234ff00},
-                 {"cvt.pack.sat.s4.s32.b32 r, 9, -9, 1;", 0x178}});
+  check_results(
+      {{"fns.b32 r, 0xaaaaaaaa, 3, 1;", 3},
+       {"fns.b32 r, 0xaaaaaaaa, 2, 3;", 7},
+       {"fns.b32 r, 0xaaaaaaaa, 2, -1;", 1},
+       {"fns.b32 r, 0xaaaaaaaa, 2, -2;", 0xffffffff},
+       {"fns.b32 r, 0xaaaaaaaa, 2, 0;", 0xffffffff},
+       {"cnot.b32 r, 0; cnot.b32 s, 8; add.u32 r, r, s;", 1},
+       {"prmt.b32.f4e r, 0x33221100, 0x77665544, 5;", 0x44332211},
+       {"prmt.b32.b4e r, 0x33221100, 0x77665544, 0;", 0x55667700},
+       {"prmt.b32.rc8 r, 0x33221100, 0, 2;", 0x22222222},
+       {"prmt.b32.ecl r, 0x33221100, 0, 1;", 0x33221111},
+       {"prmt.b32.ecr r, 0x33221100, 0, 2;", 0x22221100},
+       {"prmt.b32.rc16 r, 0x33221100, 0, 3;", 0x33223322},
+       {"setp.ne.u32 q, 0, 0; lop3.or.b32 r|p, 6, 3, 7, 0x80, q; @p add.u32 r, r, 8;", 10},
+       {"setp.ne.u32 q, 0, 0; lop3.and.b32 _|p, 6, 3, 7, 0x80, q; selp.u32 r, 1, 2, p;", 2},
+       {"cvt.pack.sat.s16.s32 r, -40000, 5;", 0x80000005},
+       {"cvt.pack.sat.u8.s32.b32 r, 300, -1, 0x1234;", 0x1234ff00},
+       {"cvt.pack.sat.s4.s32.b32 r, 9, -9, 1;", 0x178}});
 }
 
 TEST_CASE("comparisons give values, pairs and classes") {
@@ -88,7 +89,7 @@ TEST_CASE("comparisons give values, pairs and classes") {
        {"testp.finite.f32 p, 0f7f800000; selp.u32 r, 1, 0, p;", 0},
        {"testp.infinite.f32 p, 0fff800000; selp.u32 r, 1, 0, p;", 1},
        {"testp.number.f32 p, 0f7fc00000; selp.u32 r, 1, 0, p;", 0},
-{"testp.notanumber.f32 p, 0f7fc00000; selp.u32 r, 1, 0, p;", 1}});
+       {"testp.notanumber.f32 p, 0f7fc00000; selp.u32 r, 1, 0, p;", 1}});
 }
 
 TEST_CASE("f64 rounds in each direction, and narrow floats join f32") {
@@ -117,18 +118,19 @@ TEST_CASE("stochastic rounding goes away from zero when its bits carry") {
 }
 
 TEST_CASE("constant expressions, attributes and the rarer special registers") {
-  check_results({{"mov.u32 r, 2 + 3 * 4 - 1;", 13},
-                 {"mov.u32 r, (1 << 4 | 3) & ~1 ^ 8;", 26},
-                 {"mov.u64 d, -8 / 3 >> 1;", ~u64{0}},
-                 {"mov.u64 d, -8U >> 60;", 15},
-                 {"mov.u32 r, 17 % 5;", 2},
-                 {".local .b32 x[2 * 2]; st.local.u32 [x + 3 * 4], 7; ld.local.u32 r, [x+16-4];", 7},
-                 {"mov.u32 r, %total_smem_size;", 256},
-                 {"mov.u32 r, %nwarpid;", 64},
-                 {"mov.u32 r, %clock_hi;", 0},
-                 {"mov.u32 r, %globaltimer_lo; mov.u32 s, %globaltimer_hi; mov.b64 e, {r, s}; "
-                  "mov.u64 out, %globaltimer; set.le.u32.u64 r, e, out;",
-                  0xffffffff}});
+  check_results(
+      {{"mov.u32 r, 2 + 3 * 4 - 1;", 13},
+       {"mov.u32 r, (1 << 4 | 3) & ~1 ^ 8;", 26},
+       {"mov.u64 d, -8 / 3 >> 1;", ~u64{0}},
+       {"mov.u64 d, -8U >> 60;", 15},
+       {"mov.u32 r, 17 % 5;", 2},
+       {".local .b32 x[2 * 2]; st.local.u32 [x + 3 * 4], 7; ld.local.u32 r, [x+16-4];", 7},
+       {"mov.u32 r, %total_smem_size;", 256},
+       {"mov.u32 r, %nwarpid;", 64},
+       {"mov.u32 r, %clock_hi;", 0},
+       {"mov.u32 r, %globaltimer_lo; mov.u32 s, %globaltimer_hi; mov.b64 e, {r, s}; "
+        "mov.u64 out, %globaltimer; set.le.u32.u64 r, e, out;",
+        0xffffffff}});
   const DeviceContext device = interpreter();
   CHECK_EQ(must(results_of(device, "ld.global.u32 r, [x];", 1,
                            ".global .attribute(.managed) .align 4 .u32 x = 6 * 7;"))[0],
@@ -159,20 +161,23 @@ TEST_CASE("mma.sync multiplies f64 in each shape") {
   const DeviceContext device = interpreter({.sms = 1, .profile = true});
   for (const auto& [m, k] : {std::pair{8, 4}, {16, 4}, {16, 8}, {16, 16}}) {
     // A[row][i] is 100 row + i, and B[i][col] is i + 7 col, placed as the PTX ISA draws them.
-    std::string body = ".reg .f64 a<8>, b<4>, c<4>; .reg .b32 quad, place, n;"
-                       "shr.u32 quad, t, 2; and.b32 place, t, 3;";
+    std::string body =
+        ".reg .f64 a<8>, b<4>, c<4>; .reg .b32 quad, place, n;"
+        "shr.u32 quad, t, 2; and.b32 place, t, 3;";
     const auto fill = [&](char name, int count, int step, auto offset) {
       std::vector<std::string> names;
       for (int i = 0; i < count; ++i) {
         names.push_back(name + std::to_string(i));
-        body += absl::StrFormat("mad.lo.u32 n, quad, %d, place; add.u32 n, n, %d; "
-                                "cvt.rn.f64.u32 %s, n;", step, offset(i), names.back());
+        body += absl::StrFormat(
+            "mad.lo.u32 n, quad, %d, place; add.u32 n, n, %d; "
+            "cvt.rn.f64.u32 %s, n;",
+            step, offset(i), names.back());
       }
       return "{" + absl::StrJoin(names, ",") + "}";
     };
     const int bands = m / 8;
-    const auto a = fill('a', bands * k / 4, 100,
-                        [&](int i) { return 800 * (i % bands) + 4 * (i / bands); });
+    const auto a =
+        fill('a', bands * k / 4, 100, [&](int i) { return 800 * (i % bands) + 4 * (i / bands); });
     const auto b = fill('b', k / 4, 7, [](int i) { return 4 * i; });
     const auto c = fill('c', 2 * bands, 0, [](int i) { return i; });
     body += absl::StrFormat("mma.sync.aligned.m%dn8k%d.row.col.f64.f64.f64.f64 %s, %s, %s, %s;", m,
