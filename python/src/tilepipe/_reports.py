@@ -9,7 +9,8 @@ from typing import Any, Literal
 class ReportLine:
     """What some threads did, and where. `file` is "the PTX" if that has no line information.
 
-    `warp` and `thread` count within the block, and are -1 where the line is about several.
+    `warp` and `thread` count within the block, and are -1 where the line is about several. `callers`
+    has the file and line of each call that it was inlined at, innermost first.
     """
 
     file: str
@@ -18,11 +19,13 @@ class ReportLine:
     block: int
     warp: int
     thread: int
+    callers: tuple[tuple[str, int], ...]
 
     def __str__(self) -> str:
         who = f"warp {self.warp}" if self.warp >= 0 else "a thread"
         who = f"thread {self.thread}" if self.thread >= 0 else who
-        return f"{self.file}:{self.line}: {who} of block {self.block} {self.text}"
+        calls = "".join(f"\n    called from {file}:{line}" for file, line in self.callers)
+        return f"{self.file}:{self.line}: {who} of block {self.block} {self.text}{calls}"
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,15 @@ def _members(kind: Any, found: dict[str, Any]) -> dict[str, Any]:
     return {member.name: found.get(member.name) for member in fields(kind)}
 
 
+def _line(found: dict[str, Any]) -> ReportLine:
+    found["callers"] = tuple((call["file"], call["line"]) for call in found.get("callers", ()))
+    return ReportLine(**_members(ReportLine, found))
+
+
 def parse_reports(text: str) -> list[Report]:
     reports = []
     for found in json.loads(text)["reports"]:
-        found["lines"] = tuple(ReportLine(**_members(ReportLine, line)) for line in found["lines"])
+        found["lines"] = tuple(map(_line, found["lines"]))
         found["place"] = found.get("place", {}).get("text", "")
         reports.append(Report(**_members(Report, found)))
     return reports

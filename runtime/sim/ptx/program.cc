@@ -62,6 +62,7 @@ bool is_library(std::string_view file) {
 // the outermost line there, as the host's build would give it.
 void locate(Program& program, Details& details) {
   constexpr int kMostCallers = 12;
+  constexpr size_t kMostChainBytes = size_t{256} << 20;  // Then later lines lack their callers.
   const Syntax& syntax = *program.syntax;
   details.site = details.written_at = {"the PTX", details.statement->line};
   bool innermost = true;
@@ -79,8 +80,10 @@ void locate(Program& program, Details& details) {
     if (own && own_frames++ > 0) append_caller(callers, site.file, site.line);
   }
   details.chained = details.site;
-  if (!callers.empty())
-    details.chained.file = program.chains.insert(details.site.file + callers).first->c_str();
+  if (callers.empty() || program.chain_bytes > kMostChainBytes) return;
+  const auto [chain, added] = program.chains.insert(details.site.file + callers);
+  program.chain_bytes += added ? chain->size() : 0;
+  details.chained.file = chain->c_str();
 }
 
 void decode_function(Symbols& symbols) {

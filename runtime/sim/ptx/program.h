@@ -109,6 +109,7 @@ struct Program {
   std::deque<Routine> routines;  // The entry, and then all that it may call.
   std::deque<Details> details;
   std::set<std::string> chains;
+  size_t chain_bytes = 0;
   u32 params_bytes = 0;
   u32 static_shared_bytes = 0;  // Up to where the dynamic part starts.
 };

@@ -17,6 +17,7 @@ using enum Token::Kind;
 
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
 constexpr size_t kMaxParams = 8192;
+constexpr size_t kMaxPathBytes = 4096;
 constexpr int kMaxInlining = 1024;
 constexpr i64 kMaxCount = i64{1} << 30;  // Of a variable's bytes, and any other count.
 
@@ -52,6 +53,8 @@ class Parser {
         const std::string own = file_name(in_.take().text);
         name = own.starts_with('/') ? own : name + "/" + own;
       }
+      if (name.size() > kMaxPathBytes)
+        throw Malformed{in_.peek().line, "a file's name is over 4096 bytes"};
       while (in_.accept(",")) in_.expect(kNumber, "a number");
     } else if (in_.accept(".section")) {
       while (!in_.accept("}")) skip("'}'");

@@ -130,6 +130,8 @@ std::string repeated(int count, const std::string& before, const std::string& af
 TEST_CASE("PTX text has limits") {
   CHECK_REFUSED(load(entry_text("", "mov.u32 r0, " + std::string(100, '(')) + "1"), "64 deep");
   CHECK_REFUSED(load(entry_text("", "mov.u32 r0, " + std::string(100, '-')) + "1"), "64 deep");
+  CHECK_REFUSED(load(entry_text("", "") + ".file 1 \"" + std::string(4097, 'x') + "\""),
+                "a file's name is over 4096 bytes");
   CHECK_REFUSED(load(entry_text(repeated(8193, ".param .u8 p", ","), "")), "8192 params");
   CHECK_REFUSED(load(entry_text("", "") + repeated(3, ".global .b8 x", "[1 << 29];")),
                 "the module's variables are over 1 GiB");
