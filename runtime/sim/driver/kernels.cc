@@ -120,7 +120,8 @@ Launch describe_launch(const Card& card, const Function& function, const CUlaunc
       {config.gridDimX, config.gridDimY, config.gridDimZ},
       {config.blockDimX, config.blockDimY, config.blockDimZ},
       wishes.cluster.value_or(function.required_cluster().value_or(Extent3{1, 1, 1})),
-      config.sharedMemBytes};
+      config.sharedMemBytes,
+      wishes.cooperative};
   check_shape(card, function, shape);
   const auto threads = static_cast<int>(count_of(shape.block));
   const absl::StatusOr<int> blocks = count_blocks(bit_cast<detail::Grid>(shape.grid));

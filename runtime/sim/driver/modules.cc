@@ -34,6 +34,13 @@ std::shared_ptr<const ptx::Globals> place_globals(Card& card, const ptx::Syntax&
     if (!bytes->empty()) require(card.gpu.initialise(bit_cast<void*>(address), *bytes));
     globals->initial[address].assign(bytes->begin(), bytes->end());
   }
+  if (syntax.text.find(ptx::kGridWorkspace) != std::string::npos) {
+    const std::array<u8, 8> zeros{};
+    const absl::StatusOr<void*> pointer = card.gpu.allocate(zeros.size());
+    require(pointer.status());
+    globals->addresses[ptx::kGridWorkspace] = bit_cast<u64>(*pointer);
+    require(card.gpu.initialise(*pointer, zeros));
+  }
   std::move(undo).Cancel();
   return globals;
 }

@@ -76,6 +76,11 @@ class Body final : public KernelBody {
     base(Base::kClusterRank) = place.cluster_rank;
     base(Base::kClusterSize) = cluster_size;
     base(Base::kDynamicSharedBytes) = shape_.dynamic_shared_bytes;
+    if (const auto found = program_->globals->addresses.find(kGridWorkspace);
+        shape_.cooperative && found != program_->globals->addresses.end()) {
+      base(Base::kWorkspaceHigh) = found->second >> 32;
+      base(Base::kWorkspaceLow) = static_cast<u32>(found->second);
+    }
     base(Base::kStaticShared) = base(Base::kClusterRank) << kRankShift | kSmemStart;
     base(Base::kDynamicShared) = base(Base::kStaticShared) + program_->static_shared_bytes;
     return bases;

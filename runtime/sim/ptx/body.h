@@ -17,6 +17,7 @@ struct LaunchShape {
   Extent3 block{1, 1, 1};
   Extent3 cluster{1, 1, 1};
   u32 dynamic_shared_bytes = 0;
+  bool cooperative = false;
 };
 
 std::unique_ptr<KernelBody> make_body(std::shared_ptr<const Program> program,

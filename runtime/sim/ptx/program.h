@@ -69,7 +69,9 @@ enum class Base : u8 {
   kClusterRank,
   kClusterSize,
   kDynamicSharedBytes,
-  kStaticShared,  // Addresses.
+  kWorkspaceHigh,  // Addresses.
+  kWorkspaceLow,
+  kStaticShared,
   kDynamicShared,
   kFrame,
   kCount
@@ -95,6 +97,9 @@ struct Routine {
   std::vector<Extent> params;
   std::vector<Extent> results;
 };
+
+// Among a module's globals, the 8 bytes in which a cooperative grid counts its arrivals.
+inline constexpr std::string_view kGridWorkspace = "%envreg";
 
 // A module's global and constant variables.
 struct Globals {

@@ -34,6 +34,8 @@ std::optional<Base> special_register(std::string_view name) {
       {"%lanemask_le", mask(2)},
       {"%lanemask_gt", mask(3)},
       {"%lanemask_ge", mask(4)},
+      {"%envreg1", kWorkspaceHigh},
+      {"%envreg2", kWorkspaceLow},
       {"%smid", kSm},
       {"%nsmid", kSms},
       {"%warpid", kWarp},

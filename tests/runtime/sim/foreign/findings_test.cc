@@ -86,6 +86,16 @@ TEST_CASE("a try for a copy can fail, until the thread has seen it land") {
   CHECK_EQ(run.out[1], 0);
 }
 
+TEST_CASE("a grid's sync orders its blocks, and needs a cooperative launch") {
+  const PtxLaunch shape{.grid = {5}, .block = {64}, .cooperative = true};
+  const Foreign run = run_foreign("grid_sync", shape);
+  check_found(run, "");
+  CHECK_EQ(run.out[100], 11);
+  CHECK_EQ(run.out[104], 10);
+  CHECK_REFUSED(run_foreign("grid_sync", shape, 1).status, "global-race");
+  CHECK_REFUSED(run_foreign("grid_sync", {.grid = {5}, .block = {64}}).status, "trap");
+}
+
 TEST_CASE("a list keeps a limited number of each level, and the likeliest causes") {
   ReportList list;
   for (int line = 1; line <= 300; ++line) {

@@ -1,3 +1,5 @@
+#include <cooperative_groups.h>
+
 #include "common.h"
 
 // For 48 threads, so that the second warp has only 16 lanes.
@@ -231,4 +233,11 @@ KERNEL(tries_once) {
     out[1] += stage.has_landed(lap) ? 0 : 1;
     stage.release();
   }
+}
+
+// Each block reads what the next one wrote. Mode 1 leaves out the sync.
+KERNEL(grid_sync) {
+  if (threadIdx.x == 5) out[blockIdx.x] = 10 + blockIdx.x;
+  if (mode == 0) cooperative_groups::this_grid().sync();
+  if (threadIdx.x == 40) out[100 + blockIdx.x] = out[(blockIdx.x + 1) % gridDim.x];
 }
