@@ -144,8 +144,19 @@ void MemoryUnit::move_matrices(const MatrixMove& move, Site site) {
     for (int line = 0; line < 8 * move.count; ++line) {
       MemoryOperand operand{AddressSpace::kShared, move_of(line)->address, 16,
                             move_of(line)->lease};
+      const auto half_of = [&](int i) {
+        const auto [row, col] = move.transposed ? Coord{i, line % 8} : Coord{line % 8, i};
+        return reinterpret_cast<u8*>(&move_of(4 * row + col / 2)->registers[line / 8]) +
+               static_cast<ptrdiff_t>(col % 2 * 2);
+      };
       std::array<u8, 16> spread{};
       u8* bytes = spread.data();
+      if (move.store) {
+        for (int i = 0; i < 8; ++i, bytes += 2) std::memcpy(bytes, half_of(i), 2);
+        operand.stored = spread.data();
+        std::ranges::copy(spread, access(lane_of(line), operand, Agent::kThread, true, site));
+        continue;
+      }
       if (move.spreads_nibbles) {
         locate(lane_of(line), move_of(line)->address, 16, 16, site);
         operand.bytes = 8;
@@ -153,14 +164,9 @@ void MemoryUnit::move_matrices(const MatrixMove& move, Site site) {
         for (size_t i = 0; i < spread.size(); ++i)
           spread[i] = e2m1x2{packed[i / 2]}[static_cast<int>(i % 2)].bits;
       } else {
-        bytes = access(lane_of(line), operand, Agent::kThread, move.store, site);
+        bytes = access(lane_of(line), operand, Agent::kThread, false, site);
       }
-      for (int i = 0; i < 8; ++i, bytes += 2) {
-        const auto [row, col] = move.transposed ? Coord{i, line % 8} : Coord{line % 8, i};
-        u8* half = reinterpret_cast<u8*>(&move_of(4 * row + col / 2)->registers[line / 8]) +
-                   static_cast<ptrdiff_t>(col % 2 * 2);
-        std::memcpy(move.store ? bytes : half, move.store ? half : bytes, 2);
-      }
+      for (int i = 0; i < 8; ++i, bytes += 2) std::memcpy(half_of(i), bytes, 2);
     }
     if (move.store) core_.scheduler.progress();
     core_.scheduler.wake(warp);
