@@ -109,6 +109,24 @@ def test_a_product_with_specialised_warps(arch):
     assert assert_executed(MMA[arch], "mbarrier.try_wait")["threads"] > 128
 
 
+def test_rows_are_gathered_and_scattered():
+    tilepipe.use_simulator("ptx:sm100", profile=True)
+    x, out = torch.randn(40, 64), torch.zeros(50, 64)
+    taken, placed = torch.arange(32).flip(0) * 3 - 20, torch.randperm(50)[:32]
+    maps = (TensorDescriptor.from_tensor(tensor, [1, 64]) for tensor in (x, out))
+    run_triton(kernels.move_rows, 1, *maps, taken.int(), placed.int())
+    inside = (taken >= 0) & (taken < 40)
+    assert torch.equal(out, torch.zeros(50, 64).index_put((placed[inside],), x[taken[inside]]))
+    assert_executed("gather4", "scatter4")
+
+
+def test_warps_that_store_the_same_matrix_get_a_warning():
+    out = torch.zeros(64)
+    (warning,) = run_triton(kernels.add_ones, 3, TensorDescriptor.from_tensor(out, [64]))
+    assert (warning.kind, warning.level) == ("shared-race", "warning")
+    assert out.tolist() == [3] * 64
+
+
 def test_a_product_in_clusters():
     a, b, c, expected = operands(256, 128, 128)
     tilepipe.use_simulator("ptx:sm90", sms=4, profile=True)
@@ -154,6 +172,16 @@ def test_a_scaled_product(arch, a_kind, b_kind, group):
     assert relative_error(c, a_numbers @ b_numbers.T) < SUM_ERROR
     native = arch == "sm100" or (arch == "sm120" and a_kind == b_kind)
     assert_executed(MMA[arch], *["block_scale"] * native)
+
+
+def test_a_descriptor_spreads_fp4():
+    tilepipe.use_simulator("ptx:sm100")
+    a, a_scales, a_numbers = scaled_operand(128, 256, "e4m3", 32)
+    b, b_scales, b_numbers = scaled_operand(128, 256, "e2m1", 32)
+    a, b = (TensorDescriptor.from_tensor(x, list(x.shape)) for x in (a, b))
+    c = torch.full((128, 128), torch.nan)
+    run_triton(kernels.described_scaled_product, 1, a, a_scales, b, b_scales, c)
+    assert relative_error(c, a_numbers @ b_numbers.T) < SUM_ERROR
 
 
 @pytest.mark.parametrize("length", [128, pytest.param(512, marks=exhaustive)])
@@ -215,13 +243,32 @@ def test_a_lock_that_is_never_free_is_reported():
     assert (kernels.__file__, line_of(kernels.locked_sum, "while")) in places(report)
 
 
+def test_an_assertion_is_reported_with_its_text():
+    x = -torch.ones(128)
+    with pytest.raises(tilepipe.Error, match="an assertion fails: the sum is positive") as raised:
+        run_triton(kernels.elementwise, 1, x, x, kernels.checked_sum, 128, debug=True)
+    (line,) = raised.value.reports[0].lines
+    assert line.line == line_of(kernels.checked_sum, "assert")
+
+
+@pytest.mark.parametrize("option", ["launch_pdl", "launch_cooperative_grid"])
+def test_the_options_of_a_launch(option):
+    x, out = torch.randn(256), torch.zeros(256)
+    run_triton(kernels.axpy, 2, x, None, out, 256, 1, 2.0, **{option: True})
+    assert torch.equal(out, 2 * x)
+    if option == "launch_cooperative_grid":
+        with pytest.raises(tilepipe.InvalidArgumentError, match="cooperative launch of axpy"):
+            run_triton(kernels.axpy, 1000, x, None, out, 256, 1, 2.0, **{option: True})
+
+
 def test_a_stray_store_is_reported_and_reaches_no_memory():
     x, whole = torch.ones(256), torch.zeros(256)
     with pytest.raises(tilepipe.Error) as raised:
-        run_triton(kernels.axpy, 2, x, None, whole[:200], 201, 1, 2.0)
+        run_triton(kernels.double, 2, x, whole[:200], 201)
     (report,) = raised.value.reports
     assert report.kind == "out-of-bounds"
     assert places(report) == {(kernels.__file__, line_of(kernels.axpy, "store"))}
+    assert report.lines[0].callers == ((kernels.__file__, line_of(kernels.double, "axpy")),)
     with pytest.raises(tilepipe.Error, match=r"byte [4-7] of argument 1, which is in none of its"):
         run_triton(kernels.axpy, 1, x, None, whole[::2], 128, 1, 2.0)
     assert not whole.any()
@@ -276,6 +323,17 @@ def test_a_result_of_triton_compile():
     assert torch.equal(out, 2 * x)
     run_triton(compiled_axpy(), (2, 1, 1), x, None, out, 100, 1, 3.0, 64)
     assert torch.equal(out, 3 * x)
+
+
+def test_a_kernel_that_was_compiled_from_its_ir(tmp_path):
+    path = tmp_path / "axpy.ttgir"
+    path.write_text(compiled_axpy().asm["ttgir"])
+    compiled = triton.compile(str(path), GPUTarget("cuda", 90, 32))
+    x, out = torch.randn(50), torch.zeros(50)
+    run_triton(compiled, 1, x, out, 50, 2.0)
+    assert torch.equal(out, 2 * x)
+    with pytest.raises(tilepipe.InvalidArgumentError, match="the kernel takes 4, by position"):
+        run_triton(compiled, 1, x, out)
 
 
 def test_a_call_that_does_not_fit_the_compiled_kernel_is_refused():

@@ -131,6 +131,11 @@ def axpy(x, y, out, count, step, alpha, TILE: tl.constexpr = 128):
 
 
 @triton.jit
+def double(x, out, count):
+    axpy(x, None, out, count, 1, 2.0)
+
+
+@triton.jit
 def record(out, flag, small: tl.int8, large, half: tl.float16, brain: tl.bfloat16, pair):
     tl.store(out, flag.to(tl.float64))
     tl.store(out + 1, small)
@@ -144,3 +149,31 @@ def record(out, flag, small: tl.int8, large, half: tl.float16, brain: tl.bfloat1
 def elementwise(x, out, FUNCTION: tl.constexpr, TILE: tl.constexpr):
     items = tl.arange(0, TILE)
     tl.store(out + items, FUNCTION(tl.load(x + items)))
+
+
+@triton.jit
+def move_rows(source, target, taken, placed):
+    """target[placed] = source[taken], for 32 rows."""
+    rows = tl.arange(0, 32)
+    target.scatter(source.gather(tl.load(taken + rows), 0), tl.load(placed + rows), 0)
+
+
+@triton.jit
+def add_ones(target):
+    target.atomic_add([0], tl.full(target.block_shape, 1, target.dtype))
+
+
+@triton.jit
+def described_scaled_product(a, a_scales, b, b_scales, c):
+    """Of one tile, FP8 by FP4, with 256 along K."""
+    x_scales = tl.load(_window(a_scales, 8, 0, 0, 128, 8))
+    y_scales = tl.load(_window(b_scales, 8, 0, 0, 128, 8))
+    total = tl.dot_scaled(a.load([0, 0]), x_scales, "e4m3", b.load([0, 0]).T, y_scales, "e2m1")
+    tl.store(_window(c, 128, 0, 0, 128, 128), total)
+
+
+@triton.jit
+def checked_sum(x):
+    total = tl.sum(x)
+    tl.device_assert(total > 0, "the sum is positive")
+    return x / total

@@ -74,6 +74,7 @@ struct TensorCopy {
   TmaReduce reduce = TmaReduce::kNone;  // Stores only.
   BulkRange bulk = {};
   bool signals_pair = false;  // The barrier may be in the other block of a pair.
+  bool four_rows = false;     // The coordinates are a column, and then four rows of a matrix.
 };
 
 // What the simulator knows about one `Registers`.

@@ -39,6 +39,10 @@ TensorMapSpec TmaChecks::checked_map(const TensorCopy& copy, bool is_store, Site
     core_.fail(ReportKind::kMisuse, absl::StrFormat("the tensor map has %d dimensions", spec->rank),
                who, absl::StrFormat("gives %d coordinates", copy.rank));
   }
+  if (copy.four_rows) {
+    core_.require_feature(&detail::Architecture::narrow_moves, "TMA of four separate rows", site);
+    if (spec->box[1] != 1) core_.misuse("TMA of four separate rows needs a box of one row", site);
+  }
   if (i64{copy.coords[0]} * size_of(spec->dtype) %
           (spec->packed_nibbles ? 2 * kPieceBytes : kPieceBytes) !=
       0) {

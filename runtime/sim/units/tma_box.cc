@@ -61,7 +61,7 @@ bool can_reduce(TmaReduce reduce, DType type) {
   }
 }
 
-BoxWalk::BoxWalk(const TensorMapSpec& spec, const int* coords, u32 shared_offset, bool is_store)
+BoxWalk::BoxWalk(const TensorMapSpec& spec, const int* coords, u32 shared_offset, bool is_store, bool four_rows)
     : spec_(spec),
       swizzle_(Swizzle::of_bytes(spec.swizzle_bytes)),
       row_bytes_(static_cast<u32>(spec.box[0] * size_of(spec.dtype))) {
@@ -83,7 +83,7 @@ BoxWalk::BoxWalk(const TensorMapSpec& spec, const int* coords, u32 shared_offset
     bool inside = end > begin;
     u64 address = reinterpret_cast<u64>(spec.address) + static_cast<u64>(begin);
     for (size_t i = 1; i < rank; ++i) {
-      const i64 index = coords[i] + at[i];
+      const i64 index = four_rows ? coords[1 + rows_.size()] : coords[i] + at[i];
       inside = inside && index >= 0 && index < spec.dims[i];
       address += static_cast<u64>(index) * static_cast<u64>(spec.stride_bytes[i - 1]);
     }
@@ -91,7 +91,7 @@ BoxWalk::BoxWalk(const TensorMapSpec& spec, const int* coords, u32 shared_offset
       row = {shared_offset, static_cast<u32>(begin - first), static_cast<u32>(end - begin),
              address};
     rows_.push_back(row);
-    more = false;
+    more = four_rows && rows_.size() < 4;
     for (size_t i = 1; i < rank && !more; ++i) {
       at[i] += spec.element_strides[i];
       more = at[i] < spec.box[i];

@@ -22,8 +22,10 @@ class BoxWalk {
     u64 global = 0;
   };
 
-  // A store clips the innermost dimension in whole 16-byte pieces, as the card does.
-  BoxWalk(const TensorMapSpec& spec, const int* coords, u32 shared_offset, bool is_store);
+  // A store clips the innermost dimension in whole 16-byte pieces, as the card does. With
+  // `four_rows` the box is one row, and is walked at each of the four coordinates after the first.
+  BoxWalk(const TensorMapSpec& spec, const int* coords, u32 shared_offset, bool is_store,
+          bool four_rows = false);
 
   std::span<const Row> rows() const { return rows_; }
   u32 row_bytes() const { return row_bytes_; }

@@ -35,7 +35,7 @@ set(parsers
 list(TRANSFORM parsers PREPEND "${PROJECT_SOURCE_DIR}/")
 file(GLOB_RECURSE simulator CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/runtime/sim/*.cc"
      "${PROJECT_SOURCE_DIR}/runtime/diagnostics/*.cc" "${PROJECT_SOURCE_DIR}/runtime/device/tensor_map.cc")
-list(FILTER simulator EXCLUDE REGEX "/sim/(driver/|backend)")
+list(FILTER simulator EXCLUDE REGEX "/sim/(driver/|stand_ins/|backend)")
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 add_executable(fuzzer libfuzzer.cc ${targets} ${parsers} ${simulator})
 tilepipe_own_target(fuzzer)

@@ -2,6 +2,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
+
 #include <tilepipe/runtime/sim/ptx/decoder.h>
 #include <tilepipe/runtime/sim/ptx/lexer.h>
 #include <tilepipe/runtime/sim/ptx/printf.h>
@@ -56,15 +59,29 @@ void decode_vprintf(Decoder& in, const Operand* result_list, const Operand* argu
   });
 }
 
+// Its first argument is the assertion's text.
+void decode_assertion(Decoder& in, const Operand* argument_list) {
+  if (argument_list == nullptr || argument_list->items.empty()) throw Unmodelled();
+  const Extent message = in.symbols().argument(in.statement(), argument_list->items[0].name);
+  if (message.bytes != sizeof(u64)) throw Unmodelled();
+  in.execute([message](Context& thread) {
+    u64 address = 0;
+    std::memcpy(&address, thread.frame_bytes(message), sizeof address);
+    std::array<char, 256> headline{};  // The fiber is dropped, and would leak a string.
+    const int length = absl::SNPrintF(headline.data(), headline.size(), "an assertion fails: %.200s",
+                                      thread.text_at(address));
+    std::replace_if(headline.begin(), headline.begin() + length, absl::ascii_iscntrl, '?');
+    thread.fail(ReportKind::kMisuse, headline.data());
+  });
+}
+
 void decode_call(Decoder& in) {
   in.take("uni");
   const Operand* result_list = in.peek().kind == Operand::Kind::kList ? &in.next() : nullptr;
   const std::string_view name = in.next().name;
   const Operand* argument_list = in.has_operand() ? &in.next() : nullptr;
   if (name == "vprintf") return decode_vprintf(in, result_list, argument_list);
-  if (name == "__assertfail")
-    return in.execute(
-        [](Context& thread) { thread.fail(ReportKind::kMisuse, "an assertion fails"); });
+  if (name == "__assertfail") return decode_assertion(in, argument_list);
   ProgramLayout& layout = in.symbols().layout();
   const auto& functions = layout.program().syntax->functions;
   const auto found = functions.find(name);

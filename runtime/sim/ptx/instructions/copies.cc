@@ -12,20 +12,24 @@ struct Box {
     const Operand& operand = in.next();
     if (operand.kind != Operand::Kind::kAddress || operand.items.size() != 2) throw Unmodelled();
     map = in.address_in(operand.items[0], Space::kGeneric);
-    coords =
-        in.read_vector(operand.items[1], 1 + in.require_one_of({"1d", "2d", "3d", "4d", "5d"}));
+    rank = 1 + in.require_one_of({"1d", "2d", "3d", "4d", "5d"});
+    four_rows = rank == 2 && in.take_one_of({"tile::gather4", "tile::scatter4"}) >= 0;
+    coords = in.read_vector(operand.items[1], four_rows ? 5 : rank);
   }
 
   TensorCopy copy_with(Context& thread, const Address& tile) const {
     TensorCopy copy{.map = thread.tensor_map(map),
-                    .rank = static_cast<int>(coords.size()),
-                    .shared = thread.shared(tile)};
-    for (int i = 0; i < copy.rank; ++i) copy.coords[i] = thread.get<int>(coords[i]);
+                    .rank = rank,
+                    .shared = thread.shared(tile),
+                    .four_rows = four_rows};
+    for (size_t i = 0; i < coords.size(); ++i) copy.coords[i] = thread.get<int>(coords[i]);
     return copy;
   }
 
   Address map;
   Slots coords;
+  int rank = 0;
+  bool four_rows = false;
 };
 
 // The type of a reduction, in the spellings that PTX has for it.
