@@ -70,6 +70,8 @@ TEST_CASE("a program of the driver gets the best PTX of each kind of image") {
 
 TEST_CASE("functions are found by each of their names") {
   expect(run({"--device", "ptx:sm100"}, "driver", {"names"}), 0, {"no kernel was launched"});
+  // tilepipe's own backend asks for all of its functions at once.
+  says({"run", "--", command_path(), "info"}, "ptx:sm90 (sm_90a, 132 SMs)");
 }
 
 TEST_CASE("a race is listed once with its lines, and the program goes on") {
@@ -124,6 +126,7 @@ TEST_CASE("the processes of a script make one list, one trace and one profile") 
   const nlohmann::json launches = json_in("p.json")["launches"];
   CHECK_EQ(launches.size(), 5);
   CHECK_EQ(launches[0]["threads"], 64);
+  CHECK_EQ(launches[0]["roles"][0]["role"], "warpgroup 0");
   CHECK_GT(launches[0]["roles"][0]["shared_accesses"], 0);
   CHECK(absl::StrContains(must(read_file(path("t.json"))), "kernels::reverse<64, true>"));
 }
