@@ -140,7 +140,8 @@ absl::Status Report::to_status() const {
   absl::Status status(kind == ReportKind::kUnsupported ? absl::StatusCode::kUnimplemented
                                                        : absl::StatusCode::kAborted,
                       to_text());
-  status.SetPayload(kPayloadType, absl::Cord(to_json()));
+  // Clang 19 mangles the constructor from a string unlike the GCC that built Abseil.
+  status.SetPayload(kPayloadType, absl::Cord(absl::string_view(to_json())));
   return status;
 }
 

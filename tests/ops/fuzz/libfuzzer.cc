@@ -15,6 +15,10 @@ tilepipe::fuzz::Target target;
 
 extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t max_size);
 
+// That check gives each fiber a second stack, which is never freed when the simulator drops one.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): ASan's own name.
+extern "C" const char* __asan_default_options() { return "detect_stack_use_after_return=0"; }
+
 extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
   std::string names;
   for (const tilepipe::fuzz::Target& candidate : tilepipe::fuzz::all_targets()) {

@@ -84,7 +84,7 @@ tensormap.replace.tile.box_dim.shared::cta.b1024.b32 [s], 0, 8; tensormap.replac
 tensormap.replace.tile.element_stride.shared::cta.b1024.b32 [s], 0, 1; tensormap.replace.tile.swizzle_mode.shared::cta.b1024.b32 [s], 1;
 MADE: bar.warp.sync -1; mad.wide.u32 d1, b, 128, g;
 tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [d1], [s], 128;
-fence.proxy.tensormap::generic.acquire.gpu [d1], 128; @!first exit; .reg .b128 w;
+fence.proxy.tensormap::generic.acquire.gpu [d1], 128; setp.ne.or.u32 p, b, 0, !first; @p exit; .reg .b128 w;
 mbarrier.init.shared.b64 [s+128], 1; fence.proxy.async; mbarrier.arrive.expect_tx.shared.b64 _, [s+128], 48;
 cp.async.bulk.tensor.1d.shared::cta.global.mbarrier::complete_tx::bytes [s+1024], [d1, {16}], [s+128];
 clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 [s+256], [s+128];

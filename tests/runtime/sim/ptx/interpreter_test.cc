@@ -163,15 +163,15 @@ TEST_CASE("shuffles keep to their segments, and lanes at one instruction are act
 
 TEST_CASE("what is not modelled is unsupported by name, once it is executed") {
   for (const std::string opcode :
-       {"match.any.sync.b32", "add.sat.s32", "cp.async.bulk.prefetch.L2.global", "fma.rz.f64"}) {
+       {"vadd4.u32.u32.u32", "add.oob.s32", "multimem.st.b32", "suq.width.b32"}) {
     const absl::Status status = evaluate(opcode + " r, r, r;").status();
     CHECK(absl::IsUnimplemented(status));
     CHECK_REFUSED(status, "the instruction " + opcode + " is not modelled");
     CHECK_REFUSED(status, "the PTX:7");
     REQUIRE_OK(evaluate("mov.u32 r, 0; bra END; " + opcode + " r, r, r; END:").status());
   }
-  CHECK_REFUSED(evaluate("mov.u32 r, %smid;"), "the value of %smid");
-  CHECK_REFUSED(evaluate("bar.warp.sync 15;", 32), "a part of a warp");
+  CHECK_REFUSED(evaluate("mov.u32 r, %pm0;"), "the value of %pm0");
+  CHECK_REFUSED(evaluate("bar.warp.sync 15;", 32), "not among the members");
 }
 
 TEST_CASE("malformed PTX is refused with its line") {
