@@ -10,6 +10,7 @@
 #include <tilepipe/runtime/isa/cp_async.h>
 #include <tilepipe/runtime/isa/cvt.h>
 #include <tilepipe/runtime/isa/cvt_microscaled.h>
+#include <tilepipe/runtime/isa/launch_control.h>
 #include <tilepipe/runtime/isa/matrix.h>
 #include <tilepipe/runtime/isa/mbarrier.h>
 #include <tilepipe/runtime/isa/memory.h>

@@ -190,16 +190,20 @@ class Simulator {
   // `dying`: the registers go out of scope, so the thread cannot go on.
   virtual void touched_in_flight(const RegisterState& state, bool dying, Site site) = 0;
 
-  virtual void tcgen05_alloc(u32 result, int columns, Site site) = 0;
+  virtual void tcgen05_alloc(u32 result, int columns, int blocks, Site site) = 0;
   virtual void tcgen05_relinquish(Site site) = 0;
   virtual void tcgen05_dealloc(u32 address, int columns, Site site) = 0;
   virtual void tcgen05_move(const TmemMove& move, Site site) = 0;
   virtual void tcgen05_wait(bool stores, Site site) = 0;
   virtual void tcgen05_fence_before(Site site) = 0;
   virtual void tcgen05_fence_after(Site site) = 0;
-  virtual void tcgen05_cp(u32 to, u64 from, u32 lease, Site site) = 0;
+  virtual void tcgen05_cp(u32 to, u64 from, u32 lease, int blocks, Site site) = 0;
   virtual void tcgen05_mma(const Tcgen05Mma& mma, Site site) = 0;
   virtual void tcgen05_commit(u32 barrier, Site site) = 0;
+  virtual void tcgen05_commit_to_each(u32 barrier, u32 block_mask, Site site) = 0;
+
+  virtual void try_cancel(u32 answer, u32 barrier, bool to_all, Site site) = 0;
+  virtual int cancelled_block(u64 low, u64 high, Site site) = 0;
 
   virtual void print(const char* format, __builtin_va_list values) = 0;
   virtual void name_role(const char* name) = 0;

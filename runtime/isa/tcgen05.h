@@ -1,4 +1,4 @@
-// SM100's tensor memory and the asynchronous MMA that sums into it, with one block to an MMA.
+// SM100's tensor memory and the asynchronous MMA that sums into it.
 //
 //   tcgen05_mma<MmaKind::kPlain>(sums, a, b, kInstruction, false);  tcgen05_commit(done);
 //   mbarrier_wait(done, 0);  tcgen05_fence_after_thread_sync();
@@ -6,6 +6,10 @@
 //
 // One thread issues an MMA, a copy or a commit. A whole warp makes each other call, bar the fences,
 // with the same operands. pipeline/sm100/ derives all of this from tile types.
+//
+// `Blocks` is PTX's `cta_group`, and is the same in a whole kernel. With 2, the blocks whose ranks
+// differ in bit 0 are a pair. A warp of each allocates and frees. A thread of the even one issues
+// for both: each block gives its own rows of A and half of B's, and gets the sums of those rows.
 #pragma once
 
 #include <tilepipe/runtime/isa/memory.h>
@@ -15,31 +19,35 @@
 namespace tilepipe::isa {
 
 // Waits until `columns` (a power of two from 32 to 512) are free, and stores their address.
+template <int Blocks = 1>
 TILEPIPE_DEVICE void tcgen05_alloc(SharedPtr<u32> result, int columns, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile(
-      "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;" ::"r"(result.address),
-      "r"(columns)
+      "tcgen05.alloc.cta_group::%2.sync.aligned.shared::cta.b32 [%0], %1;" ::"r"(result.address),
+      "r"(columns), "n"(Blocks)
       : "memory");
 #else
-  detail::simulator().tcgen05_alloc(result.address, columns, site);
+  detail::simulator().tcgen05_alloc(result.address, columns, Blocks, site);
 #endif
 }
 
 // Promises that this block allocates no more, which lets another block start on its SM.
+template <int Blocks = 1>
 TILEPIPE_DEVICE void tcgen05_relinquish_alloc_permit(Site site = Site::here()) {
 #if TILEPIPE_GPU
-  asm volatile("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" ::: "memory");
+  asm volatile("tcgen05.relinquish_alloc_permit.cta_group::%0.sync.aligned;" ::"n"(Blocks)
+               : "memory");
 #else
   detail::simulator().tcgen05_relinquish(site);
 #endif
 }
 
 // A block must free all that it has allocated before it ends.
+template <int Blocks = 1>
 TILEPIPE_DEVICE void tcgen05_dealloc(TmemAddress address, int columns, Site site = Site::here()) {
 #if TILEPIPE_GPU
-  asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, %1;" ::"r"(address.bits),
-               "r"(columns)
+  asm volatile("tcgen05.dealloc.cta_group::%2.sync.aligned.b32 %0, %1;" ::"r"(address.bits),
+               "r"(columns), "n"(Blocks)
                : "memory");
 #else
   detail::simulator().tcgen05_dealloc(address.bits, columns, site);
@@ -48,19 +56,21 @@ TILEPIPE_DEVICE void tcgen05_dealloc(TmemAddress address, int columns, Site site
 
 // The form 32x128b.warpx4: 32 rows of 16 bytes go to 4 columns of each quarter of the lanes. The
 // thread's later MMAs follow it with no wait.
+template <int Blocks = 1>
 TILEPIPE_DEVICE void tcgen05_cp_scales(TmemAddress to, Tcgen05Descriptor from,
                                        Site site = Site::here()) {
 #if TILEPIPE_GPU
-  asm volatile("tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;" ::"r"(to.bits), "l"(from.bits)
+  asm volatile("tcgen05.cp.cta_group::%2.32x128b.warpx4 [%0], %1;" ::"r"(to.bits), "l"(from.bits),
+               "n"(Blocks)
                : "memory");
 #else
-  detail::simulator().tcgen05_cp(to.bits, from.bits, from.lease.id, site);
+  detail::simulator().tcgen05_cp(to.bits, from.bits, from.lease.id, Blocks, site);
 #endif
 }
 
 // d = a * b, plus d if `accumulate`. kPlain is the kind for f16 and bf16. MMAs of one shape into
 // one accumulator run in order.
-template <MmaKind Kind>
+template <MmaKind Kind, int Blocks = 1>
 TILEPIPE_DEVICE void tcgen05_mma(TmemAddress d, Tcgen05Descriptor a, Tcgen05Descriptor b,
                                  u32 instruction, bool accumulate, Site site = Site::here()) {
   static_assert(Kind < MmaKind::kMxf8f6f4,
@@ -68,20 +78,50 @@ TILEPIPE_DEVICE void tcgen05_mma(TmemAddress d, Tcgen05Descriptor a, Tcgen05Desc
 #if TILEPIPE_GPU
   asm volatile(
       "{.reg .pred add; setp.ne.u32 add, %4, 0;\n"
-      "tcgen05.mma.cta_group::1.kind::%5 [%0], %1, %2, %3, add;}" ::"r"(d.bits),
+      "tcgen05.mma.cta_group::%6.kind::%5 [%0], %1, %2, %3, add;}" ::"r"(d.bits),
       "l"(a.bits), "l"(b.bits), "r"(instruction), "r"(static_cast<u32>(accumulate)),
-      "C"(detail::Spelled<detail::Text{} + detail::ptx_name(Kind)>::kChars)
+      "C"(detail::Spelled<detail::Text{} + detail::ptx_name(Kind)>::kChars), "n"(Blocks)
       : "memory");
 #else
-  detail::simulator().tcgen05_mma(
-      {Kind, instruction, d.bits, a.bits, b.bits, accumulate, {d.lease.id, a.lease.id, b.lease.id}},
-      site);
+  detail::simulator().tcgen05_mma({.kind = Kind,
+                                   .instruction = instruction,
+                                   .d = d.bits,
+                                   .a = a.bits,
+                                   .b = b.bits,
+                                   .accumulate = accumulate,
+                                   .leases = {d.lease.id, a.lease.id, b.lease.id},
+                                   .blocks = Blocks},
+                                  site);
+#endif
+}
+
+// The same for f16 and bf16 with A in tensor memory: a lane for each row, and 8 columns for its 16
+// elements.
+template <int Blocks = 1>
+TILEPIPE_DEVICE void tcgen05_mma(TmemAddress d, TmemAddress a, Tcgen05Descriptor b, u32 instruction,
+                                 bool accumulate, Site site = Site::here()) {
+#if TILEPIPE_GPU
+  asm volatile(
+      "{.reg .pred add; setp.ne.u32 add, %4, 0;\n"
+      "tcgen05.mma.cta_group::%5.kind::f16 [%0], [%1], %2, %3, add;}" ::"r"(d.bits),
+      "r"(a.bits), "l"(b.bits), "r"(instruction), "r"(static_cast<u32>(accumulate)), "n"(Blocks)
+      : "memory");
+#else
+  detail::simulator().tcgen05_mma({.instruction = instruction,
+                                   .d = d.bits,
+                                   .a = a.bits,
+                                   .b = b.bits,
+                                   .accumulate = accumulate,
+                                   .leases = {d.lease.id, a.lease.id, b.lease.id},
+                                   .blocks = Blocks,
+                                   .a_in_tensor_memory = true},
+                                  site);
 #endif
 }
 
 // The same with a scale for each `Block` elements along K. Row r's are in lane r % 32 of column
 // r / 32 from `a_scales` or `b_scales`, in every quarter of the lanes.
-template <MmaKind Kind, int Block>
+template <MmaKind Kind, int Block, int Blocks = 1>
 TILEPIPE_DEVICE void tcgen05_mma_block_scaled(TmemAddress d, Tcgen05Descriptor a,
                                               Tcgen05Descriptor b, u32 instruction,
                                               TmemAddress a_scales, TmemAddress b_scales,
@@ -94,11 +134,12 @@ TILEPIPE_DEVICE void tcgen05_mma_block_scaled(TmemAddress d, Tcgen05Descriptor a
   constexpr int kScales = (Kind == MmaKind::kMxf8f6f4 ? 32 : 64) / Block;
   asm volatile(
       "{.reg .pred add; setp.ne.u32 add, %6, 0;\n"
-      "tcgen05.mma.cta_group::1.kind::%7.block_scale.scale_vec::%8X "
+      "tcgen05.mma.cta_group::%9.kind::%7.block_scale.scale_vec::%8X "
       "[%0], %1, %2, %3, [%4], [%5], add;}" ::"r"(d.bits),
       "l"(a.bits), "l"(b.bits), "r"(instruction), "r"(a_scales.bits), "r"(b_scales.bits),
       "r"(static_cast<u32>(accumulate)),
-      "C"(detail::Spelled<detail::Text{} + detail::ptx_name(Kind)>::kChars), "n"(kScales)
+      "C"(detail::Spelled<detail::Text{} + detail::ptx_name(Kind)>::kChars), "n"(kScales),
+      "n"(Blocks)
       : "memory");
 #else
   detail::simulator().tcgen05_mma({Kind,
@@ -110,7 +151,8 @@ TILEPIPE_DEVICE void tcgen05_mma_block_scaled(TmemAddress d, Tcgen05Descriptor a
                                    {d.lease.id, a.lease.id, b.lease.id},
                                    Block,
                                    a_scales.bits,
-                                   b_scales.bits},
+                                   b_scales.bits,
+                                   Blocks},
                                   site);
 #endif
 }
@@ -124,6 +166,22 @@ TILEPIPE_DEVICE void tcgen05_commit(u32 barrier, Site site = Site::here()) {
   detail::probe_event(detail::ProbeTrace::Kind::kMma, detail::probe_clock());
 #else
   detail::simulator().tcgen05_commit(barrier, site);
+#endif
+}
+
+// The same at that place in each block of the cluster whose bit is in `block_mask`.
+template <int Blocks = 1>
+TILEPIPE_DEVICE void tcgen05_commit_multicast(u32 barrier, u16 block_mask,
+                                              Site site = Site::here()) {
+#if TILEPIPE_GPU
+  asm volatile(
+      "tcgen05.commit.cta_group::%2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 "
+      "[%0], %1;" ::"r"(barrier),
+      "h"(block_mask), "n"(Blocks)
+      : "memory");
+  detail::probe_event(detail::ProbeTrace::Kind::kMma, detail::probe_clock());
+#else
+  detail::simulator().tcgen05_commit_to_each(barrier, block_mask, site);
 #endif
 }
 

@@ -20,6 +20,17 @@ inline int block_count() { return detail::simulator().place().blocks; }
 inline int block_threads() { return detail::simulator().place().threads; }
 #endif
 
+// This block's index in its cluster.
+TILEPIPE_DEVICE int cluster_rank() {
+#if TILEPIPE_GPU
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+#else
+  return detail::simulator().place().cluster_rank;
+#endif
+}
+
 // 0 to 31, within the warp.
 TILEPIPE_DEVICE int lane_index() { return thread_index() & (kWarpThreads - 1); }
 

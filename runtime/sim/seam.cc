@@ -105,8 +105,9 @@ void Seam::mma(const isa::detail::MmaOperands& operands, Site site) {
 void Seam::touched_in_flight(const isa::detail::RegisterState& state, bool dying, Site site) {
   call(hardware_.tensor_checks, &TensorChecks::touched_in_flight, state, dying, site);
 }
-void Seam::tcgen05_alloc(u32 result, int columns, Site site) {
-  call(hardware_.tensor_memory_unit, &TensorMemoryUnit::tcgen05_alloc, result, columns, site);
+void Seam::tcgen05_alloc(u32 result, int columns, int blocks, Site site) {
+  call(hardware_.tensor_memory_unit, &TensorMemoryUnit::tcgen05_alloc, result, columns, blocks,
+       site);
 }
 void Seam::tcgen05_relinquish(Site site) {
   call(hardware_.tensor_memory_unit, &TensorMemoryUnit::tcgen05_relinquish, site);
@@ -126,14 +127,24 @@ void Seam::tcgen05_fence_before(Site site) {
 void Seam::tcgen05_fence_after(Site site) {
   call(hardware_.tensor_memory_unit, &TensorMemoryUnit::tcgen05_fence_after, site);
 }
-void Seam::tcgen05_cp(u32 to, u64 from, u32 lease, Site site) {
-  call(hardware_.tcgen05, &Tcgen05Unit::tcgen05_cp, to, from, lease, site);
+void Seam::tcgen05_cp(u32 to, u64 from, u32 lease, int blocks, Site site) {
+  call(hardware_.tcgen05, &Tcgen05Unit::tcgen05_cp, to, from, lease, blocks, site);
 }
 void Seam::tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site) {
   call(hardware_.tcgen05, &Tcgen05Unit::tcgen05_mma, mma, site);
 }
 void Seam::tcgen05_commit(u32 barrier, Site site) {
   call(hardware_.tcgen05, &Tcgen05Unit::tcgen05_commit, barrier, site);
+}
+void Seam::tcgen05_commit_to_each(u32 barrier, u32 block_mask, Site site) {
+  call(hardware_.tcgen05, &Tcgen05Unit::commit_to_each, barrier, block_mask, site);
+}
+void Seam::try_cancel(u32 answer, u32 barrier, bool to_all, Site site) {
+  call(hardware_.tma, &TmaUnit::try_cancel, answer, barrier, to_all, site);
+}
+int Seam::cancelled_block(u64 low, u64 high, Site site) {
+  const bool cancelled = call(hardware_.tma, &TmaUnit::has_cancelled, high, site);
+  return cancelled ? static_cast<int>(low) * hardware_.core.shape.cluster : -1;
 }
 void Seam::print(const char* format, std::va_list values) { std::vprintf(format, values); }
 void Seam::name_role(const char* name) { call(hardware_.core, &Core::name_role, name); }

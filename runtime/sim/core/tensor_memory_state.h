@@ -34,6 +34,7 @@ struct TensorMemory {
     u32 columns = 0;
     Culprit who;
     Warp* warp = nullptr;
+    bool by_pair = false;
   };
 
   // Operations of one kind that end in order. Their accesses end at steps of `actor`. The actor

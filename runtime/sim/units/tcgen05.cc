@@ -115,9 +115,9 @@ void Tcgen05Unit::read_by_descriptor(Block& block, u64 descriptor, std::span<con
   tensor_checks_.check_tcgen05_reads(block, pieces, piece_bytes, access, site);
 }
 
-void Tcgen05Unit::tcgen05_cp(u32 to, u64 from, u32 lease, Site site) {
+void Tcgen05Unit::tcgen05_cp(u32 to, u64 from, u32 lease, int blocks, Site site) {
   if (core_.options.checks) accesses_.check_lease(core_.current(), lease, site);
-  copy(to, from, {}, site);
+  copy(to, from, {.blocks = blocks}, site);
 }
 
 // In a pair, each block's shared memory goes to its own tensor memory.

@@ -23,7 +23,7 @@ class Tcgen05Unit {
         mbarriers_(mbarriers),
         tensor_memory_unit_(tensor_memory_unit) {}
 
-  void tcgen05_cp(u32 to, u64 from, u32 lease, Site site);
+  void tcgen05_cp(u32 to, u64 from, u32 lease, int blocks, Site site);
   void copy(u32 to, u64 from, TmemCopyShape shape, Site site);
   void tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site);
   void tcgen05_commit(u32 address, Site site);

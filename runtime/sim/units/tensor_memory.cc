@@ -52,7 +52,7 @@ void TensorMemoryUnit::gather_for_tensor_memory(u64 operands, u32* registers, Si
   });
 }
 
-void TensorMemoryUnit::tcgen05_alloc(u32 result, int columns, Site site) {
+void TensorMemoryUnit::tcgen05_alloc(u32 result, int columns, int blocks, Site site) {
   TensorMemory& memory = tensor_memory(site);
   Thread& thread = core_.current();
   Warp& warp = *thread.warp;
@@ -74,7 +74,7 @@ void TensorMemoryUnit::tcgen05_alloc(u32 result, int columns, Site site) {
       throw Fault();
     }
     memory.allocation_limit = count;
-    memory.wanted.push_back({count, thread.at(site), &warp});
+    memory.wanted.push_back({count, thread.at(site), &warp, blocks == 2});
     Core::hold(warp, Thread::State::kWaitingForTensorMemory);
     grant_tensor_memory(memory);
   });
@@ -83,8 +83,9 @@ void TensorMemoryUnit::tcgen05_alloc(u32 result, int columns, Site site) {
   collectives_.sync_warp(site);
 }
 
-// The seed picks the place, since another block on the SM may hold the first columns. A foreign
-// kernel gets the lowest, as one that has its SM alone does: pairs and some libraries rely on that.
+// The seed picks the place, since another block on the SM may hold the first columns. The blocks
+// of a pair need the same place, and get the highest. A foreign kernel gets the lowest, as one that
+// has its SM alone does: some libraries rely on that.
 void TensorMemoryUnit::grant_tensor_memory(TensorMemory& memory) {
   std::erase_if(memory.wanted, [&](const TensorMemory::Allocation& wanted) {
     std::vector<u32> places;
@@ -95,7 +96,9 @@ void TensorMemoryUnit::grant_tensor_memory(TensorMemory& memory) {
     }
     if (places.empty()) return false;
     const u32 first = wanted.warp->granted_column =
-        places[core_.launch.foreign ? 0 : core_.scheduler.random_below(places.size())];
+        core_.launch.foreign ? places.front()
+        : wanted.by_pair     ? places.back()
+                             : places[core_.scheduler.random_below(places.size())];
     memory.allocations[first] = wanted;
     for (u32 lane = 0; lane < kTmemLanes; ++lane) {
       const size_t index = TensorMemory::index_of(lane * kTmemLaneStride + first);

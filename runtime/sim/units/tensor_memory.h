@@ -19,7 +19,7 @@ class TensorMemoryUnit {
         collectives_(collectives),
         memory_(memory) {}
 
-  void tcgen05_alloc(u32 result, int columns, Site site);
+  void tcgen05_alloc(u32 result, int columns, int blocks, Site site);
   void tcgen05_relinquish(Site site);
   void tcgen05_dealloc(u32 address, int columns, Site site);
   void tcgen05_move(const isa::detail::TmemMove& move, Site site);

@@ -26,11 +26,11 @@ std::shared_ptr<TmaCopy> TmaUnit::begin_copy(const TensorCopy& copy, bool is_sto
                      is_bulk ? kPieceBytes : 128, site);
   std::array coords = std::to_array(copy.coords);
   if (spec.packed_nibbles) coords[0] /= 2;
-  auto begun = std::make_shared<TmaCopy>(
-      TmaCopy{BoxWalk(detail::in_whole_bytes(spec), coords.data(), start.offset, is_store, copy.four_rows),
-              thread.knowledge,
-              thread.at(site),
-              {}});
+  auto begun = std::make_shared<TmaCopy>(TmaCopy{
+      BoxWalk(detail::in_whole_bytes(spec), coords.data(), start.offset, is_store, copy.four_rows),
+      thread.knowledge,
+      thread.at(site),
+      {}});
   u32 end = start.offset;
   for (const BoxWalk::Row& row : begun->walk.rows()) {
     if (row.bytes > 0)
@@ -126,6 +126,12 @@ void TmaUnit::try_cancel(u32 answer, u32 barrier, bool to_all, Site site) {
     core_.scheduler.post(
         [this, words, copy, &block, &signalled] { land_load(*copy, block, signalled, false); });
   }
+}
+
+bool TmaUnit::has_cancelled(u64 high_half, Site site) {
+  const Thread& thread = core_.current();
+  if (high_half != kCancelled) thread.block->cluster->saw_no_cluster_left = thread.at(site);
+  return high_half == kCancelled;
 }
 
 void TmaUnit::land_load(const TmaCopy& copy, Block& block, Barrier& barrier, bool records_source) {

@@ -27,6 +27,8 @@ class TmaUnit {
   // Cluster launch control. The answer is the index of a cluster, and then `kCancelled` or 0.
   static constexpr u64 kCancelled = 0x6c65636e6163;
   void try_cancel(u32 answer, u32 barrier, bool to_all, Site site);
+  // Reads such an answer.
+  bool has_cancelled(u64 high_half, Site site);
   void tma_store_commit();
   void tma_store_wait(int pending, bool source_only, Site site);
 

@@ -4,12 +4,8 @@
 namespace tilepipe::sim::ptx {
 namespace {
 
-bool has_cancelled(const Context& thread, const Slots& answer) {
-  return thread.get<u64>(answer[1]) == TmaUnit::kCancelled;
-}
-
 u32 first_block(Context& thread, const Slots& answer, size_t axis) {
-  if (!has_cancelled(thread, answer))
+  if (thread.get<u64>(answer[1]) != TmaUnit::kCancelled)
     thread.fail(ReportKind::kMisuse, "an answer that has cancelled no cluster is asked for one");
   u64 cluster = thread.get<u32>(answer[0]);
   for (size_t inner = 0; inner < axis; ++inner) cluster /= thread.base(Base::kClusters, inner);
@@ -22,10 +18,9 @@ void decode_query(Decoder& in) {
     in.require("pred");
     const Slot d = in.write();
     return in.execute([=, answer = in.read_wide()](Context& thread) {
-      const Thread& self = thread.machine().thread();
-      if (!has_cancelled(thread, answer))
-        self.block->cluster->saw_no_cluster_left = self.at(thread.site());
-      thread.set(d, has_cancelled(thread, answer));
+      thread.set(d, thread.machine().with_units([&](Hardware& units) {
+        return units.tma.has_cancelled(thread.get<u64>(answer[1]), thread.site());
+      }));
     });
   }
   in.require("b32");
@@ -47,10 +42,8 @@ void decode_launch_control(Decoder& in) {
   const Address answer = in.address(space);
   in.execute([=, barrier = in.address(space),
               to_all = in.take("multicast::cluster::all")](Context& thread) {
-    const std::array addresses{thread.shared(answer), thread.shared(barrier)};
-    thread.machine().with_units([&](Hardware& units) {
-      units.tma.try_cancel(addresses[0], addresses[1], to_all, thread.site());
-    });
+    const u32 to = thread.shared(answer);
+    thread.machine().try_cancel(to, thread.shared(barrier), to_all, thread.site());
   });
 }
 

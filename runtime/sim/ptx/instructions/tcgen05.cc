@@ -106,13 +106,11 @@ void decode_tcgen05_commit(Decoder& in) {
   in.execute([=, mask = multicast ? in.read() : kTrue](Context& thread) {
     const u32 address = thread.shared(barrier);
     if (!multicast) return thread.machine().tcgen05_commit(address, thread.site());
-    thread.machine().with_units([&](Hardware& units) {
-      units.tcgen05.commit_to_each(address, thread.get<u16>(mask), thread.site());
-    });
+    thread.machine().tcgen05_commit_to_each(address, thread.get<u16>(mask), thread.site());
   });
 }
 
-void decode_allocation(Decoder& in) {
+void decode_allocation(Decoder& in, int blocks) {
   in.require_all({"sync", "aligned"});
   if (in.take("relinquish_alloc_permit"))
     return in.execute([](Context& thread) { thread.machine().tcgen05_relinquish(thread.site()); });
@@ -127,7 +125,8 @@ void decode_allocation(Decoder& in) {
   in.require("alloc");
   const Address result = in.address(in.take_space());
   in.execute([=, columns = in.read()](Context& thread) {
-    thread.machine().tcgen05_alloc(thread.shared(result), thread.get<int>(columns), thread.site());
+    thread.machine().tcgen05_alloc(thread.shared(result), thread.get<int>(columns), blocks,
+                                   thread.site());
   });
 }
 
@@ -147,7 +146,7 @@ void decode_tcgen05(Decoder& in) {
   if (in.take("mma")) return decode_tcgen05_mma(in, blocks);
   if (in.take("cp")) return decode_tcgen05_cp(in, blocks);
   if (in.take("commit")) return decode_tcgen05_commit(in);
-  decode_allocation(in);
+  decode_allocation(in, blocks);
 }
 
 constexpr auto kTensorMemoryInstructions = std::to_array<Mnemonic>({{"tcgen05", decode_tcgen05}});
