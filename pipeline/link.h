@@ -21,6 +21,10 @@ template <class... Each> struct Consumers {};
 // the role's `sync()` before another warp, an MMA or a TMA store reads what it wrote.
 template <class R> struct Writing {};
 
+// SM100's MMA warp, where it and its twin in the other block of a pair consume each stage as one.
+// The pair is the ranks that differ in bit 0.
+template <class R> struct Paired {};
+
 namespace detail {
 
 template <class R> struct Grant : Identity<R> {
@@ -29,6 +33,10 @@ template <class R> struct Grant : Identity<R> {
 template <class R> struct Grant<Writing<R>> : Identity<R> {
   static constexpr bool kWrites = true;
 };
+template <class R> struct Grant<Paired<R>> : Grant<R> {};
+
+template <class R> inline constexpr bool kIsPaired = false;
+template <class R> inline constexpr bool kIsPaired<Paired<R>> = true;
 
 // The roles' names for a report, as "math and reduce".
 template <class... Each> struct JoinedNames {
@@ -51,35 +59,41 @@ template <class... Each> struct ConsumerList<Consumers<Each...>> {
   using First = typename Grant<TypeAt<0, Each...>>::Type;
   using Names = Select<kCount == 1, First, JoinedNames<typename Grant<Each>::Type...>>;
   static constexpr int kArrivals = (side_of<typename Grant<Each>::Type>().arrivals() + ...);
+  static constexpr bool kPaired = (kIsPaired<Each> || ...);
   template <class R> static constexpr bool kHas = (kSame<R, typename Grant<Each>::Type> || ...);
   template <class R> static constexpr bool kWrites = (kSame<Writing<R>, Each> || ...);
 };
 
 }  // namespace detail
 
-// A tile pipeline from role `From` to `To`: a role, a `Writing` role, or several `Consumers`. Where
-// its sources multicast, `SharedBy` is the team's cluster, and a stage is empty only once every
-// block that it was sent to has released it.
+// A tile pipeline from role `From` to `To`: a role, a `Writing` or `Paired` one, or several
+// `Consumers`. Where its sources multicast, `SharedBy` is the team's cluster, and a stage is empty
+// only once every block that it was sent to has released it. A pair shares B with no multicast, so
+// its link needs a `SharedBy` only where pairs side by side multicast A.
 template <class Team, class From, class Pipe, class To, ClusterShape SharedBy = ClusterShape{}>
 class Link : public Pipe {
   static_assert(SharedBy == ClusterShape{} || SharedBy == Team::kCluster,
                 "A Link is shared by its team's whole cluster, or not at all.");
   using Fed = detail::ConsumerList<To>;
+  static_assert(!Fed::kPaired || (Team::kCluster.m * Team::kCluster.n % 2 == 0 &&
+                                  (SharedBy.size() == 1 || SharedBy.m == 2)),
+                "A Paired role needs a cluster of an even size, with an m of 2 if it multicasts.");
 
  public:
   using Producer = InputProducer<Link>;
   using Consumer = InputConsumer<Link>;
-  // The view of one among several consumers.
+  // The link as one among several consumers sees it, for an MMA role's `Ring`; and that one's view.
   template <class R>
-  using ConsumerOf =
-      detail::Select<Fed::kCount == 1, Consumer,
-                     InputConsumer<detail::SeenBy<Link, R, Team::template first_warp<R>(),
-                                                  Fed::template kWrites<R>>>>;
+  using SeenBy = detail::Select<
+      Fed::kCount == 1, Link,
+      detail::SeenBy<Link, R, Team::template first_warp<R>(), Fed::template kWrites<R>>>;
+  template <class R> using ConsumerOf = InputConsumer<SeenBy<R>>;
   static constexpr bool kWired = true;
   static constexpr RingSide kProducer{From::kThreads, Team::template first_warp<From>()};
   static constexpr RingSide kConsumer = detail::side_of<typename Fed::First>(
       Team::template first_warp<typename Fed::First>(), Fed::template kWrites<typename Fed::First>);
   static constexpr ClusterShape kSharedBy = SharedBy;
+  static constexpr bool kPaired = Fed::kPaired;
 
   // Every thread constructs it, before wiring. `name` is for reports.
   TILEPIPE_DEVICE Link(typename Pipe::Storage& storage, const char* name, Site site = Site::here())
@@ -114,6 +128,14 @@ class Link : public Pipe {
   // This warp's index in the block, and this block's rank among those that share the link.
   constexpr int warp() const { return warp_; }
   TILEPIPE_DEVICE static int cluster_rank() { return SharedBy.rank_of_block(isa::block_index()); }
+  // The blocks that a release of a stage is for, a bit for each rank.
+  TILEPIPE_DEVICE static u16 release_mask() {
+    constexpr ClusterShape kCluster = Team::kCluster;
+    constexpr Multicast kPairs{max_of(SharedBy.m * SharedBy.n, 2), 1};
+    const int rank = kCluster.rank_of_block(isa::block_index());
+    if constexpr (kPaired) return kPairs.mask(rank);
+    return static_cast<u16>(SharedBy.along_m().mask(rank) | SharedBy.along_n().mask(rank));
+  }
 
  private:
   friend Team;
@@ -125,12 +147,16 @@ class Link : public Pipe {
   }
   TILEPIPE_DEVICE void initialise() const {
     constexpr int kFullArrivals = kProducer.arrivals();
-    constexpr int kEmptyArrivals = Fed::kArrivals * SharedBy.peers();
-    this->pipeline.init_mbars(kFullArrivals, kEmptyArrivals, site_);
+    constexpr int kEmptyArrivals =
+        Fed::kArrivals * SharedBy.peers() - (kPaired ? SharedBy.m - 1 : 0);
+    // A pair releases a stage once. Its odd block tells the even one when its own half is full.
+    const int from_twin = kPaired && (isa::block_index() & 1) == 0 ? 1 : 0;
+    this->pipeline.init_mbars(kFullArrivals + from_twin, kEmptyArrivals, site_);
     this->pipeline.name_mbars(name_, From::name(), Fed::Names::name());
   }
   template <class R> TILEPIPE_DEVICE void finish(R /*role*/) {
-    if constexpr (detail::kSame<R, From> && SharedBy.peers() > 1) Producer(*this).drain(site_);
+    if constexpr (detail::kSame<R, From> && (SharedBy.peers() > 1 || kPaired))
+      Producer(*this).drain(site_);
   }
 
   int warp_;

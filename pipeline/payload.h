@@ -55,6 +55,8 @@ template <class... Ints> constexpr u32 tile_mask(Ints... indices) {
 
 template <class... Tiles> struct Payload {
   static constexpr int kTiles = sizeof...(Tiles);
+  // The first of them that the producer fills. A payload with room for a consumer's own says fewer.
+  static constexpr int kLoaded = kTiles;
   // Whether an MMA role that takes scales finds them here, after A and B.
   static constexpr bool kHasScales = kTiles == 4;
   template <int I> using Tile = detail::TypeAt<I, Tiles...>;

@@ -231,7 +231,7 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
   template <int... I, class... Boxes>
   TILEPIPE_DEVICE void start_tma(detail::Indices<I...> /*all*/, int j,
                                  const Boxes&... boxes) const {
-    static_assert(sizeof...(Boxes) == Pipe::PayloadType::kTiles,
+    static_assert(sizeof...(Boxes) == Pipe::PayloadType::kLoaded,
                   "Give one box for each tile of the payload, in its order.");
     static_assert((TileBox<Boxes, decltype(this->template tile<I>())> && ...),
                   "A stage is loaded from boxes: pass source.at(row, col) for each tile.");
@@ -242,7 +242,8 @@ template <class Pipe> class ProducerStage : public detail::StageHandle<Pipe, fal
         ((Boxes::kMulticast == Multicast{} || Boxes::kMulticast == kShared.along_m() ||
           Boxes::kMulticast == kShared.along_n()) &&
          ...) &&
-            (kAlongM || kShared.m == 1) && (kAlongN || kShared.n == 1),
+            (Pipe::kPaired && kShared.m > 1 ? !kAlongM : kAlongM || kShared.m == 1) &&
+            (kAlongN || kShared.n == 1),
         "The sources' multicast and the Link's cluster disagree: give both the same shape.");
     (boxes.start_tma(this->template tile<I>(j, boxes.site), barrier(), this->pipe_->cluster_rank()),
      ...);
@@ -294,6 +295,9 @@ template <class Pipe> class ConsumerStage : public detail::StageHandle<Pipe, tru
 
   // The stage's `empty` barrier.
   constexpr MbarPtr mbar() const { return this->pipe_->pipeline.consumer_mbar(this->stage_); }
+
+  // Its `full` barrier.
+  constexpr MbarPtr full_mbar() const { return this->pipe_->pipeline.producer_mbar(this->stage_); }
 
   // Gives the stage back to the producer. Every thread of the role calls it.
   TILEPIPE_DEVICE void release(Site site = Site::here()) {

@@ -147,6 +147,7 @@ struct InputTilePipeline : PayloadT::template Arrays<NumGroupStages * KGroupSize
   static constexpr RingSide kProducer{};
   static constexpr RingSide kConsumer{};
   static constexpr ClusterShape kSharedBy{};
+  static constexpr bool kPaired = false;
   constexpr int warp() const { return role_warp; }
   static constexpr int cluster_rank() { return 0; }
 

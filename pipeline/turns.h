@@ -37,4 +37,50 @@ class Turns {
   int warpgroup_;
 };
 
+// For a role of two teams that take whole tiles in turn, so that one's epilogue hides behind the
+// other's MMAs. For a role of one team it does nothing.
+//
+//   for (const auto work : queue) {
+//     if (!turns.takes_tile(consumer, work.k_tiles())) continue;
+//     turns.take();  multiply(...);  turns.pass();  write(...);
+//   }
+//   turns.finish();
+template <class Role, int Teams = Role::kShape.teams> class TileTurns : public Turns {
+ public:
+  // Every thread of the role makes one.
+  TILEPIPE_DEVICE explicit TileTurns(Role role, Site site = Site::here())
+      : Turns(role, site), second_(role.warp >= 4), mine_(second_) {}
+
+  // Whether the next tile is this team's. If not, the consumer steps past its `stages`. The turns
+  // keep a team from waiting for a stage that is still a lap ahead.
+  template <class Consumer> constexpr bool takes_tile(Consumer consumer, int stages) {
+    mine_ = !mine_;
+    if (!mine_) consumer.skip(stages);
+    return mine_;
+  }
+  // After the last tile.
+  TILEPIPE_DEVICE void finish(Site site = Site::here()) const {
+    if (second_ && !mine_) {
+      take(site);
+      pass(site);
+    }
+    Turns::finish(site);
+  }
+
+ private:
+  bool second_;
+  bool mine_;
+};
+
+template <class Role> class TileTurns<Role, 1> {
+ public:
+  constexpr explicit TileTurns(Role /*role*/) {}
+  template <class Consumer> constexpr bool takes_tile(Consumer /*consumer*/, int /*stages*/) const {
+    return true;
+  }
+  constexpr void take() const {}
+  constexpr void pass() const {}
+  constexpr void finish() const {}
+};
+
 }  // namespace tilepipe

@@ -39,7 +39,7 @@ template <u32 Mask, int Tile, class Box> constexpr auto box_if(const Box& box) {
 
 // `Constant` is a `tile_mask`. Boxes come as a `Bundle`, in the payload's order.
 template <class Ring, u32 Constant> class EarlyLoader {
-  using All = detail::IndicesBelow<Ring::PayloadType::kTiles>;
+  using All = detail::IndicesBelow<Ring::PayloadType::kLoaded>;
 
  public:
   constexpr explicit EarlyLoader(InputProducer<Ring> producer) : producer_(producer) {}

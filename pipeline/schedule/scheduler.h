@@ -85,7 +85,9 @@ template <int TileM, int TileN, ClusterShape Cluster = ClusterShape{}> class Per
 
   // It keeps a pointer to `schedule`.
   constexpr explicit PersistentTiles(const TileSchedule& schedule) : schedule_(&schedule) {}
-  TILEPIPE_DEVICE Tile begin() const { return {schedule_, clusters(isa::block_index())}; }
+  TILEPIPE_DEVICE Tile begin() const { return begin_of(isa::block_index()); }
+  // The first tile of the cluster that has this block, as this block's place in it would see it.
+  TILEPIPE_DEVICE Tile begin_of(int block) const { return {schedule_, clusters(block)}; }
   constexpr int end() const { return schedule_->count(); }
 
  private:

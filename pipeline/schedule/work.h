@@ -121,9 +121,9 @@ template <WorkShape Shape> class WorkQueue {
     static constexpr bool kWholeK =
         Shape.cluster.k == 1 && kGrouping != Grouping::kDepth && kGrouping != Grouping::kSlices;
 
-    TILEPIPE_DEVICE Work(const WorkSchedule* schedule, Index index)
+    TILEPIPE_DEVICE Work(const WorkSchedule* schedule, Index index, int block)
         : schedule_(schedule), groups_(index) {
-      const int cluster = clusters(isa::block_index());
+      const int cluster = clusters(block);
       if constexpr (kCarries) helped_ = cluster < schedule->tail.helpers ? cluster : kNoTile;
       if constexpr (kCounts && !Shape.indexes_groups) open_group();
       advance(cluster);
@@ -213,7 +213,9 @@ template <WorkShape Shape> class WorkQueue {
   // For a shape with `indexes_groups`. Build the index before any role walks the queue.
   constexpr WorkQueue(const WorkSchedule& schedule, Index index)
       : schedule_(&schedule), index_(index) {}
-  TILEPIPE_DEVICE Work begin() const { return Work(schedule_, index_); }
+  TILEPIPE_DEVICE Work begin() const { return begin_of(isa::block_index()); }
+  // The first work of the cluster that has this block, as this block's place in it would see it.
+  TILEPIPE_DEVICE Work begin_of(int block) const { return Work(schedule_, index_, block); }
   static constexpr int end() { return 0; }
 
  private:

@@ -1,5 +1,5 @@
 // `OutputTilePipeline`: a ring of accumulators in SM100's tensor memory, from the MMA warp to the
-// four epilogue warps, so that one tile's MMAs overlap the stores of the tile before.
+// epilogue's warps, so that one tile's MMAs overlap the stores of the tile before.
 //
 //   { auto sums = output.producer();  mma.start(sums, consumer.acquire());  ... }
 //   { auto sums = output.consumer();  epilogue.write(sums.load<64>(0), origin); }
@@ -13,10 +13,9 @@
 namespace tilepipe {
 
 // Stage i begins `i * StageStrideCols` columns into the allocation. Each thread works on its own
-// copy, which holds its cursors.
+// copy, which holds its cursors. With a `CtaGroup` of 2, a pair of blocks shares each MMA.
 template <int NumStages, int StageStrideCols, int CtaGroup = 1> struct OutputTilePipeline {
-  static_assert(CtaGroup == 1,
-                "An MMA that two blocks share is not supported: use a cta_group of 1.");
+  static_assert(CtaGroup == 1 || CtaGroup == 2, "An MMA is of 1 block or 2.");
   static_assert(NumStages >= 1 && StageStrideCols >= 8 && StageStrideCols % 8 == 0,
                 "There is at least one accumulator, of a multiple of 8 columns.");
   static_assert(NumStages * StageStrideCols <= kTmemColumns,
@@ -26,8 +25,8 @@ template <int NumStages, int StageStrideCols, int CtaGroup = 1> struct OutputTil
   static constexpr int cta_group = CtaGroup;
   using Pipeline = ProducerConsumerPipeline<NumStages>;
   using BarrierArray = SMemArray<SharedMemBarrier, 2 * NumStages>;
-  using MmaStage = OutputMmaStage<StageStrideCols>;
-  using EpilogueStage = OutputEpilogueStage<StageStrideCols>;
+  using MmaStage = OutputMmaStage<StageStrideCols, CtaGroup>;
+  using EpilogueStage = OutputEpilogueStage<StageStrideCols, CtaGroup>;
 
   struct Storage {
     typename BarrierArray::Storage barriers;
@@ -112,8 +111,12 @@ template <int NumStages, int StageStrideCols, int CtaGroup = 1> struct OutputTil
 // allocation of tensor memory, which has `SpareColumns` after the accumulators.
 template <class Team, class From, class Pipe, class To, int SpareColumns = 0>
 class OutputLink : public Pipe {
-  static_assert(From::kThreads == kWarpThreads && To::kThreads == kWarpgroupThreads,
-                "An OutputLink goes from a role of 32 threads to one of 128.");
+  static_assert(From::kThreads == kWarpThreads &&
+                    (To::kThreads == kWarpgroupThreads || To::kThreads == 2 * kWarpgroupThreads),
+                "An OutputLink goes from a role of 32 threads to one of 128 or 256.");
+  static constexpr int kBlocks = Pipe::cta_group;
+  static_assert(Team::kShape.cluster % kBlocks == 0,
+                "A pair of blocks needs a cluster of an even size.");
   static constexpr int kUsedColumns = Pipe::num_stages * Pipe::stage_stride_cols + SpareColumns;
   static_assert(
       SpareColumns >= 0 && kUsedColumns <= kTmemColumns,
@@ -127,9 +130,14 @@ class OutputLink : public Pipe {
   TILEPIPE_DEVICE OutputLink(typename Pipe::Storage& storage, const char* name,
                              Site site = Site::here())
       : Pipe(storage), warp_(isa::warp_index(site)), name_(name), site_(site) {
+    // A pair allocates together, so both blocks must have started.
+    if constexpr (kBlocks == 2) {
+      isa::cluster_arrive_relaxed(site);
+      isa::cluster_wait(site);
+    }
     if (in_role<From>()) {
-      isa::tcgen05_alloc(this->allocation, kColumns, site);
-      isa::tcgen05_relinquish_alloc_permit(site);
+      isa::tcgen05_alloc<kBlocks>(this->allocation, kColumns, site);
+      isa::tcgen05_relinquish_alloc_permit<kBlocks>(site);
     }
     // Wiring publishes the address, unless it does so with a cluster's relaxed barrier.
     if constexpr (Team::kShape.cluster > 1) isa::sync_block(site);
@@ -165,13 +173,13 @@ class OutputLink : public Pipe {
     return warp_ >= kFirst && warp_ < kFirst + R::kWarps;
   }
   TILEPIPE_DEVICE void initialise() const {
-    Pipe::init_barriers(this->pipeline.producer_mbar(0), site_);
+    this->pipeline.init_mbars(1, To::kThreads * kBlocks, site_);
     this->pipeline.name_mbars(name_, From::name(), To::name());
   }
   template <class R> TILEPIPE_DEVICE void finish(R /*role*/) {
     if constexpr (detail::kSame<R, From>) {
       drain(site_);
-      isa::tcgen05_dealloc(this->address(0, site_), kColumns, site_);
+      isa::tcgen05_dealloc<kBlocks>(this->address(0, site_), kColumns, site_);
     }
   }
 

@@ -23,12 +23,18 @@ template <int Cols> struct AccumulatorSlice {
   }
 };
 
+// A warp reaches only its own quarter of tensor memory's lanes, so in a role of 8 warps, warp
+// `warp` has the 16 rows from 16 times this. Give it to `outputs_of` and to epilogues as the warp.
+constexpr int row_warp(int warp) { return (warp & 3) * 2 + (warp >> 2); }
+
 // Columns of tensor memory that no accumulator uses.
 template <int Columns> struct SpareTensorMemory {
   isa::TmemAddress address;
 };
 
 namespace detail {
+
+TILEPIPE_DEVICE bool leads_pair() { return (isa::block_index() & 1) == 0; }
 
 class OutputHandle {
  public:
@@ -78,8 +84,9 @@ class OutputHandle {
 
 }  // namespace detail
 
-// An empty accumulator of `Columns` columns, held by the whole MMA warp.
-template <int Columns> class OutputMmaStage : public detail::OutputHandle {
+// An empty accumulator of `Columns` columns, held by the whole MMA warp: in a pair, by that of each
+// block.
+template <int Columns, int CtaGroup = 1> class OutputMmaStage : public detail::OutputHandle {
  public:
   TILEPIPE_DEVICE OutputMmaStage(u32 index, isa::TmemAddress address, MbarPtr full, Site site)
       : OutputHandle(index, address, full, site) {}
@@ -91,12 +98,17 @@ template <int Columns> class OutputMmaStage : public detail::OutputHandle {
   // The epilogue gets it when the MMAs that the warp's elected thread has issued are over.
   TILEPIPE_DEVICE void release(Site site = Site::here()) {
     end(site);
-    if (isa::elect_one(site)) isa::tcgen05_commit(mbar().address, site);
+    if constexpr (CtaGroup == 1) {
+      if (isa::elect_one(site)) isa::tcgen05_commit(mbar().address, site);
+    } else if (detail::leads_pair() && isa::elect_one(site)) {
+      isa::tcgen05_commit_multicast<2>(mbar().address, static_cast<u16>(3 << isa::cluster_rank()),
+                                       site);
+    }
   }
 };
 
-// A finished accumulator, held by each of the epilogue's 128 threads.
-template <int Columns> class OutputEpilogueStage : public detail::OutputHandle {
+// A finished accumulator, held by each of the epilogue's threads.
+template <int Columns, int CtaGroup = 1> class OutputEpilogueStage : public detail::OutputHandle {
  public:
   TILEPIPE_DEVICE OutputEpilogueStage(u32 index, isa::TmemAddress address, MbarPtr empty, Site site)
       : OutputHandle(index, address, empty, site), quarter_(isa::warp_index(site) & 3) {}
@@ -135,13 +147,34 @@ template <int Columns> class OutputEpilogueStage : public detail::OutputHandle {
     return values;
   }
 
+  // For an epilogue of 8 warps: this warp's 16 rows, which are those that warp `row_warp(warp)` of
+  // two of Hopper's warpgroups would hold. `warp` is its index in the role.
+  template <int Cols>
+  TILEPIPE_DEVICE void load_rows(RegisterTile<float, Cols>& rows, int warp,
+                                 Site site = Site::here()) const {
+    constexpr int kPiece = detail::gcd(Cols, 64);
+    TILEPIPE_UNROLL
+    for (int col = 0; col < Cols; col += kPiece) {
+      const auto piece = load_chunk<kPiece>(warp >> 2, col, site);
+      TILEPIPE_UNROLL
+      for (int i = 0; i < kPiece / 2; ++i) rows[{col / 2 + i, site}] = piece.get(i);
+    }
+  }
+
   // Call it after the last load, so that the next MMAs need not wait for the stores.
   TILEPIPE_DEVICE void release(Site site = Site::here()) {
     end(site);
     // Having the values in registers does not make their columns safe to overwrite.
     isa::tcgen05_wait_ld(site);
     isa::tcgen05_fence_before_thread_sync(site);
-    mbar()->arrive(site);
+    if constexpr (CtaGroup == 1) {
+      mbar()->arrive(site);
+    } else {
+      // Both blocks' MMA warps wait for both epilogues. A lane arrives for its warp in each.
+      isa::sync_warp(site);
+      const int lane = isa::lane_index();
+      if (lane < 2) mbar()->arrive_cluster((isa::cluster_rank() & -2) + lane, kWarpThreads, site);
+    }
   }
   // Another name for `release`.
   TILEPIPE_DEVICE void arrive(Site site = Site::here()) { release(site); }

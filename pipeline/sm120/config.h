@@ -106,6 +106,9 @@ struct EmitterConfig {
   isa::MmaKind kind = isa::MmaKind::kMxf4nvf4;
   int scale_vec_size = 4;
   DType stype = DType::kUe4m3;
+  // For e2m1 beside fp8: the tile has a gap of 8 bytes after every 8, as TMA writes it with
+  // `spread_nibbles`. That takes twice the room, and far fewer instructions to load.
+  bool spread_fp4 = false;
 
   // This tiling with a block-scaled instruction, and both operands K-contiguous.
   constexpr EmitterConfig with(const BlockScaleMmaConfig& mma) const {

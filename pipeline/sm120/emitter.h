@@ -66,6 +66,13 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
     u32 words[kCols];
   };
   using Accumulator = WarpAccumulator<C>;
+  // All that one K block's MMAs read. A compact scale word covers 32 rows; see `scale_rows`.
+  struct Package {
+    FragmentsA a;
+    FragmentsB b;
+    u32 sfa[ceil_div(C.warp_row_tiles, 32)];
+    u32 sfb[ceil_div(C.warp_col_tiles, 32)];
+  };
 
   // `thread_var` counts from the first thread of the emitter's warps.
   TILEPIPE_DEVICE explicit TensorCoreIntrinEmitterSM120(int thread_var = isa::thread_index(),
@@ -189,6 +196,34 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
                                            site);
   }
 
+  // The rows of A's tile and of B's whose scales this lane holds in word `word` of a package. They
+  // are `compact_selector_scale_rows`, and wrap round in a warp's tile that is no multiple of 32.
+  TILEPIPE_DEVICE Coord scale_rows(int word) const {
+    const auto lane = static_cast<u32>(isa::lane_index());
+    const auto row = [&](int place, u32 rows) {
+      const u32 own = lane % 4 * 8 + lane / 4;
+      return static_cast<int>(place * rows +
+                              (rows % 32 == 0 ? own + 32 * word : (own + 32 * word) % rows));
+    };
+    return {row(warp_m(), C.warp_row_tiles), row(warp_n(), C.warp_col_tiles)};
+  }
+
+  // Adds one K block, in the order of `omma_sf_issue_schedule_per_warp`.
+  TILEPIPE_DEVICE void mma(const Package& p, Accumulator& c, Site site = Site::here()) const {
+    constexpr int kGroups = kCols * kHalves;
+    constexpr detail::IssueOrder kOrder{ceil_div(kGroups, 2)};
+    TILEPIPE_UNROLL
+    for (int n = 0; n < kRows * round_up(kGroups, 2); ++n) {
+      MmaIssue at = kOrder(n);
+      const int group = 2 * at.mma_j + at.n8_half;
+      at.mma_j = group / kHalves;
+      at.n8_half = group % kHalves;
+      if (group < kGroups)
+        issue(p.a, p.b, c, at, kScaled ? p.sfa[at.sfa_word] : 0, kScaled ? p.sfb[at.sfb_word] : 0,
+              site);
+    }
+  }
+
   // Adds a whole shared tile, by the tables of its `SM120BlockScaleTile`.
   template <SfLayout Named = SfLayout::kRowMajor, class A, class B, class SFA, class SFB>
   TILEPIPE_DEVICE void mma_blockscaled_fulltile(A a_tile, B b_tile, Accumulator& c, SFA sfa_buf,
@@ -246,16 +281,10 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
     constexpr auto kTile = SM120BlockScaleTile::from_emitter(C);
     const auto of_a = scale_tile<kChunks, kTile.tile_m, FragmentsA, kBlocks>(sfa_buf);
     const auto of_b = scale_tile<kChunks, kTile.tile_n, FragmentsB, kBlocks>(sfb_buf);
-    struct Package {
-      FragmentsA a;
-      FragmentsB b;
-      u32 sfa[kTile.sfa_words];
-      u32 sfb[kTile.sfb_words];
-    } packages[min_of(kBlocks, 2)];
+    Package packages[min_of(kBlocks, 2)];
 
     constexpr auto kLifecycle = kTile.package_pingpong_lifecycle();
     constexpr int kSteps = kLifecycle.size();
-    constexpr auto kSchedule = kTile.omma_sf_issue_schedule_per_warp();
     TILEPIPE_UNROLL
     for (int s = 0; s < kSteps; ++s) {
       const PackageStep step = kLifecycle[s];
@@ -269,11 +298,7 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
         detail::load_scales<kScales>(p.sfa, of_a.ptr + scale % 4, words.sfa, site);
         detail::load_scales<kScales>(p.sfb, of_b.ptr + scale % 4, words.sfb, site);
       } else {
-        TILEPIPE_UNROLL
-        for (int n = 0; n < kTile.warp_issues; ++n) {
-          const MmaIssue at = kSchedule[n];
-          issue(p.a, p.b, c, at, p.sfa[at.sfa_word], p.sfb[at.sfb_word], site);
-        }
+        mma(p, c, site);
       }
     }
   }

@@ -59,6 +59,19 @@ template <class Weights> constexpr float shortfall_of() {
     return has_mantissa_scales(Weights::kFormat) ? kNvFp4Shortfall : 1;
   }
 }
+template <class Weights, int Cols>
+TILEPIPE_DEVICE void restore_shortfall([[maybe_unused]] RegisterTile<float, Cols>& sums,
+                                       [[maybe_unused]] Site site) {
+  if constexpr (shortfall_of<Weights>() != 1) {
+    map(
+        sums,
+        [](float x, Coord /*at*/) {
+          constexpr float kShortfall = shortfall_of<Weights>();
+          return isa::mul_rn(x, kShortfall);
+        },
+        site);
+  }
+}
 
 }  // namespace detail
 
@@ -105,8 +118,7 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
     TILEPIPE_UNROLL
     for (auto& chunk : accumulator_.chunks) {
       isa::pin(chunk.registers);
-      if constexpr (kShortfall != 1)
-        map(chunk, [](float x, Coord /*at*/) { return isa::mul_rn(x, kShortfall); }, site);
+      detail::restore_shortfall<Weights>(chunk, site);
     }
     return accumulator_;
   }
@@ -114,7 +126,6 @@ template <class Ring, class Weights, int Operands = 2> class UnpackingMma {
  private:
   using Operand = RegisterTile<detail::Mutable<typename Tokens::Element>, kUnpackedCols>;
   using Reader = typename decltype(detail::reader_of<Weights>())::Type;
-  static constexpr float kShortfall = detail::shortfall_of<Weights>();
 
   TILEPIPE_DEVICE void issue(Stage& stage, int k, bool first, Site site) {
     multiply(stage, k, first, !first, site);

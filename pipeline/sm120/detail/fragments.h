@@ -41,7 +41,9 @@ template <EmitterConfig C, bool IsA> struct OperandFragments {
   static constexpr int kAtomRows = IsA ? C.micro_size_m() : C.micro_size_n();
   static constexpr int kAtoms = IsA ? C.warp_rows() : C.warp_cols();
   static constexpr int kTileRows = IsA ? C.tile_m() : C.tile_n();
-  static constexpr int kPacking = kType == DType::kE2m1 ? 2 : 1;
+  static constexpr bool kSpread = kType == DType::kE2m1 && C.spread_fp4;
+  static_assert(!kSpread || C.micro_size_k() == 32, "Only fp4 beside fp8 is spread.");
+  static constexpr int kPacking = kType == DType::kE2m1 && !kSpread ? 2 : 1;
   static constexpr int kBlockK = C.micro_size_k();
   static constexpr int kMatrices = kAtomRows / 4;
   static constexpr int kHalfCols = kBlockK / 2 / kPacking;  // In stored values.
@@ -56,7 +58,7 @@ template <EmitterConfig C, bool IsA> struct OperandFragments {
                   "The tile's elements are not the emitter's: give it the same type, with e2m1 "
                   "packed as e2m1x2 or u8.");
     static_assert(
-        kStoredKMajor || kPacking == 1,
+        kStoredKMajor || kType != DType::kE2m1,
         "4-bit data must be K-contiguous: set a_transposed = false and b_transposed = true.");
     if constexpr (kStoredKMajor) {
       load_k_major(tile, place, k, site);
@@ -86,7 +88,12 @@ template <EmitterConfig C, bool IsA> struct OperandFragments {
     for (int i = 0; i < kAtoms; ++i) {
       const Coord origin{(place * kAtoms + i) * kAtomRows, k / kPacking};
       const Coord at = origin + matrix_at(lane >> 3);
-      if constexpr (kAlongK && !kWidened) {
+      if constexpr (kSpread) {
+        static_assert(kAlongK, "Spread fp4 needs rows of whole 16-byte pieces.");
+        atoms[i] = isa::ldmatrix_nibbles<kMatrices>(tile(at.row + (lane & 7), at.col, site), site);
+        TILEPIPE_UNROLL
+        for (int m = 0; m < kMatrices; ++m) atoms[i][m] <<= 2;
+      } else if constexpr (kAlongK && !kWidened) {
         atoms[i] = isa::ldmatrix<kMatrices>(tile(at.row + (lane & 7), at.col, site), site);
       } else if constexpr (kAlongRows) {
         atoms[i] = isa::ldmatrix<kMatrices, true>(tile(at.row, at.col + (lane & 7), site), site);

@@ -1,0 +1,155 @@
+// The tcgen05 MMAs that a payload's tile types call for, with the copies of their scales.
+#pragma once
+
+#include <tilepipe/pipeline/mma_operand.h>
+#include <tilepipe/pipeline/sm100/layouts.h>
+#include <tilepipe/pipeline/tile_pipeline.h>
+#include <tilepipe/runtime/isa/tcgen05.h>
+
+namespace tilepipe::detail {
+
+template <class Tile> constexpr DType operand_type() {
+  return kSame<typename Tile::Element, u8> ? DType::kE2m1 : kDTypeOf<typename Tile::Element>;
+}
+
+// The tensor cores apply one-byte scales, which are a payload's last two tiles. f32 ones are for
+// another role.
+template <class Payload> using ScalesOfA = typename Payload::template Tile<Payload::kTiles - 2>;
+template <class Payload> using ScalesOfB = typename Payload::template Tile<Payload::kTiles - 1>;
+template <class Payload>
+inline constexpr bool kHasByteScales = Payload::kTiles > 2 &&
+                                       sizeof(typename ScalesOfA<Payload>::Element) == 1;
+
+template <class Payload, int Blocks> constexpr isa::MmaOp tcgen05_op() {
+  static_assert(Payload::kTiles % 2 == 0,
+                "The payload is A and B, and then both their scales or none.");
+  using A = typename Payload::template Tile<0>;
+  using B = typename Payload::template Tile<1>;
+  constexpr DType kA = operand_type<A>();
+  constexpr DType kB = operand_type<B>();
+  static_assert(
+      A::kRows == kTmemLanes && B::kRows % 8 == 0 && B::kRows * Blocks <= 256 &&
+          A::kCols == B::kCols,
+      "The tiles do not fit an MMA: A has 128 rows, B a multiple of 8 up to 256, and both one "
+      "depth.");
+  constexpr auto kNarrow = [](DType type) {
+    return type == DType::kE4m3 || type == DType::kE5m2 || type == DType::kE2m1;
+  };
+  constexpr bool kBytes = kNarrow(kA) && kNarrow(kB);
+  static_assert(
+      kBytes || (Payload::kTiles == 2 && kA == kB && (kA == DType::kBf16 || kA == DType::kF16)),
+      "The tiles do not fit an MMA: use fp8 or fp4, or without scales bf16 or f16 for both.");
+  isa::MmaOp op{.a = kA,
+                .b = kB,
+                .n = B::kRows * Blocks,
+                .k = kBytes ? 32 : 16,
+                .transpose_a = MmaOperand<typename A::Element, A::kLayout>::kGeometry.transposed,
+                .transpose_b = MmaOperand<typename B::Element, B::kLayout>::kGeometry.transposed,
+                .kind = kBytes ? isa::MmaKind::kF8f6f4 : isa::MmaKind::kPlain};
+  if constexpr (kHasByteScales<Payload>) {
+    constexpr DType kScale = kDTypeOf<typename ScalesOfA<Payload>::Element>;
+    constexpr bool kPacked = kA == DType::kE2m1 && kB == DType::kE2m1;
+    static_assert(kScale == kDTypeOf<typename ScalesOfB<Payload>::Element> &&
+                      (kScale == DType::kUe8m0 || (kScale == DType::kUe4m3 && kPacked)),
+                  "Both scales are ue8m0, or for two fp4 operands both ue4m3.");
+    op.scale = kScale;
+    op.k = kPacked ? 64 : 32;
+    op.kind = !kPacked                  ? isa::MmaKind::kMxf8f6f4
+              : kScale == DType::kUe8m0 ? isa::MmaKind::kMxf4
+                                        : isa::MmaKind::kMxf4nvf4;
+  }
+  return op;
+}
+
+// One operand's scales on their way from a tile of shared memory into tensor memory.
+template <Layout L> struct ScaleCopies {
+  static constexpr int kRows = L.mode(0).size();
+  static constexpr int kScales = L.size() / kRows;
+  static_assert(L == scale_factor_layout(kRows, kScales) ||
+                    L == stacked_scale_layout(kRows, kScales),
+                "Lay scales out with scale_factor_layout or stacked_scale_layout.");
+  static constexpr Layout kPlaces = tmem_scale_layout(kRows, kScales);
+  static constexpr int kColumns = L.size() / kTmemLanes;
+
+  // Calls `copy(column, descriptor)` for each atom of the tile at `address`.
+  template <class Copy> static constexpr void each(u32 address, isa::Lease lease, Copy copy) {
+    TILEPIPE_UNROLL
+    for (int atom = 0; atom < L.size() / kScaleAtomBytes; ++atom) {
+      const int row = atom % (kRows / kScaleAtomRows) * kScaleAtomRows;
+      const int scale = atom / (kRows / kScaleAtomRows) * kScaleAtomCols;
+      // The copy sees an atom as 32 rows of 16 bytes, with 128 bytes from each 8 to the next.
+      const auto rows = isa::MatrixDescriptor::make(address, 0, 128, 16, lease);
+      copy(offset_in<kPlaces>(row, scale) / 4,
+           isa::Tcgen05Descriptor::of(rows.advanced(static_cast<u32>(offset_in<L>(row, scale)))));
+    }
+  }
+  // Where an MMA finds the scales from `scale` on.
+  static constexpr int column(int scale) { return offset_in<kPlaces>(0, scale) / 4; }
+  static constexpr int id(int scale) { return offset_in<kPlaces>(0, scale) % 4; }
+};
+
+// How the MMAs of one member of a stage are issued, where A and B are its first two tiles.
+template <class Ring> class SharedOperands {
+  using Payload = typename Ring::PayloadType;
+  static constexpr int kBlocks = Ring::kPaired ? 2 : 1;
+
+ public:
+  static constexpr isa::MmaOp kOp = tcgen05_op<Payload, kBlocks>();
+  // Of tensor memory, for each member.
+  static constexpr int kColumns =
+      kHasByteScales<Payload> ? (ScalesOfA<Payload>::kSize + ScalesOfB<Payload>::kSize) / kTmemLanes
+                              : 0;
+
+  TILEPIPE_DEVICE static void issue(isa::TmemAddress accumulator,
+                                    [[maybe_unused]] isa::TmemAddress a_scales,
+                                    const ConsumerStage<Ring>& stage, int j, bool accumulate,
+                                    Site site) {
+    const auto a = mma_operand(stage.template tile<0>(j, site));
+    const auto b = mma_operand(stage.template tile<1>(j, site));
+    const auto at = [](auto tile, int step) {
+      return isa::Tcgen05Descriptor::of(tile.at_depth(step * kDepth));
+    };
+    constexpr isa::MmaOp kEach = kOp;
+    if constexpr (kEach.block_scaled()) {
+      using SFA = ScaleCopies<ScalesOfA<Payload>::kLayout>;
+      using SFB = ScaleCopies<ScalesOfB<Payload>::kLayout>;
+      static_assert(SFA::kRows == kTmemLanes && SFB::kRows == round_up(kOp.n, kScaleAtomRows) &&
+                        SFA::kScales == kSteps * kOp.scales() && SFB::kScales == SFA::kScales,
+                    "The scales do not fit their operands: give each row one for every block.");
+      const isa::TmemAddress b_scales = a_scales + SFA::kColumns;
+      copy_scales<SFA>(a_scales, stage.template tile<Payload::kTiles - 2>(j, site).ptr, site);
+      copy_scales<SFB>(b_scales, stage.template tile<Payload::kTiles - 1>(j, site).ptr, site);
+      TILEPIPE_UNROLL
+      for (int step = 0; step < kSteps; ++step) {
+        const int first = step * kEach.scales();
+        isa::tcgen05_mma_block_scaled<kOp.kind, kOp.k / kOp.scales(), kBlocks>(
+            accumulator, at(a, step), at(b, step),
+            isa::instruction_descriptor(kEach, kRows, SFA::id(first), SFB::id(first)),
+            a_scales + SFA::column(first), b_scales + SFB::column(first), accumulate || step > 0,
+            site);
+      }
+    } else {
+      constexpr u32 kInstruction = isa::instruction_descriptor(kEach, kRows);
+      TILEPIPE_UNROLL
+      for (int step = 0; step < kSteps; ++step) {
+        isa::tcgen05_mma<kOp.kind, kBlocks>(accumulator, at(a, step), at(b, step), kInstruction,
+                                            accumulate || step > 0, site);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kRows = kTmemLanes * kBlocks;
+  // In stored values.
+  static constexpr int kDepth = kOp.k / kOp.elements_per_byte();
+  static constexpr int kSteps = Payload::template Tile<0>::kCols / kDepth;
+
+  template <class Copies, class T>
+  TILEPIPE_DEVICE static void copy_scales(isa::TmemAddress to, SharedPtr<T> from, Site site) {
+    Copies::each(from.address, from.lease, [&](int column, isa::Tcgen05Descriptor atom) {
+      isa::tcgen05_cp_scales<kBlocks>(to + column, atom, site);
+    });
+  }
+};
+
+}  // namespace tilepipe::detail
