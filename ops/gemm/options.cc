@@ -26,6 +26,7 @@ std::string to_string(const GemmTiling& t) {
       "bands of " + number(t.band_rows));
   add(t.evict_weights == true, "evicts B");
   add(t.lead.value_or(-1) != -1, absl::StrFormat("lead %d", t.lead.value_or(-1)));
+  add(t.steal_work == true, "steals work");
   return text;
 }
 

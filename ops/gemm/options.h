@@ -60,6 +60,7 @@ struct GemmTiling {
   int tile_n = 0;
   int tile_k = 0;
   int stages = 0;
+  // On SM100, 2 along the MMA's rows (M, or N if swapped) is a pair of blocks that share each MMA.
   int cluster_m = 0;
   int cluster_n = 0;
   // Slices of K. The swapped schedule sums them in a cluster, and the others in the workspace.
@@ -76,6 +77,9 @@ struct GemmTiling {
   // The stages that a swapped block has yet to load as it lets the next kernel start. -1 is at
   // once.
   std::optional<int> lead = {};
+  // On Blackwell: running clusters take over the tiles of those that have not started, which pays
+  // on a card that other work shares. It changes no bit.
+  std::optional<bool> steal_work = {};
 
   friend bool operator==(const GemmTiling&, const GemmTiling&) = default;
 };
@@ -102,6 +106,9 @@ struct GemmOptions {
   int max_sms = 0;         // Leaves the other SMs to other streams. 0 is all.
   Scratch workspace = {};  // See `gemm_workspace_bytes`. Give each stream its own.
   GemmTiling tiling = {};
+  // Block-scaled FP8: every scale of A and B is a power of two, as `ScaleRule::kRoundUp` makes
+  // them. Blackwell's tensor cores then apply them, and any other scale gives NaN there.
+  bool power_of_two_scales = false;
 };
 
 // The experts of a grouped product. Their sizes stay on the device, so a captured graph follows

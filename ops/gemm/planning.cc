@@ -30,7 +30,7 @@ std::string reason_for(const TuningChoice& choice, const GemmProblem& problem,
   const std::string reason =
       choice.reason == Reason::kFilter ? "TILEPIPE_AUTOTUNE_BLOCK_* asks for it"
       : choice.reason == Reason::kCost || !choice.microseconds
-          ? (chosen.estimate.cycles > 0 ? "it has the lowest estimate" : "a rule puts it first")
+          ? "it has the lowest estimate"
           : absl::StrFormat("it was the fastest when tuned, at %.2f us", *choice.microseconds);
   return reason + detail::what_narrows(problem, chosen.plan);
 }
@@ -95,9 +95,8 @@ std::string to_string(const GemmChoice& choice) {
                                       detail::kernel_in(choice.candidates[i - 1].tiling);
     listed += repeats ? 0 : 1;
     if (i != choice.chosen && (repeats || listed > detail::kTunedKernels)) continue;
-    absl::StrAppendFormat(&text, "%c %-72s %6d %6d %12s  %s\n", i == choice.chosen ? '*' : ' ',
-                          to_string(each.tiling), each.blocks, each.waves,
-                          each.estimated_us > 0 ? absl::StrFormat("%.1f", each.estimated_us) : "-",
+    absl::StrAppendFormat(&text, "%c %-72s %6d %6d %12.1f  %s\n", i == choice.chosen ? '*' : ' ',
+                          to_string(each.tiling), each.blocks, each.waves, each.estimated_us,
                           each.limit);
   }
   return text;

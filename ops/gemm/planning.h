@@ -41,7 +41,7 @@ struct GemmCandidate {
   GemmTiling tiling;
   i64 blocks = 0;
   i64 waves = 0;
-  double estimated_us = 0;  // By a model of an H100, or 0 on Blackwell. It is no measurement.
+  double estimated_us = 0;  // By a model of an H100, a B200 or an RTX 5090. It is no measurement.
   std::string limit;        // "tensor cores", "L2", "memory", "unpacking" or "copying threads"
   size_t workspace_bytes = 0;
   bool timed = false;  // By `tune_gemm`.

@@ -7,14 +7,20 @@
 namespace tilepipe::detail {
 namespace {
 
-constexpr double kBoostMhz = 1980;
-constexpr double kH100Sms = 132;
-constexpr double kSmsInClustersOfFour = 120;
-constexpr double kFlopsPerCycle = 8192;  // Of an SM, on 8-bit elements.
-// The most that an SM takes in a cycle. Kernels that leave many SMs idle won no shape, so no figure
-// shows these, and they are not fitted.
-constexpr double kL2BytesOfOne = 64;
-constexpr double kMemoryBytesOfOne = 24;
+struct Card {
+  double boost_mhz;
+  double sms;
+  double flops_per_cycle;  // Of an SM, on 8-bit elements.
+  // The most that an SM takes in a cycle. Kernels that leave many SMs idle won no shape, so no
+  // figure shows it: it is twice an even share.
+  double memory_bytes_of_one;
+};
+constexpr Card kH100{1980, 132, 8192, 24};
+constexpr Card kB200{1965, 148, 16384, 48};
+constexpr Card kRtx5090{2410, 170, 2048, 8};
+
+constexpr double kUsableByClustersOfFour = 120.0 / 132;
+constexpr double kL2BytesOfOne = 64;       // It is not fitted either.
 constexpr double kLeastStageCycles = 200;  // A stage's barriers, and the wait for its MMAs.
 constexpr double kClusterStart = 100;
 constexpr double kClusterTrip = 300;
@@ -45,6 +51,9 @@ class Launch {
         problem_(problem),
         plan_(plan),
         c_(plan.config),
+        card_(problem.family->is_on("sm_100a")   ? kB200
+              : problem.family->is_on("sm_120a") ? kRtx5090
+                                                 : kH100),
         tiles_(problem.family->tiles(problem, c_)),
         groups_(static_cast<double>(problem.groups)),
         rows_(static_cast<double>(plan.repack ? plan.repack->rows : problem.m)),
@@ -56,16 +65,16 @@ class Launch {
     if (c_.work().clips_rows()) rows_ = expected;
     if (grouping == Grouping::kDepth) depth_ = expected;
     // Power sets the clock, and goes with the share of the time that the tensor cores work.
-    const double flops = 2 * groups_ * rows_ * cols_ * depth_ * size_of(c_.input);
-    const double busy = flops / (kFlopsPerCycle * kH100Sms * x_.loaded_mhz) /
+    const double flops = 2 * groups_ * rows_ * cols_ * depth_ * element_bytes();
+    const double busy = flops / (card_.flops_per_cycle * card_.sms * x_.loaded_mhz) /
                         (memory_bytes() / (1e3 * x_.memory_gb_per_s));
-    mhz_ = std::lerp(kBoostMhz, x_.loaded_mhz, std::min(busy * busy, 1.0));
+    mhz_ = std::lerp(card_.boost_mhz, x_.loaded_mhz, std::min(busy * busy, 1.0));
   }
 
   // Bytes in a cycle. Memory's rate is reached only gradually, as more SMs ask for it.
   double memory_rate(double busy_sms) const {
     const double most = 1e3 * x_.memory_gb_per_s / mhz_;
-    return 1 / overlap(1 / most, 1 / (busy_sms * kMemoryBytesOfOne), 6);
+    return 1 / overlap(1 / most, 1 / (busy_sms * card_.memory_bytes_of_one), 6);
   }
   double l2_rate() const { return x_.l2_bytes * problem_.sms; }
 
@@ -74,7 +83,7 @@ class Launch {
     const double tiles = groups_ * row_tiles() * std::ceil(cols_ / (c_.tile_n * c_.cluster_n)) *
                          cluster * plan_.slices;
     const bool leaves_sms = cluster > 2 && (c_.blocks_per_sm == 1 || tiles <= problem_.sms);
-    const double usable = leaves_sms ? kSmsInClustersOfFour / kH100Sms : 1;
+    const double usable = leaves_sms ? kUsableByClustersOfFour : 1;
     const double places = std::max(std::floor(problem_.sms * usable / cluster), 1.0) * cluster;
     const double steps =
         std::max(std::ceil(std::ceil(depth_ / c_.tile_k()) / (c_.cluster_k * plan_.slices)), 1.0);
@@ -83,8 +92,9 @@ class Launch {
 
     const int blocks = waves > 1 ? c_.blocks_per_sm : 1;
     const double main_loop = steps * std::max(stage_cycles(blocks), kLeastStageCycles / blocks);
-    const double tile_bytes = steps * (a_bytes() * std::min(rows_ / c_.tile_m, 1.0) / c_.cluster_n +
-                                       b_bytes() / c_.cluster_m);
+    const double tile_bytes =
+        steps * (a_bytes() * std::min(rows_ / c_.tile_m, 1.0) / c_.share_a().blocks +
+                 b_bytes() / c_.share_b().blocks);
     const double tensor = turns * main_loop + (waves - 1) * between_tiles(main_loop);
     const double l2 = std::max(tiles * tile_bytes / l2_rate(), turns * tile_bytes / kL2BytesOfOne);
     const double copying = turns * steps * copy_cycles();
@@ -108,6 +118,9 @@ class Launch {
  private:
   bool is_sparse() const { return problem_.family == &kSparseFamily; }
   bool unpacks() const { return problem_.family->unpacks; }
+  double element_bytes() const {
+    return c_.input == DType::kE2m1 && c_.input_b == c_.input ? 0.5 : size_of(c_.input);
+  }
   int mma_cols() const { return c_.swapped() ? c_.tile_m : c_.tile_n; }
   int row_blocks() const { return (c_.swapped() ? c_.tile_n : c_.tile_m) / kWarpgroupRows; }
 
@@ -118,7 +131,7 @@ class Launch {
                                  [](const StageTile& tile) { return tile.bytes(); });
   }
   double memory_bytes() const {
-    const double per_column = rows_ * a_bytes() / c_.tile_m + cols_ * b_bytes() / c_.tile_n;
+    const double per_column = rows_ * a_bytes() / c_.held_m() + cols_ * b_bytes() / c_.held_n();
     const bool ends_sums = !plan_.repack || plan_.repack->depth >= problem_.k;
     return groups_ * (per_column * depth_ / c_.tile_k() +
                       (ends_sums ? rows_ * cols_ * size_of(problem_.given.output) : 0));
@@ -145,9 +158,19 @@ class Launch {
   // all that they read from it, and for what TMA writes there.
   double mma_cycles() const {
     const double cols = mma_cols();
+    if (&card_ != &kH100) return blackwell_mma_cycles();
     const int spans = c_.depth * row_blocks();
     if (is_sparse()) return x_.sparse_line * (spans * (32 + cols) + (a_bytes() + b_bytes()) / 128);
     return spans * std::max(2 * cols, (unpacks() ? 16 : 64) + cols);
+  }
+  // SM100's tensor cores read a stage once. SM120's warps each load their own fragments, so its
+  // small tiles take more instructions for an MMA.
+  double blackwell_mma_cycles() const {
+    const double area = c_.tile_m * c_.tile_n;
+    const double mma = 2 * area * c_.tile_k() * element_bytes() / card_.flops_per_cycle;
+    const double reads = (a_bytes() + b_bytes()) / 128;
+    if (&card_ == &kB200) return std::max(mma, reads);
+    return mma + reads / c_.warpgroups() / 2;
   }
   // Few warps cannot issue an instruction in every cycle.
   double unpacking_cycles(int blocks) const {
@@ -158,6 +181,10 @@ class Launch {
   double stage_cycles(int blocks) const {
     const double mma = mma_cycles();
     if (unpacks()) return std::hypot(mma, unpacking_cycles(blocks));
+    if (&card_ != &kH100) {
+      const bool promotes = c_.scaled() && !c_.power_of_two_scales;
+      return promotes ? std::hypot(mma, c_.tile_m * c_.tile_n / 128.0) : mma;
+    }
     const int others = c_.warpgroups() * blocks;
     if (!c_.promoted()) return mma * (others == 1 ? 1.05 : 1);
     // A promotion hides only behind another warpgroup's MMAs.
@@ -203,7 +230,15 @@ class Launch {
   double between_tiles(double main_loop) const {
     if (c_.schedule == Schedule::kPingPong)
       return std::max(0.0, 2 * tile_store() * (step_work() + store_work()) - main_loop);
-    const bool defers = !c_.swapped() && c_.tma_output && (c_.defers() || c_.looks_ahead());
+    if (&card_ == &kB200) {
+      // Beside scales, tensor memory holds only one of the widest accumulators.
+      const bool waits =
+          unpacks() || (mma_cols() == 256 && (c_.scale_block > 0 || c_.power_of_two_scales));
+      return std::max(waits ? 2.0 * mma_cols() : 0,
+                      tile_store() * (step_work() + store_work()) - main_loop);
+    }
+    const bool defers =
+        &card_ == &kH100 && !c_.swapped() && c_.tma_output && (c_.defers() || c_.looks_ahead());
     const double stores = store_work() * (!defers ? 1 : size_of(c_.output) == 4 ? 0.5 : 0.15);
     return x_.between_tiles + tile_store() * (step_work() + stores);
   }
@@ -225,12 +260,13 @@ class Launch {
   const GemmProblem& problem_;
   const GemmPlan& plan_;
   const GemmConfig& c_;
+  const Card& card_;
   StageTiles tiles_;
   double groups_;
   double rows_;
   double cols_;
   double depth_;
-  double mhz_ = kBoostMhz;
+  double mhz_ = 0;
 };
 
 }  // namespace
@@ -264,6 +300,13 @@ GemmEstimate estimate_with(const CostConstants& constants, const GemmProblem& pr
 
 GemmEstimate hopper_estimate(const GemmProblem& problem, const GemmPlan& plan) {
   return estimate_with({}, problem, plan);
+}
+
+GemmEstimate blackwell_estimate(const GemmProblem& problem, const GemmPlan& plan) {
+  // Memory gives nine tenths of its rate.
+  constexpr CostConstants kOfB200{.loaded_mhz = 1500, .memory_gb_per_s = 7200};
+  constexpr CostConstants kOfRtx5090{.loaded_mhz = 2410, .memory_gb_per_s = 1610, .l2_bytes = 20};
+  return estimate_with(problem.family->is_on("sm_100a") ? kOfB200 : kOfRtx5090, problem, plan);
 }
 
 }  // namespace tilepipe::detail

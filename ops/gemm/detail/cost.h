@@ -1,5 +1,5 @@
-// The time of a plan on an H100, to rank plans with no tuning run. One model prices every Hopper
-// kernel. docs/performance.md gives its error.
+// The time of a plan, to rank plans with no tuning run. One model prices every kernel.
+// docs/performance.md gives its error on an H100.
 #pragma once
 
 #include <tilepipe/ops/gemm/detail/family.h>
@@ -28,5 +28,7 @@ struct CostConstants {
 GemmEstimate estimate_with(const CostConstants& constants, const GemmProblem& problem,
                            const GemmPlan& plan);
 GemmEstimate hopper_estimate(const GemmProblem& problem, const GemmPlan& plan);
+// With the published rates of a B200 or an RTX 5090. Nothing in it was fitted to either.
+GemmEstimate blackwell_estimate(const GemmProblem& problem, const GemmPlan& plan);
 
 }  // namespace tilepipe::detail

@@ -38,10 +38,10 @@ absl::Status check_workspace(const GemmCall& call) {
 
 absl::Status check(const GemmCall& call) {
   const auto& [a, b, d, groups, options] = call;
-  const bool square_blocks = b.scales && b.block == Fp8Block::k128x128;
+  const bool square_blocks = b.format().is_block_fp8() && b.block == Fp8Block::k128x128;
   if (square_blocks && groups != nullptr && groups->layout == Groups::Layout::kAlongK)
     return bad_argument("b has blocks of 128x128; with groups along K they must be 1x128");
-  if (b.scales && options.epilogue.gate == Gate::kHalves) {
+  if (b.format().is_block_fp8() && options.epilogue.gate == Gate::kHalves) {
     if (!square_blocks)
       return bad_argument("b has blocks of 1x128; a gate of two halves needs 128x128");
     if (b.values.rows() % (i64{2} * kScaleBlock) != 0) {
@@ -54,7 +54,7 @@ absl::Status check(const GemmCall& call) {
     if (d.block != Fp8Block::k1x128)
       return bad_argument("d has blocks of %s; they must be 1x128", name_of(d.block));
     TILEPIPE_RETURN_IF_ERROR(check_type({"d.values", d.values}, {DType::kE4m3}));
-  } else if (d.values.dtype != DType::kI32 || is_float(a.values.dtype)) {
+  } else if (d.values.dtype != DType::kI32 || is_float(a.format().element)) {
     TILEPIPE_RETURN_IF_ERROR(check_type(
         {"d", d.values}, {DType::kBf16, DType::kF16, DType::kF32, DType::kE4m3, DType::kE5m2}));
   }
@@ -100,14 +100,15 @@ void describe(const GemmCall& call, GemmProblem& problem) {
 }
 
 StageTiles tiles(const GemmProblem& /*problem*/, const GemmConfig& c) {
-  const int halves = c.halves() ? 2 : 1;
-  StageTiles tiles{{{c.input, c.stored_layout(c.tile_m, c.a_transposed), c.tma_a(), 1, c.cluster_n},
-                    {c.input_b, c.stored_layout(c.tile_n / halves, c.b_transposed), c.tma_b(),
-                     halves, c.cluster_m}}};
+  const int halves = c.holds_halves() ? 2 : 1;
+  StageTiles tiles{
+      {{c.input, c.stored_layout(c.held_m(), c.a_transposed), c.tma_a(), 1, c.share_a().blocks},
+       {c.input_b, c.stored_layout(c.held_n() / halves, c.b_transposed), c.tma_b(), halves,
+        c.share_b().blocks}}};
   if (!c.scaled()) return tiles;
   tiles[2] = {DType::kF32, c.sfa_layout(), c.tma_scales, 1};
   tiles[3] = {DType::kF32, c.halves() ? b_scale_layout(kScaleBlock) : c.sfb_layout(), c.tma_scales,
-              halves};
+              c.halves() ? 2 : 1};
   return tiles;
 }
 
@@ -130,8 +131,9 @@ absl::Status bind_operands(const Binding& bind, BoundParams& params) {
   return bind.input(3, "b.scales", *b.scales, p.sfb, c.summing == Summing::kLineScales);
 }
 
-constexpr GemmFamily kFamily{"gemm", "sm_90a",   multiplies,      check,  describe,
-                             tiles,  candidates, hopper_estimate, kernel, bind_operands};
+constexpr GemmFamily kFamily{
+    "gemm",          "sm_90a", multiplies,    check,   describe, tiles, candidates,
+    hopper_estimate, kernel,   bind_operands, nullptr, false,    true,  true};
 
 }  // namespace
 }  // namespace tilepipe::detail::dense

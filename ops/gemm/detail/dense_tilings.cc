@@ -33,16 +33,6 @@ constexpr double kWorthAWidth = 0.95;
 constexpr std::array kClusters{ClusterShape{2, 1}, ClusterShape{1, 2}, ClusterShape{1, 1}};
 constexpr std::array kSlices{1, 2, 4, 8, 16, 32};
 
-bool fits_columns(const GemmConfig& c) {
-  // A tile that is stored [K, N] has whole spans of its swizzle.
-  if (c.b_transposed && c.tile_n % 64 != 0) return false;
-  if (c.epilogue.gate == Gate::kNone && size_of(c.output) > 1) return true;
-  // Gates and FP8 outputs need whole slabs, and whole blocks of scales.
-  const int cols = c.epilogue.gate == Gate::kNone ? c.tile_n : c.tile_n / 2;
-  return c.tile_n % 64 == 0 && cols * size_of(c.output) % 128 == 0 &&
-         !(c.halves() && (c.tile_n < 128 || c.tile_n == 192));
-}
-
 bool fits_registers(const GemmConfig& c) {
   const bool gates_to_fp8 = c.epilogue.gate != Gate::kNone && size_of(c.output) == 1;
   // Copying threads need registers too, and cannot multicast.
@@ -75,18 +65,7 @@ std::optional<GemmPlan> tiled_plan(const GemmProblem& problem, Tile tile, Cluste
   c.tile_n = tile.n;
   c.cluster_m = cluster.m;
   c.cluster_n = cluster.n;
-  if (slices > 1) {
-    // Another kernel sums the slices and takes the steps, in tiles too narrow for these two.
-    if (c.epilogue.gate != Gate::kNone || size_of(c.output) < 2 || c.grouping != Grouping::kNone ||
-        !is_float(c.input) || slices > ceil_div<i64>(problem.k, c.tile_k()))
-      return std::nullopt;
-    c.grouping = Grouping::kSlices;
-    c.output = DType::kF32;
-    c.tma_output = true;
-    c.ragged_output = false;
-    c.epilogue = {};
-  }
-  if (!fits_columns(c) || !fits_registers(c) ||
+  if (!slice_in_workspace(problem, plan) || !fits_columns(c) || !fits_registers(c) ||
       (c.schedule == Schedule::kPingPong && c.grouping == Grouping::kDepth))
     return std::nullopt;
   // Small stages pass quickly, so more of them must be in flight.
@@ -144,18 +123,9 @@ void add_split_tails(const GemmProblem& problem, std::vector<GemmPlan>& plans) {
   }
 }
 
-// A group's count varies, so its tile has room for twice what is expected.
-int token_tile(const GemmProblem& problem) {
-  const bool counted = problem.given.work().clips_rows();
-  const i64 rows = counted ? std::min(2 * problem.expected_count, problem.m) : problem.m;
-  return static_cast<int>(std::bit_ceil(static_cast<u64>(std::clamp<i64>(rows, 8, 128))));
-}
-
 void add_swapped(const GemmProblem& problem, std::vector<GemmPlan>& plans) {
   const GemmConfig& given = problem.given;
-  if (!given.tma_operands || given.a_transposed || given.halves() || given.epilogue.requantize ||
-      given.grouping == Grouping::kDepth)
-    return;
+  if (!can_swap(given)) return;
   constexpr std::array kWidths{64, 128};
   constexpr std::array kSplits{1, 2, 4};
   constexpr std::array kOneOrTwo{1, 2};
@@ -163,7 +133,7 @@ void add_swapped(const GemmProblem& problem, std::vector<GemmPlan>& plans) {
        cartesian_product(kWidths, kSplits, kOneOrTwo, kOneOrTwo)) {
     GemmConfig c = given;
     c.schedule = Schedule::kSwapped;
-    c.tile_m = problem.pinned.tile_m > 0 ? problem.pinned.tile_m : token_tile(problem);
+    c.tile_m = problem.pinned.tile_m > 0 ? problem.pinned.tile_m : token_tile(problem, 8);
     c.tile_n = width;
     c.cluster_m = 1;
     c.cluster_n = sharers;
@@ -200,15 +170,12 @@ std::vector<GemmPlan> candidates(const GemmProblem& problem) {
   add_tiled(problem, plans);
   add_split_tails(problem, plans);
   add_swapped(problem, plans);
-  if (problem.given.tma_operands || problem.k == 0 || problem.workspace_bytes == 0) return plans;
-
-  const GemmProblem repacked = after_repack(problem);
-  std::vector<GemmPlan> others;
-  add_tiled(repacked, others);
-  add_swapped(repacked, others);
-  for (const GemmPlan& other : others) {
-    if (const auto plan = with_pieces(problem, other)) plans.push_back(*plan);
-  }
+  add_repacked(problem, plans, [](const GemmProblem& repacked) {
+    std::vector<GemmPlan> others;
+    add_tiled(repacked, others);
+    add_swapped(repacked, others);
+    return others;
+  });
   return plans;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include <tilepipe/ops/gemm/detail/family.h>
 #include <tilepipe/pipeline/epilogue/cluster_sum.h>
@@ -26,7 +27,7 @@ bool allows(const GemmTiling& pinned, const GemmTiling& t) {
          matches(pinned.zigzag, t.zigzag) && agree(pinned.blocks_per_sm, t.blocks_per_sm) &&
          matches(pinned.split_tail, t.split_tail) && matches(pinned.repack, t.repack) &&
          agree(pinned.band_rows, t.band_rows) && matches(pinned.evict_weights, t.evict_weights) &&
-         matches(pinned.lead, t.lead);
+         matches(pinned.lead, t.lead) && matches(pinned.steal_work, t.steal_work);
 }
 
 GemmTiling kernel_in(GemmTiling tiling) {
@@ -90,11 +91,47 @@ int batch_rows(const GemmOperand& operand) {
   return stacked ? static_cast<int>(round_up<i64>(operand.values.rows(), kScaleAtomRows)) : 0;
 }
 
-int stages_that_fit(const GemmProblem& problem, const GemmConfig& c, int most, int smem_bytes) {
+int token_tile(const GemmProblem& problem, int least) {
+  const bool counted = problem.given.work().clips_rows();
+  const i64 rows = counted ? std::min(2 * problem.expected_count, problem.m) : problem.m;
+  return static_cast<int>(std::bit_ceil(static_cast<u64>(std::clamp<i64>(rows, least, 128))));
+}
+
+bool can_swap(const GemmConfig& given) {
+  return given.tma_operands && !given.a_transposed && !given.halves() &&
+         !given.epilogue.requantize && given.grouping != Grouping::kDepth;
+}
+
+bool fits_columns(const GemmConfig& c) {
+  // A tile that is stored [K, N] has whole spans of its swizzle.
+  if (c.b_transposed && c.held_n() % 64 != 0) return false;
+  if (c.epilogue.gate == Gate::kNone && size_of(c.output) > 1) return true;
+  // Gates and FP8 outputs need whole slabs, and whole blocks of scales.
+  const int cols = c.epilogue.gate == Gate::kNone ? c.tile_n : c.tile_n / 2;
+  return c.tile_n % 64 == 0 && cols * size_of(c.output) % 128 == 0 &&
+         !(c.halves() && (c.tile_n < 128 || c.tile_n == 192));
+}
+
+bool slice_in_workspace(const GemmProblem& problem, GemmPlan& plan) {
+  GemmConfig& c = plan.config;
+  if (plan.slices == 1) return true;
+  // Another kernel sums the slices and takes the steps, in tiles too narrow for these two.
+  if (c.epilogue.gate != Gate::kNone || size_of(c.output) < 2 || c.grouping != Grouping::kNone ||
+      !is_float(c.input) || plan.slices > ceil_div<i64>(problem.k, c.tile_k()))
+    return false;
+  c.grouping = Grouping::kSlices;
+  c.output = DType::kF32;
+  c.tma_output = true;
+  c.ragged_output = false;
+  c.epilogue = {};
+  return true;
+}
+
+int stages_that_fit(const GemmProblem& problem, const GemmConfig& c, int most, int smem_bytes,
+                    int unloaded_bytes) {
   constexpr int kBarrierBytes = 16;
   constexpr int kRingAlignment = 1024;
-  constexpr int kSmemOfOneOfTwo = 113 * 1024;
-  int stage = kBarrierBytes;
+  int stage = kBarrierBytes + unloaded_bytes;
   for (const StageTile& tile : problem.family->tiles(problem, c)) stage += tile.bytes();
   const int slab = c.swapped() ? 2 * transposed_slab_layout(c.tile_m).size() : kWarpRows * 128;
   const Coord of_mma = c.swapped() ? Coord{c.tile_n, c.tile_m} : Coord{c.tile_m, c.tile_n};
@@ -103,7 +140,8 @@ int stages_that_fit(const GemmProblem& problem, const GemmConfig& c, int most, i
                           cluster_sum_bytes(c.cluster_k, of_mma.row, of_mma.col);
   // The index comes first, and the slabs after it are aligned as the ring is.
   const int index = c.indexes_groups ? kRingAlignment : 0;
-  const int room = c.blocks_per_sm == 1 ? smem_bytes : kSmemOfOneOfTwo;
+  // An SM keeps 1 KB for each block.
+  const int room = ((smem_bytes + 1024) / c.blocks_per_sm - 1024) / kRingAlignment * kRingAlignment;
   return std::min((room - index - round_up(before_ring, kRingAlignment)) / stage, most);
 }
 

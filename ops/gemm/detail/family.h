@@ -5,6 +5,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -110,7 +111,7 @@ struct GemmPlan {
 };
 
 struct GemmEstimate {
-  double cycles = 0;  // Of an H100, or 0 where there is no model.
+  double cycles = 0;  // Of an SM.
   i64 blocks = 0;
   i64 waves = 0;
   const char* limit = "";
@@ -187,14 +188,18 @@ struct GemmFamily {
   // Clauses for an explanation, each after a semicolon, on its own slow ways of loading.
   std::string (*notes)(const GemmProblem& problem) = nullptr;
   bool unpacks = false;  // Whether its MMA role unpacks the weights, as `problem.unpacking` says.
+  bool repacks = false;  // Whether what TMA cannot address may go through the workspace.
+  bool narrows_output = false;  // Whether D may be 8 bits wide.
+
+  bool is_on(std::string_view target) const { return arch == target; }
 };
 
 extern const GemmFamily kDenseFamily;
 extern const GemmFamily kSparseFamily;
 extern const GemmFamily kUnpackingFamily;
 extern const GemmFamily kAffineFamily;
-extern const GemmFamily kSm100Family;
-extern const GemmFamily kSm120Family;
+// Those of SM100 and SM120. Of two that take the same formats, the earlier is the faster.
+std::span<const GemmFamily> blackwell_families();
 
 // What the families share.
 
@@ -223,8 +228,18 @@ std::optional<TensorRef> scale_atoms(const GemmOperand& operand);
 // The rows from one matrix of those, or of packed weights, to the next. 0 if there is only one.
 int batch_rows(const GemmOperand& operand);
 
+// The tokens of a swapped tile. A group's count varies, so there it is twice what is expected.
+int token_tile(const GemmProblem& problem, int least);
+// Whether a swapped kernel can take these operands and steps.
+bool can_swap(const GemmConfig& given);
+// Whether a tile that is not swapped is wide enough for B's storage and for the steps.
+bool fits_columns(const GemmConfig& config);
+// Makes the kernel of a plan with `slices` write them to the workspace, if it can.
+bool slice_in_workspace(const GemmProblem& problem, GemmPlan& plan);
+
 // The most stages, up to `most`, that fit beside the epilogue's slabs and a cluster's partial sums.
+// Each may have `unloaded_bytes` besides its `tiles`.
 int stages_that_fit(const GemmProblem& problem, const GemmConfig& config, int most,
-                    int smem_bytes = kMaxSmemBytes);
+                    int smem_bytes = kMaxSmemBytes, int unloaded_bytes = 0);
 
 }  // namespace tilepipe::detail

@@ -88,8 +88,11 @@ class BoundPlan::Binder {
     p.b_origin = b_origin;
     p.carry = {{reinterpret_cast<u64>(call.options.workspace.data)},
                {reinterpret_cast<u64>(result_.cleared.data)}};
+    const bool steals = plan_.config.steals;
+    const i64 clusters =
+        std::min(schedule.most_tiles(work_), most_clusters() / (steals ? work_.cluster.size() : 1));
     result_.launches.push_back({&bound_.kernel_, std::move(params.common), params.bytes,
-                                std::min(schedule.most_tiles(work_), most_clusters()), true});
+                                steals ? clusters * work_.cluster.size() : clusters, !steals});
     return absl::OkStatus();
   }
 

@@ -43,8 +43,8 @@ void CallKey::add_tensor(const std::optional<TensorRef>& tensor) {
 
 CallKey::CallKey(const GemmCall& call, const DeviceInfo& device) {
   // The bindings name every member, so a new one cannot be left out of the key.
-  const auto& [epilogue, invariant, constant_weights, fast, max_sms, workspace, tiling] =
-      call.options;
+  const auto& [epilogue, invariant, constant_weights, fast, max_sms, workspace, tiling,
+               powers_of_two] = call.options;
   const auto& [a_scale, b_scale, alpha, beta, c, bias, activation, gate, gate_limit, residual,
                custom, limit_gate] = epilogue;
   // The simulator checks the counts themselves, and deterministic mode reads the environment.
@@ -54,7 +54,7 @@ CallKey::CallKey(const GemmCall& call, const DeviceInfo& device) {
   add(absl::Hash<std::string>()(device.name), device.sms, tuning_generation(), invariant,
       constant_weights, fast, max_sms, reinterpret_cast<u64>(workspace.data), workspace.bytes,
       bit_cast<u32>(alpha), bit_cast<u32>(beta), activation, gate, bit_cast<u32>(gate_limit),
-      limit_gate);
+      limit_gate, powers_of_two);
   for (const GemmOperand* operand : {&call.a, &call.b, &call.d}) {
     const auto& [values, scales, block, micro_format, scale_layout, k, tensor_scale, meta, packed,
                  constant, affine] = *operand;

@@ -57,6 +57,10 @@ void add_later_members(const GemmConfig& c, Members& members) {
   members.add_flag("indexes_groups", c.indexes_groups);
   members.add_flag("windows", c.windows);
   members.add_flag("carries", c.carries);
+  members.add_flag("paired", c.paired);
+  members.add_flag("steals", c.steals);
+  members.add_flag("power_of_two_scales", c.power_of_two_scales);
+  members.add_flag("spreads_fp4", c.spreads_fp4);
 }
 
 std::string config_text(const GemmConfig& c) {
@@ -134,7 +138,7 @@ GemmTiling GemmPlan::tiling() const {
   return {c.schedule, c.tile_m,        c.tile_n,    c.tile_k(),
           c.stages,   c.cluster_m,     c.cluster_n, c.cluster_k * slices,
           zigzag,     c.blocks_per_sm, split_tail,  repack.has_value(),
-          band_rows,  evict_weights,   lead};
+          band_rows,  evict_weights,   lead,        c.steals};
 }
 
 Workspace GemmPlan::workspace(const GemmProblem& problem) const {
@@ -183,7 +187,7 @@ std::string what_narrows(const GemmProblem& problem, const GemmPlan& plan) {
     absl::StrAppend(
         &reason, "; TMA cannot address ", kCopied[static_cast<size_t>(given.copied)],
         plan.repack ? ", which is repacked in the workspace" : ", which threads load more slowly");
-    if (problem.family == &kDenseFamily && problem.workspace_bytes == 0)
+    if (problem.family->repacks && problem.workspace_bytes == 0)
       reason += "; there is no workspace to repack it in";
   }
   if (!given.tma_scales) reason += "; TMA cannot address the scales";

@@ -11,22 +11,24 @@ namespace {
 
 TuningConfig tuning_config(const GemmPlan& plan) {
   const GemmConfig& c = plan.config;
-  return {.parameters = {{"BLOCK_M", c.tile_m},
-                         {"BLOCK_N", c.tile_n},
-                         {"BLOCK_K", c.tile_k()},
-                         {"CLUSTER_M", c.cluster_m},
-                         {"CLUSTER_N", c.cluster_n},
-                         {"SPLIT_K", c.cluster_k * plan.slices},
-                         {"SCHEDULE", name_of(c.schedule)},
-                         {"ZIGZAG", plan.zigzag ? 1 : 0},
-                         {"PER_SM", c.blocks_per_sm},
-                         {"SPLIT_TAIL", plan.split_tail ? 1 : 0},
-                         {"REPACK", plan.repack ? 1 : 0},
-                         {"BAND", plan.band_rows},
-                         {"EVICT", plan.evict_weights ? 1 : 0},
-                         {"LEAD", plan.lead}},
-          .num_stages = c.stages,
-          .num_warps = 4 * c.warpgroups()};
+  TuningConfig config{.parameters = {{"BLOCK_M", c.tile_m},
+                                     {"BLOCK_N", c.tile_n},
+                                     {"BLOCK_K", c.tile_k()},
+                                     {"CLUSTER_M", c.cluster_m},
+                                     {"CLUSTER_N", c.cluster_n},
+                                     {"SPLIT_K", c.cluster_k * plan.slices},
+                                     {"SCHEDULE", name_of(c.schedule)},
+                                     {"ZIGZAG", plan.zigzag ? 1 : 0},
+                                     {"PER_SM", c.blocks_per_sm},
+                                     {"SPLIT_TAIL", plan.split_tail ? 1 : 0},
+                                     {"REPACK", plan.repack ? 1 : 0},
+                                     {"BAND", plan.band_rows},
+                                     {"EVICT", plan.evict_weights ? 1 : 0},
+                                     {"LEAD", plan.lead}},
+                      .num_stages = c.stages,
+                      .num_warps = 4 * c.warpgroups()};
+  if (c.steals) config.parameters.emplace("STEAL", 1);
+  return config;
 }
 
 // A table's entries hold until the code of a kernel changes.

@@ -38,12 +38,15 @@ absl::StatusOr<const GemmFamily*> find_family(const GemmCall& call, const std::s
   const Format d = call.d.format();
   const GemmFamily* anywhere = family_for(a, b, "");
   if (anywhere == nullptr) TILEPIPE_RETURN_IF_ERROR(check_near_miss(call.a, call.b));
-  if (anywhere == nullptr || !(d.is_plain() || (d.is_block_fp8() && anywhere == &kDenseFamily))) {
+  const GemmFamily* here = family_for(a, b, arch);
+  if (anywhere == nullptr ||
+      !(d.is_plain() ||
+        (d.is_block_fp8() && (here != nullptr ? here : anywhere)->narrows_output))) {
     return absl::UnimplementedError(
         absl::StrFormat("a is %s, b is %s and d is %s; no product takes those formats together",
                         name_of(a), name_of(b), name_of(d)));
   }
-  if (const GemmFamily* here = family_for(a, b, arch)) return here;
+  if (here != nullptr) return here;
   return absl::UnimplementedError(absl::StrFormat("%s times %s needs %s, and the device is %s",
                                                   name_of(a), name_of(b), anywhere->arch, arch));
 }
@@ -109,10 +112,16 @@ bool needs_one_order(const GemmOptions& options) {
 }  // namespace
 
 const GemmFamily* family_for(Format a, Format b, const std::string& arch) {
-  for (const GemmFamily* family : {&kDenseFamily, &kSparseFamily, &kUnpackingFamily, &kAffineFamily,
-                                   &kSm100Family, &kSm120Family}) {
-    if (!arch.empty() && arch != family->arch) continue;
-    if (family->multiplies(a, b) || family->multiplies(as_summed(a), as_summed(b))) return family;
+  const auto takes = [&](const GemmFamily& family) {
+    return (arch.empty() || family.is_on(arch)) &&
+           (family.multiplies(a, b) || family.multiplies(as_summed(a), as_summed(b)));
+  };
+  for (const GemmFamily* family :
+       {&kDenseFamily, &kSparseFamily, &kUnpackingFamily, &kAffineFamily}) {
+    if (takes(*family)) return family;
+  }
+  for (const GemmFamily& family : blackwell_families()) {
+    if (takes(family)) return &family;
   }
   return nullptr;
 }
@@ -131,6 +140,11 @@ absl::StatusOr<CheckedGemm> check_call(const GemmCall& call, const std::string& 
       check_no_second_scale("b_scale", b, options.epilogue.b_scale.has_value()));
   TILEPIPE_RETURN_IF_ERROR(
       check_no_second_scale("a_scale", a, options.epilogue.a_scale.has_value()));
+  if (options.power_of_two_scales && !(a.format().is_block_fp8() && b.format().is_block_fp8())) {
+    return bad_argument(
+        "power_of_two_scales is set, but a is %s and b is %s; both must be block-scaled FP8",
+        name_of(a.format()), name_of(b.format()));
+  }
   TILEPIPE_RETURN_IF_ERROR(family->check(call));
   const bool fp8 = a.format().is_block_fp8();
   TILEPIPE_ASSIGN_OR_RETURN(

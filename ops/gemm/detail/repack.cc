@@ -1,4 +1,3 @@
-#include <tilepipe/ops/gemm/detail/cost.h>
 #include <tilepipe/ops/gemm/detail/repack.h>
 
 namespace tilepipe::detail {
@@ -26,7 +25,7 @@ bool fit_depth(const GemmProblem& problem, GemmPlan& plan) {
     return plan.workspace_bytes(problem) <= problem.workspace_bytes;
   };
   if (fits(problem.k)) return true;
-  if (!plan.config.can_carry()) return false;
+  if (!plan.config.can_carry() || !problem.family->is_on("sm_90a")) return false;
   const i64 unit = plan.config.tile_k();
   i64 most = 0;
   for (i64 step = std::bit_floor(static_cast<u64>(problem.k / unit)); step > 0; step /= 2) {
@@ -35,8 +34,7 @@ bool fit_depth(const GemmProblem& problem, GemmPlan& plan) {
   return most > 0 && fits(piece_of(problem.k, ceil_div(problem.k, most * unit), unit));
 }
 
-}  // namespace
-
+// The problem as it is once its operands have been repacked.
 GemmProblem after_repack(const GemmProblem& problem) {
   GemmProblem inner = problem;
   GemmConfig& c = inner.given;
@@ -51,6 +49,7 @@ GemmProblem after_repack(const GemmProblem& problem) {
   return inner;
 }
 
+// The plan with the pieces that are best for the workspace, if any fit.
 std::optional<GemmPlan> with_pieces(const GemmProblem& problem, GemmPlan plan) {
   plan.repack = {problem.m, problem.n, problem.k};
   if (plan.workspace_bytes(problem) <= problem.workspace_bytes) return plan;
@@ -72,7 +71,7 @@ std::optional<GemmPlan> with_pieces(const GemmProblem& problem, GemmPlan plan) {
       plan.repack = {piece_of(problem.m, down, height), piece_of(problem.n, across, width)};
       if (!fit_depth(problem, plan)) continue;
       const i64 along = plan.repack->counts(problem)[2];
-      const double time = hopper_estimate(problem, plan).microseconds();
+      const double time = problem.family->estimate(problem, plan).microseconds();
       if (down * across * along <= kMostPieces && (!best || time < least)) {
         best = plan;
         least = time;
@@ -81,6 +80,16 @@ std::optional<GemmPlan> with_pieces(const GemmProblem& problem, GemmPlan plan) {
     }
   }
   return best;
+}
+
+}  // namespace
+
+void add_repacked(const GemmProblem& problem, std::vector<GemmPlan>& plans,
+                  std::vector<GemmPlan> (*candidates)(const GemmProblem& repacked)) {
+  if (problem.given.tma_operands || problem.k == 0 || problem.workspace_bytes == 0) return;
+  for (const GemmPlan& other : candidates(after_repack(problem))) {
+    if (const auto plan = with_pieces(problem, other)) plans.push_back(*plan);
+  }
 }
 
 size_t repacked_bytes(i64 matrices, i64 rows, i64 depth, DType type, bool transposed) {

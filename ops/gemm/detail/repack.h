@@ -7,11 +7,10 @@
 
 namespace tilepipe::detail {
 
-// The problem that the product's kernel sees, once both operands are where TMA reaches them.
-GemmProblem after_repack(const GemmProblem& problem);
-
-// A plan for that problem, with its cheapest pieces, if any fit the workspace.
-std::optional<GemmPlan> with_pieces(const GemmProblem& problem, GemmPlan plan);
+// Adds the `candidates` of the problem that the kernel sees once TMA reaches both operands, each
+// with its cheapest pieces, if any fit the workspace.
+void add_repacked(const GemmProblem& problem, std::vector<GemmPlan>& plans,
+                  std::vector<GemmPlan> (*candidates)(const GemmProblem& repacked));
 
 // Where a piece of `operand` lies from `data` on. A piece that is not `transposed` has K adjacent.
 TensorRef repacked_view(const TensorRef& operand, bool transposed, void* data);

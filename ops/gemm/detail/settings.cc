@@ -16,7 +16,6 @@ std::vector<GemmPlan> with_settings(const GemmProblem& problem, const GemmPlan& 
                                     const GemmEstimate& estimate) {
   const GemmConfig& c = plan.config;
   const GemmTiling& pinned = problem.pinned;
-  const bool on_hopper = estimate.cycles > 0;
   const bool counted = c.work().has_counts();
   const i64 rows = c.work().clips_rows() ? problem.expected_count : problem.m;
   const auto elements = [&](i64 lines) {
@@ -24,10 +23,10 @@ std::vector<GemmPlan> with_settings(const GemmProblem& problem, const GemmPlan& 
   };
 
   // The order of a zigzag depends on the tile, which a deterministic call may not rely on.
-  const bool may_zigzag = on_hopper && c.grouping == Grouping::kNone && !problem.one_order &&
-                          !problem.deterministic &&
+  const bool may_zigzag = problem.family->is_on("sm_90a") && c.grouping == Grouping::kNone &&
+                          !problem.one_order && !problem.deterministic &&
                           (!c.swapped() || problem.family == &kSparseFamily);
-  const bool has_waves = on_hopper && estimate.waves > 1;
+  const bool has_waves = estimate.waves > 1;
   const bool outgrows_l2 = elements(problem.m + problem.n) * size_of(c.input) > kCachedBytes;
   std::vector<bool> zigzags{false};
   if (may_zigzag && has_waves) zigzags = {outgrows_l2, !outgrows_l2};
@@ -39,7 +38,7 @@ std::vector<GemmPlan> with_settings(const GemmProblem& problem, const GemmPlan& 
   if (pinned.band_rows > 0) bands = {pinned.band_rows};
 
   // Weights that are read once would only push the tokens out of L2.
-  const bool streams = on_hopper && !plan.repack && rows <= i64{c.tile_m} * c.cluster_m &&
+  const bool streams = !plan.repack && rows <= i64{c.tile_m} * c.cluster_m &&
                        elements(problem.n * problem.groups) >= kStreamedElements;
   std::vector<bool> evictions{streams};
   if (streams) evictions.push_back(false);

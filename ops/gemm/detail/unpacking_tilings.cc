@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include <tilepipe/ops/gemm/detail/unpacking_tilings.h>
 #include <tilepipe/pipeline/sm90/micro_weights.h>
@@ -24,14 +23,6 @@ constexpr std::array kTiles{Tile{8, 32, 64, 4},        Tile{8, 64, 128, 4},
 constexpr int kLeastTokens = 8;
 constexpr int kFewTokens = 32;
 constexpr int kMostTokens = 128;
-
-// A group's count varies, so its tile has room for twice what is expected.
-int token_tile(const GemmProblem& problem) {
-  const bool counted = problem.given.work().clips_rows();
-  const i64 rows = counted ? std::min(2 * problem.expected_count, problem.m) : problem.m;
-  return static_cast<int>(
-      std::bit_ceil(static_cast<u64>(std::clamp<i64>(rows, kLeastTokens, kMostTokens))));
-}
 
 // Whether a thread's sums fit beside the unpacking in the registers that two blocks leave it.
 bool fits_twice(const GemmConfig& c) {
@@ -91,7 +82,7 @@ std::vector<GemmPlan> plans_with(const GemmProblem& problem, int tokens) {
 absl::Status check_swapped(const GemmCall& call) {
   if (call.options.epilogue.gate == Gate::kHalves) {
     return absl::UnimplementedError(absl::StrFormat(
-        "the gate is kHalves; on sm_90a %s weights that are unpacked need kInterleaved, with the "
+        "the gate is kHalves; %s weights that are unpacked need kInterleaved, with the "
         "gates in even rows",
         name_of(call.b.format())));
   }
@@ -111,7 +102,7 @@ void describe_swapped(DType type, GemmProblem& problem) {
 }
 
 std::vector<GemmPlan> candidates(const GemmProblem& problem) {
-  std::vector<GemmPlan> plans = plans_with(problem, token_tile(problem));
+  std::vector<GemmPlan> plans = plans_with(problem, token_tile(problem, kLeastTokens));
   const auto is_wanted = [&](const GemmPlan& plan) {
     return allows(kernel_in(problem.pinned), plan.tiling());
   };

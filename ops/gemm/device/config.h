@@ -68,6 +68,12 @@ struct GemmConfig {
   bool windows = false;
   bool carries = false;
 
+  // Only on Blackwell.
+  bool paired = false;               // SM100: two blocks along the MMA's rows share each MMA.
+  bool steals = false;               // By `WorkStealing`, in a grid of a cluster for each tile.
+  bool power_of_two_scales = false;  // The tensor cores apply the f32 scales, with no promotion.
+  bool spreads_fp4 = false;  // Beside fp8, it takes a byte of shared memory for each element.
+
   // Whether TMA loads that operand.
   constexpr bool tma_a() const { return tma_operands || copied == Copied::kB; }
   constexpr bool tma_b() const { return tma_operands || copied == Copied::kA; }
@@ -78,6 +84,16 @@ struct GemmConfig {
   constexpr bool scaled() const { return summing >= Summing::kBlockScales; }
   // Whether B is gate and up weights, one after the other.
   constexpr bool halves() const { return epilogue.gate == Gate::kHalves; }
+  // The rows of A and of B in a block's stage: in a pair, half of the MMA's second operand.
+  constexpr int held_m() const { return paired && swapped() ? tile_m / 2 : tile_m; }
+  constexpr int held_n() const { return paired && !swapped() ? tile_n / 2 : tile_n; }
+  // Whether a stage has both halves of B. In a pair, one block has the gates.
+  constexpr bool holds_halves() const { return halves() && !paired; }
+  // The blocks that multicast each operand.
+  constexpr Multicast share_a() const {
+    return paired && swapped() ? Multicast{} : cluster().along_n();
+  }
+  constexpr Multicast share_b() const { return paired ? Multicast{} : cluster().along_m(); }
   // Whether `BlockScaledGemm` runs it.
   constexpr bool looks_ahead() const {
     return promoted() && summing != Summing::kLineScales && !swapped() &&
@@ -113,7 +129,7 @@ struct GemmConfig {
   constexpr WorkShape work() const {
     // TMA starts a box only at these rows of what is stored along M.
     const int of_scales = scaled()                        ? kScaleWindow
-                          : scale_block > 0 && tma_scales ? kScaleAtomRows
+                          : scale_block > 0 && tma_scales ? min_of(tile_m, kScaleAtomRows)
                                                           : 1;
     const int row_step = max_of(of_scales, a_transposed ? 16 / size_of(input) : 1);
     return {tile_m,   tile_n,         tile_k(), cluster(), grouping,
@@ -122,8 +138,9 @@ struct GemmConfig {
 
   // As the operand is stored, so [K, rows] if it is transposed.
   constexpr Layout stored_layout(int rows, bool transposed) const {
-    return transposed ? k_major(size_of(input), tile_k(), rows, 128)
-                      : k_major(size_of(input), rows, tile_k(), 128);
+    return transposed
+               ? k_major(size_of(input), tile_k(), rows, 128)
+               : k_major(size_of(input), rows, tile_k(), min_of(tile_k() * size_of(input), 128));
   }
   // A stage's f32 scales of A and of B.
   constexpr Layout sfa_layout() const { return a_scale_layout(tile_m, depth); }

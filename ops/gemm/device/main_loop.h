@@ -5,6 +5,7 @@
 #include <tilepipe/ops/gemm/device/params.h>
 #include <tilepipe/pipeline/concepts.h>
 #include <tilepipe/pipeline/dependent_launch.h>
+#include <tilepipe/pipeline/load/early_loader.h>
 #include <tilepipe/pipeline/stage_mask.h>
 
 namespace tilepipe::detail {
@@ -15,7 +16,8 @@ namespace tilepipe::detail {
 //   Params<Sink>   the kernel's parameters, derived from `GemmParams`
 //   prefetch(p)    fetches the tensor maps
 //   boxes(p, work, origin, k)   where each tile of the stage at column `k` comes from
-// On Hopper it also names its MMA role, `Mma<Ring>`, and the `tile_mask` of B, `kWeightTiles`. A
+//   kWeightTiles   the `tile_mask` of B
+// On Hopper and SM120 it also names its MMA role, `Mma<Ring>`. A
 // swapped kernel zigzags only if it has `kZigzags = true`.
 template <class T, class Work>
 concept KernelOperands =
@@ -31,7 +33,6 @@ template <GemmConfig C, class OperandsT> struct MainLoop {
   using Operands = OperandsT;
   static constexpr WorkShape kWork = C.work();
   static constexpr EpilogueConfig kEpilogue = C.epilogue;
-  static constexpr bool kClips = kWork.clips_rows();
   using Queue = WorkQueue<kWork>;
   using Work = typename Queue::Work;
   static_assert(KernelOperands<Operands, Work>, "The operands lack a member of `KernelOperands`.");
@@ -69,8 +70,9 @@ template <GemmConfig C, class OperandsT> struct MainLoop {
     if constexpr (kWork.has_counts()) isa::allow_unwritten_loads();
   }
 
-  template <class Producer, class Params>
-  TILEPIPE_DEVICE static void load(Producer producer, Queue queue, const Params& p) {
+  // `queue` may also be a walk of `WorkStealing`.
+  template <class Producer, class Range, class Params>
+  TILEPIPE_DEVICE static void load(Producer producer, Range queue, const Params& p) {
     allow_padding();
     for (const Work work : queue) {
       const Coord origin = work.origin();
@@ -78,6 +80,32 @@ template <GemmConfig C, class OperandsT> struct MainLoop {
         const int k = work.k(step_of(work, step));
         producer.acquire().load(Operands::boxes(p, work, origin, k));
       }
+    }
+  }
+
+  // The same for a kernel that is wired early: constant weights load before the wait.
+  template <class Ring, class Params>
+  TILEPIPE_DEVICE static void load_early(InputProducer<Ring> producer, Queue queue,
+                                         const Params& p) {
+    allow_padding();
+    EarlyLoader<Ring, Operands::kWeightTiles> loader(producer);
+    if constexpr (kWork.has_counts()) wait_and_hold_next_kernel();
+    // A tile's origin takes divisions, which the wait hides for the first.
+    auto work = queue.begin();
+    Coord origin = work != queue.end() ? work.origin() : Coord{};
+    for (int step = 0; p.constant_weights && step < work.k_tiles() && loader.has_room(); ++step)
+      loader.preload(Operands::boxes(p, work, origin, work.k(step)));
+    wait_and_hold_next_kernel();
+    if (p.lead < 0) release_next_kernel();
+    while (work != queue.end()) {
+      const int k_tiles = work.k_tiles();
+      const int handover = work.is_last() ? max_of(k_tiles - 1 - p.lead, 0) : -1;
+      for (int step = 0; step < k_tiles; ++step) {
+        loader.load(Operands::boxes(p, work, origin, work.k(step_of(work, step))));
+        if (step == handover) release_next_kernel();
+      }
+      ++work;
+      if (work != queue.end()) origin = work.origin();
     }
   }
 

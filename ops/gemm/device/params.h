@@ -29,6 +29,17 @@ struct GemmParams {
   CarriedSums carry;
 };
 
+// The rows of A and of B at which this block's stages start, for the tile at `origin` of a product
+// with `n` columns.
+template <GemmConfig C> TILEPIPE_DEVICE Coord held_origin(Coord origin, [[maybe_unused]] int n) {
+  if constexpr (!C.paired) return origin;
+  constexpr bool kSwapped = C.swapped();
+  constexpr bool kHalves = C.halves();
+  const int odd = isa::block_index() & 1;
+  if constexpr (kSwapped) return {origin.row + odd * (C.tile_m / 2), origin.col};
+  return {origin.row, kHalves ? (origin.col + odd * n) >> 1 : origin.col + odd * (C.tile_n / 2)};
+}
+
 template <class Tile, bool ByTma, Multicast Shared = Multicast{}>
 using Source = Select<ByTma, TmaSource<Tile, Shared>, StridedSource<Tile>>;
 

@@ -1,95 +1,143 @@
-// D = A * B^T on SM100, plain or block-scaled, summed in f32 in order along K.
+// D = A * B^T on SM100, for every kind of operand.
 //
-// Persistent blocks of three roles. The accumulators are in tensor memory, where one tile's MMAs
-// run while the epilogue stores the tile before.
+// One role loads, and one warp issues the MMAs, for its block or for a pair. Eight warps take each
+// finished accumulator into registers and free it at once, so the next tile's MMAs run while they
+// store. Where the operands need it, those warps also promote each stage's sums or unpack its
+// weights, or a further warp rewrites its scales.
 #pragma once
 
-#include <tilepipe/ops/gemm/device/detail/blackwell_operands.h>
-#include <tilepipe/pipeline/roles.h>
-#include <tilepipe/pipeline/sm100/output_pipeline.h>
-#include <tilepipe/pipeline/sm100/tensor_memory_mma.h>
+#include <tilepipe/ops/gemm/device/detail/microscaled_operands.h>
+#include <tilepipe/ops/gemm/sm100/parts.h>
+#include <tilepipe/ops/gemm/sm90/affine_kernel.h>
+#include <tilepipe/ops/gemm/sm90/unpacking_kernel.h>
 
 namespace tilepipe::detail {
 
-template <GemmConfig C, class Custom = NoStep> struct Sm100Gemm {
-  static constexpr BlackwellTiles kTiles = BlackwellTiles::of_sm100(C);
-  using Operands = BlackwellOperands<kTiles>;
+template <GemmConfig C, class Custom = NoStep,
+          class Operands = Select<(C.scale_block > 0), MicroscaledOperands<C>, GemmOperands<C>>>
+struct Sm100Gemm {
+  using Parts = Sm100Parts<C, Operands>;
   using Loop = MainLoop<C, Operands>;
   using Queue = typename Loop::Queue;
-  using Store = Role<"epilogue", RoleShape{kWarpgroupThreads}>;
-  using Load = Role<"load", RoleShape{Operands::kLoadThreads}>;
-  using Math = Role<"mma", RoleShape{kWarpThreads}>;
-  using Team = Roles<Store, Load, Math>;
-  using Ring = Link<Team, Load, InputTilePipeline<typename Operands::Tiles, C.stages>, Math>;
+  using Work = typename Loop::Work;
+  using Links = typename Parts::Links;
+  using Math = typename Parts::Math;
+  using Writer = RowWriter<C, Custom, Math>;
+  static constexpr int kCols = Parts::kCols;
+  using Rows = RegisterTile<float, kCols>;
 
-  static constexpr int kScaleColumns = scale_columns<Ring>();
-  static constexpr int kAccumulators = min_of((kTmemColumns - kScaleColumns) / C.tile_n, 2);
-  using Accumulators =
-      OutputLink<Team, Math, OutputTilePipeline<kAccumulators, C.tile_n>, Store, kScaleColumns>;
-  using Out = FloatOf<C.output>;
-  using Output = Select<C.tma_output, TmaEpilogue<Out, Store, C.output_slots, Loop::kClips>,
-                        DirectEpilogue<Out>>;
-  // The epilogue works on this many columns of D at a time. A gate makes them from two slices.
-  static constexpr int kSliceCols = 64;
-  static constexpr int kSlices = C.epilogue.gate == Gate::kNone ? 1 : 2;
-  using Rows = WarpgroupTile<float, kWarpgroupRows, kSlices * kSliceCols, kSliceCols>;
+  using Params = typename Operands::template Params<typename Writer::Output::Sink>;
+  using Smem = typename Parts::Smem;
+  static constexpr BlockShape kShape = Parts::Team::kShape;
 
-  using Params = typename Operands::template Params<typename Output::Sink>;
-  struct Smem : Loop::IndexStorage {
-    typename Ring::Storage ring;
-    typename Output::Storage slabs;
-    typename Accumulators::Storage accumulators;
-  };
-  static constexpr BlockShape kShape = Team::kShape;
-
-  TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, Queue queue,
-                                       Accumulators& accumulators, const Params& p) {
-    const TensorMemoryMma<Ring> tensor_cores(accumulators.spare_columns());
-    for (const auto work : queue) {
-      auto mma = tensor_cores.into(accumulators.producer());
-      static_assert(MmaRole<decltype(mma)>);
-      mma.start(Loop::acquire(consumer, work, 0));
-      TILEPIPE_NO_UNROLL
-      for (int k = 1; k < work.k_tiles(); ++k) mma.add(Loop::acquire(consumer, work, k));
-      mma.finish();
+  TILEPIPE_DEVICE static void issue(typename Parts::Issue role, Queue queue, Links& links) {
+    const typename Parts::Mma tensor_cores(links.accumulators.spare_columns());
+    const auto next = [&](const Work& work, int step) {
+      auto stage = Loop::acquire(links.ring.consumer(role), work, step);
+      if constexpr (Parts::kUnpacks || Parts::kNarrows) links.ready.wait();
+      return stage;
+    };
+    for (const Work work : work_of<C>(links.stealing, role, queue)) {
+      const int k_tiles = work.k_tiles();
+      if constexpr (Parts::kPromotes) {
+        TILEPIPE_NO_UNROLL
+        for (int k = 0; k < k_tiles; ++k) {
+          auto stage = next(work, k);
+          tensor_cores.start(links.accumulators.producer(), move(stage));
+        }
+      } else {
+        auto mma = tensor_cores.into(links.accumulators.producer());
+        mma.start(next(work, 0));
+        TILEPIPE_NO_UNROLL
+        for (int k = 1; k < k_tiles; ++k) mma.add(next(work, k));
+        mma.finish();
+      }
     }
   }
 
-  TILEPIPE_DEVICE static void store(Store role, Queue queue, Accumulators& accumulators,
-                                    const Params& p, Smem& smem) {
-    Output output(p.d, smem.slabs, role.warp, 0);
-    for (const auto work : queue) {
-      const OutputPlace place = work.place();
-      const auto accumulator = accumulators.consumer();
-      TILEPIPE_NO_UNROLL
-      for (int col = 0; col < C.tile_n && place.origin.col + col < place.col_end;
-           col += Rows::kCols) {
-        TILEPIPE_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          Rows rows;
-          TILEPIPE_UNROLL
-          for (int i = 0; i < kSlices; ++i) {
-            const int first = C.halves() ? (col + i * C.tile_n) / 2 : col + i * kSliceCols;
-            rows.chunks[i] = accumulator.template load_chunk<kSliceCols>(half, first);
-          }
-          write_rows<C, Custom>(output, p.epilogue, rows, place,
-                                {role.warp * kWarpThreads + half * kWarpRows, col});
+  TILEPIPE_DEVICE static void narrow(typename Parts::Narrow role, Queue queue, Links& links) {
+    if constexpr (Parts::kNarrows) {
+      for (const Work work : work_of<C>(links.stealing, role, queue)) {
+        TILEPIPE_NO_UNROLL
+        for (int k = 0; k < work.k_tiles(); ++k) {
+          narrow_scales<kTmemLanes, kCols>(links.ring.consumer(role).acquire(), work.k(k));
+          links.ready.signal();
         }
       }
     }
-    output.finish();
+  }
+
+  TILEPIPE_DEVICE static void promote(Rows& total, Math role, const Work& work, Links& links) {
+    constexpr int kPiece = min_of(kCols, kCols > 128 ? 32 : 64);
+    Promotion<typename Parts::Tiles::template Tile<2>, typename Parts::Tiles::template Tile<3>,
+              Coord{kTmemLanes, kCols}, Coord{kWarpRows, kCols}>
+        promotion;
+    total = 0;
+    TILEPIPE_NO_UNROLL
+    for (int k = 0; k < work.k_tiles(); ++k) {
+      auto stage = links.ring.consumer(role).acquire();
+      promotion.load(stage.get_sfa_tile(), stage.get_sfb_tile(),
+                     {row_warp(role.warp) * kWarpRows, 0}, work.k(k));
+      stage.release();
+      const auto partial = links.accumulators.consumer();
+      TILEPIPE_UNROLL
+      for (int col = 0; col < kCols; col += kPiece)
+        promotion.add(total, 0, col, partial.template load_chunk<kPiece>(role.warpgroup(), col));
+    }
+  }
+
+  // This warp's 16 rows of the work's sums.
+  TILEPIPE_DEVICE static void sum(Rows& rows, Math role, const Work& work, Links& links) {
+    if constexpr (Parts::kPromotes) {
+      promote(rows, role, work, links);
+    } else if constexpr (Parts::kUnpacks) {
+      TensorMemoryUnpacker<typename Operands::Weights> unpacker(links.accumulators.spare_columns(),
+                                                                role.warp, work.origin().col);
+      TILEPIPE_NO_UNROLL
+      for (int k = 0; k < work.k_tiles(); ++k) {
+        unpacker.unpack(links.ring.consumer(role).acquire(), work.k(k));
+        links.ready.signal();
+      }
+      links.accumulators.consumer().load_rows(rows, role.warp);
+      unpacker.finish(rows);
+    } else {
+      links.accumulators.consumer().load_rows(rows, role.warp);
+    }
+  }
+
+  TILEPIPE_DEVICE static void store(Math role, Queue queue, Links& links, const Params& p,
+                                    Smem& smem) {
+    Writer writer(p.d, smem.slabs, role.warp);
+    for (const Work work : work_of<C>(links.stealing, role, queue)) {
+      prefetch_steps<C, Math::kThreads>(p.epilogue, work, role.warp);
+      typename Parts::Sums sums;
+      sum(sums.chunks[0], role, work, links);
+      if (links.split.add(sums, role.warp))
+        writer.write(p.epilogue, sums.chunks[0], work.place(),
+                     {row_warp(role.warp) * kWarpRows, 0});
+    }
+    writer.finish();
   }
 
   TILEPIPE_DEVICE static void run(const Params& p, Smem& smem) {
     Operands::prefetch(p);
-    Ring ring(smem.ring, "operands");
-    Accumulators accumulators(smem.accumulators, "accumulators");
-    const auto team = Team::wire(ring, accumulators);
+    Links links(smem);
+    const auto team = wire_gemm<C, typename Parts::Team>(links.ring, links.accumulators,
+                                                         links.ready, links.split, links.stealing);
     const Queue queue = Loop::queue(p, smem);
-    team.run([&](Load) { Loop::load(ring.producer(), queue, p); },
-             [&](Math) { multiply(ring.consumer(), queue, accumulators, p); },
-             [&](Store role) { store(role, queue, accumulators, p, smem); });
+    team.run(
+        [&](typename Parts::Load role) {
+          load_work<C, Loop>(links.ring, links.stealing, role, queue, p);
+        },
+        [&](typename Parts::Issue role) { issue(role, queue, links); },
+        [&](typename Parts::Narrow role) { narrow(role, queue, links); },
+        [&](Math role) { store(role, queue, links, p, smem); });
   }
 };
+
+template <GemmConfig C, UnpackingConfig U, class Custom = NoStep>
+using Sm100UnpackingGemm = Sm100Gemm<C, Custom, UnpackingOperands<C, U>>;
+template <GemmConfig C, UnpackingConfig U, class Custom = NoStep>
+using Sm100AffineGemm = Sm100Gemm<C, Custom, AffineOperands<C, U>>;
 
 }  // namespace tilepipe::detail

@@ -22,23 +22,25 @@ template <class TileT, bool ByTma, bool Halves> struct ScalesOf {
 
 // Plain or block-scaled FP8. See `KernelOperands`.
 template <GemmConfig C> struct GemmOperands {
-  static_assert((C.tma_a() || C.cluster_n == 1) && (C.tma_b() || C.cluster_m == 1),
+  static_assert((C.tma_a() || C.share_a().blocks == 1) && (C.tma_b() || C.share_b().blocks == 1),
                 "Only TMA can multicast: use a cluster of 1.");
   // Named, since g++ 12 fails on a call as the argument of an alias template.
-  static constexpr Multicast kShareA = C.cluster().along_n();
-  static constexpr Multicast kShareB = C.cluster().along_m();
+  static constexpr Multicast kShareA = C.share_a();
+  static constexpr Multicast kShareB = C.share_b();
   static constexpr bool kTmaA = C.tma_a();
   static constexpr bool kTmaB = C.tma_b();
-  static constexpr Layout kA = C.stored_layout(C.tile_m, C.a_transposed);
-  static constexpr Layout kB = C.stored_layout(C.tile_n, C.b_transposed);
+  static constexpr Layout kA = C.stored_layout(C.held_m(), C.a_transposed);
+  static constexpr Layout kB = C.stored_layout(C.held_n(), C.b_transposed);
   static constexpr Layout kSfa = C.sfa_layout();
   static constexpr Layout kSfb = C.sfb_layout();
   static constexpr bool kHalves = C.halves();
+  static constexpr bool kHoldsHalves = C.holds_halves();
   static constexpr bool kScaled = C.scaled();
   static constexpr bool kSwapped = C.swapped();
 
   using A = OperandOf<SMemTile<ElementOf<C.input>, kA>, kTmaA, kShareA, C.a_transposed, false>;
-  using B = OperandOf<SMemTile<ElementOf<C.input_b>, kB>, kTmaB, kShareB, C.b_transposed, kHalves>;
+  using B =
+      OperandOf<SMemTile<ElementOf<C.input_b>, kB>, kTmaB, kShareB, C.b_transposed, kHoldsHalves>;
   using Sfa = ScalesOf<SMemTile<float, kSfa>, C.tma_scales, false>;
   using Sfb = ScalesOf<SMemTile<float, kSfb>, C.tma_scales, kHalves>;
 
@@ -69,11 +71,12 @@ template <GemmConfig C> struct GemmOperands {
 
   // Of the stage at column `k` of the tile at `origin`.
   template <class Params, class Work>
-  static constexpr auto boxes(const Params& p, const Work& work, Coord origin, int k) {
+  TILEPIPE_DEVICE static auto boxes(const Params& p, const Work& work, Coord origin, int k) {
     const Coord of_a = C.windows ? p.a_origin : Coord{};
     const Coord of_b = C.windows ? p.b_origin : Coord{};
-    const auto a = p.a.at(origin.row - of_a.row, k - of_a.col, work.a_batch());
-    const auto b = p.b.at(origin.col - of_b.row, k - of_b.col, work.b_batch());
+    const Coord held = held_origin<C>(origin, p.schedule.n);
+    const auto a = p.a.at(held.row - of_a.row, k - of_a.col, work.a_batch());
+    const auto b = p.b.at(held.col - of_b.row, k - of_b.col, work.b_batch());
     if constexpr (kScaled) {
       const auto sfa = a_scales_at(p.sfa, origin.row, k, work.a_batch());
       const auto sfb = C.summing == Summing::kLineScales

@@ -1,11 +1,10 @@
-// What Hopper's GEMM kernels share: their roles, ring and epilogue, as a config picks them.
+// What Hopper's and SM120's GEMM kernels share: their roles, ring and epilogue, as a config picks
+// them.
 #pragma once
 
+#include <tilepipe/ops/gemm/device/detail/output.h>
 #include <tilepipe/ops/gemm/device/main_loop.h>
 #include <tilepipe/ops/gemm/sm90/dense_operands.h>
-#include <tilepipe/pipeline/epilogue/early_input.h>
-#include <tilepipe/pipeline/epilogue/epilogue.h>
-#include <tilepipe/pipeline/epilogue/transposing_epilogue.h>
 #include <tilepipe/pipeline/roles.h>
 
 namespace tilepipe::detail {
@@ -20,7 +19,6 @@ inline constexpr int kBesideCopyingThreads = 216;
 template <GemmConfig C, class Custom, class Operands = GemmOperands<C>>
 struct GemmParts : MainLoop<C, Operands> {
   using Loop = MainLoop<C, Operands>;
-  using Loop::kClips;
   using Loop::kEpilogue;
   using typename Loop::Work;
   static constexpr ClusterShape kCluster = C.cluster();
@@ -28,8 +26,9 @@ struct GemmParts : MainLoop<C, Operands> {
       Operands::kLoadThreads == 1 || (Operands::kLoadThreads == kWarpThreads && !C.indexes_groups);
   // A role that only starts copies needs few registers, and sums in f32 need all that they can get.
   static constexpr bool kMovesRegisters = C.warpgroups() == 2 && C.blocks_per_sm == 1;
-  static constexpr int kMathRegisters = !kMovesRegisters  ? 0
-                                        : !C.tma_operands ? kBesideCopyingThreads
+  static constexpr bool kCopies = !C.tma_operands || (C.scale_block > 0 && !C.tma_scales);
+  static constexpr int kMathRegisters = !kMovesRegisters ? 0
+                                        : kCopies        ? kBesideCopyingThreads
                                         : kLightLoad && C.looks_ahead() && C.tile_n == 256
                                             ? kMostMathRegisters
                                             : kUsualMathRegisters;
@@ -45,42 +44,19 @@ struct GemmParts : MainLoop<C, Operands> {
       Link<Team, Load, InputTilePipeline<typename Operands::Tiles, C.stages>, Math, kCluster>;
   using Mma = typename Operands::template Mma<Ring>;
 
-  using Out = ElementOf<C.output>;
-  using Output = Select<
-      C.swapped(),
-      Select<C.tma_output,
-             TransposingEpilogue<Out, Math, C.tile_m, C.output_slots, kClips, C.ragged_output>,
-             DirectTransposingEpilogue<Out>>,
-      Select<C.tma_output, TmaEpilogue<Out, Math, C.output_slots, kClips, C.ragged_output>,
-             DirectEpilogue<Out>>>;
+  using Output = GemmOutput<C, Math>;
   using Params = typename Operands::template Params<typename Output::Sink>;
 
   // Into L2, for a kernel that has no registers to preload them into.
   TILEPIPE_DEVICE static void prefetch_addends(const Params& p, const Work& work, int warp) {
-    constexpr int kThreads = Ring::kConsumer.threads;
-    [[maybe_unused]] const int thread = warp * kWarpThreads + isa::lane_index();
-    if constexpr (kEpilogue.c.present && !C.halves()) {
-      prefetch_input<FloatOf<kEpilogue.c.type>, kThreads>(p.epilogue.c, work.place(),
-                                                          {C.tile_m, C.tile_n}, thread);
-    }
-    if constexpr (kEpilogue.residual.present) {
-      constexpr int kGated = kEpilogue.gate == Gate::kNone ? 0 : 1;
-      OutputPlace place = work.place();
-      place.origin.col >>= kGated;
-      place.col_end >>= kGated;
-      prefetch_input<FloatOf<kEpilogue.residual.type>, kThreads>(
-          p.epilogue.residual, place, {C.tile_m, C.tile_n >> kGated}, thread);
-    }
+    prefetch_steps<C, Ring::kConsumer.threads>(p.epilogue, work, warp);
   }
 
   // The accumulator, after the epilogue's steps.
   template <class Accumulator, class Preloaded = NoStep>
   TILEPIPE_DEVICE static auto outputs(const Params& p, Accumulator& accumulator, const Work& work,
                                       int warp, const Preloaded& preloaded = {}) {
-    constexpr OutputForm kForm = C.swapped()  ? OutputForm::kTransposed
-                                 : C.halves() ? OutputForm::kHalves
-                                              : OutputForm::kPlain;
-    const auto out = outputs_of<kForm>(accumulator, work.place(), warp);
+    const auto out = outputs_of<kOutputForm<C>>(accumulator, work.place(), warp);
     // The next MMA names these registers as inputs, so the compiler would keep their old values,
     // and give the steps' results as many registers again.
     if constexpr (kEpilogue.has_steps()) accumulator = Accumulator{};

@@ -25,17 +25,10 @@ template <GemmConfig C, class Custom = NoStep> struct PingPongGemm {
                                        Queue queue, const Params& p, Smem& smem) {
     DenseMma<Ring> mma(consumer);
     Output output(p.d, smem.slabs, role.warp, consumer.warp());
-    // The turns also keep a warpgroup from waiting for a stage that is still a lap ahead.
-    const Turns turns(role);
-    const bool second = role.warp >= 4;
-    bool mine = second;
+    TileTurns<typename Parts::Math> turns(role);
 
     for (const auto work : queue) {
-      mine = !mine;
-      if (!mine) {
-        consumer.skip(work.k_tiles());
-        continue;
-      }
+      if (!turns.takes_tile(consumer, work.k_tiles())) continue;
       Parts::prefetch_addends(p, work, consumer.warp());
       turns.take();
       mma.start(consumer.acquire());
@@ -43,10 +36,6 @@ template <GemmConfig C, class Custom = NoStep> struct PingPongGemm {
       for (int k = 1; k < work.k_tiles(); ++k) mma.add(consumer.acquire());
       turns.pass();
       output.write(Parts::outputs(p, mma.finish(), work, consumer.warp()));
-    }
-    if (second && !mine) {
-      turns.take();
-      turns.pass();
     }
     turns.finish();
     output.finish();

@@ -6,7 +6,6 @@
 
 #include <tilepipe/ops/gemm/sm90/parts.h>
 #include <tilepipe/pipeline/epilogue/cluster_sum.h>
-#include <tilepipe/pipeline/load/early_loader.h>
 
 namespace tilepipe {
 
@@ -29,29 +28,6 @@ struct SwappedGemm {
     typename Ring::Storage ring;
   };
   static constexpr BlockShape kShape = Parts::kShape;
-
-  TILEPIPE_DEVICE static void load(typename Ring::Producer producer, Queue queue, const Params& p) {
-    Parts::allow_padding();
-    EarlyLoader<Ring, Operands::kWeightTiles> loader(producer);
-    if constexpr (Parts::kWork.has_counts()) wait_and_hold_next_kernel();
-    // A tile's origin takes divisions, which the wait hides for the first.
-    auto work = queue.begin();
-    Coord origin = work != queue.end() ? work.origin() : Coord{};
-    for (int step = 0; p.constant_weights && step < work.k_tiles() && loader.has_room(); ++step)
-      loader.preload(Operands::boxes(p, work, origin, work.k(step)));
-    wait_and_hold_next_kernel();
-    if (p.lead < 0) release_next_kernel();
-    while (work != queue.end()) {
-      const int k_tiles = work.k_tiles();
-      const int handover = work.is_last() ? max_of(k_tiles - 1 - p.lead, 0) : -1;
-      for (int step = 0; step < k_tiles; ++step) {
-        loader.load(Operands::boxes(p, work, origin, work.k(Parts::step_of(work, step))));
-        if (step == handover) release_next_kernel();
-      }
-      ++work;
-      if (work != queue.end()) origin = work.origin();
-    }
-  }
 
   TILEPIPE_DEVICE static void multiply(typename Ring::Consumer consumer, Queue queue, Sum& sum,
                                        const Params& p, Smem& smem) {
@@ -80,7 +56,7 @@ struct SwappedGemm {
     Sum sum(smem);
     const auto team = Parts::Team::wire_early(ring, sum);
     const Queue queue = Parts::queue(p, smem);
-    team.run([&](typename Parts::Load) { load(ring.producer(), queue, p); },
+    team.run([&](typename Parts::Load) { Parts::load_early(ring.producer(), queue, p); },
              [&](typename Parts::Math) { multiply(ring.consumer(), queue, sum, p, smem); });
   }
 };
