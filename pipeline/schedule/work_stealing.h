@@ -33,7 +33,8 @@ template <class Team, class First, class... Others> class WorkStealing {
 
   // What `walk` returns.
   template <class R, class Range> class Walk {
-    using Tile = decltype(static_cast<const Range*>(nullptr)->begin());
+    Range range_;
+    using Tile = decltype(range_.begin());
 
    public:
     // It is its own iterator, over the range's tiles.
@@ -49,7 +50,7 @@ template <class Team, class First, class... Others> class WorkStealing {
    private:
     friend WorkStealing;
     TILEPIPE_DEVICE Walk(WorkStealing& link, R role, Range range, Site site)
-        : link_(&link), role_(role), range_(range), tile_(range.begin()), site_(site) {
+        : range_(range), link_(&link), role_(role), tile_(range.begin()), site_(site) {
       link_->ask(role_, site_);
       skip_finished();
     }
@@ -65,7 +66,6 @@ template <class Team, class First, class... Others> class WorkStealing {
 
     WorkStealing* link_;
     R role_;
-    Range range_;
     Tile tile_;
     Site site_;
     int block_ = 0;
