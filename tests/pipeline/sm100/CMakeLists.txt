@@ -1,4 +1,4 @@
-tilepipe_add_test(sm100_test SOURCES pipeline_test.cc rules_test.cc tables_test.cc SUITES golden)
+tilepipe_add_test(sm100_test SOURCES cluster_test.cc pipeline_test.cc rules_test.cc tables_test.cc SUITES golden)
 
 add_test(NAME refusal.sm100 COMMAND "${CMAKE_COMMAND}"
   "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DINCLUDE=${TILEPIPE_INCLUDE_DIR}"

@@ -68,15 +68,23 @@ TEST_CASE("the other instructions give the simulator's bits" * doctest::test_sui
   check_more(gpu());
 }
 
-// The same products as in blackwell_test.cc, which checks their results.
+// Products of the kinds whose results the tests of ops/gemm check.
 void multiply_on_blackwell(const DeviceContext& device) {
-  const HostTensor x = must(HostTensor::normal(DType::kBf16, {8, 64}, 1));
+  const bool sm100 = device.info().arch == "sm_100a";
+  const HostTensor x = must(HostTensor::normal(DType::kBf16, {8, 128}, 1));
   const DeviceTensor plain = must(device.upload(x));
   const MicroTensor scaled = must(
       MicroTensor::upload(device, must(reference_quantize_microscaled(x, MicroFormat::kNvFp4))));
   const DeviceTensor d = must(device.allocate(DType::kF32, {8, 8}));
-  REQUIRE_OK(gemm(plain, plain, d, device.stream()));
   REQUIRE_OK(microscaled_gemm(scaled, scaled, d, device.stream()));
+  // Unpacked weights are an MMA's A in tensor memory.
+  if (sm100) REQUIRE_OK(microscaled_gemm(plain, scaled, d, device.stream()));
+
+  // More tiles than run at once, so that some are stolen: on SM100 by pairs.
+  const DeviceTensor b = must(device.upload(filled(DType::kBf16, {512, 128}, 1)));
+  const DeviceTensor wide = must(device.allocate(DType::kF32, {8, 512}));
+  REQUIRE_OK(gemm(plain, b, wide, device.stream(),
+                  {.tiling = {.tile_n = 64, .cluster_m = sm100 ? 2 : 1, .steal_work = true}}));
 }
 
 TEST_CASE("the tests execute every instruction of every asm statement in runtime/isa") {
