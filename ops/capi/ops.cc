@@ -30,7 +30,8 @@ absl::StatusOr<GemmOptions> plain_options(const tilepipe_gemm_options& given) {
       .constant_weights = given.constant_weights != 0,
       .fast_accumulation = given.fast_accumulation != 0,
       .max_sms = static_cast<int>(std::clamp<i64>(given.max_sms, Limits::min(), Limits::max())),
-      .workspace = {given.workspace, given.workspace_bytes}};
+      .workspace = {given.workspace, given.workspace_bytes},
+      .power_of_two_scales = given.power_of_two_scales != 0};
   GemmEpilogue& epilogue = options.epilogue;
   if (given.alpha != nullptr) epilogue.alpha = *given.alpha;
   epilogue.limit_gate = given.limit_gate != 0;

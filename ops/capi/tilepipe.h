@@ -189,6 +189,9 @@ typedef struct tilepipe_gemm_options {
   int32_t fast_accumulation;
   int64_t max_sms;
   int64_t limit_gate;  // Even a `gate_limit` of 7 limits any gate.
+  // Block-scaled FP8: every scale of A and B is a power of two, as `round_scales_up` makes them.
+  // Blackwell's tensor cores then apply them, and any other scale gives NaN there.
+  int64_t power_of_two_scales;
 } tilepipe_gemm_options;
 
 // D[M, N] = A[M, K] * B[N, K]^T. The operands may have any formats that the device multiplies.

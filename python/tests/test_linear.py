@@ -5,7 +5,7 @@ import torch
 from support import K, M, N, normal, relative_error, round_to_fp8, same_bits
 from torch import nn
 
-from tilepipe import Fp8Linear
+from tilepipe import Fp8Linear, use_simulator
 
 ERROR = 2**-8 + 1e-3  # Rounding to bf16, and the tensor cores' sums.
 
@@ -27,6 +27,18 @@ def test_it_takes_any_leading_dimensions(linear):
     assert layer(x[:, :0]).shape == (2, 0, N)
     with pytest.raises(ValueError, match=r"x has the shape \[2, 3, 8\]; its last size must be 200"):
         layer(x[..., :8])
+
+
+def test_it_rounds_its_scales_up_for_blackwell_when_asked():
+    linear, x = nn.Linear(K, N, dtype=torch.bfloat16), normal(M, K).requires_grad_()
+    with use_simulator("sm120", sms=4):
+        layer = Fp8Linear.from_linear(linear, power_of_two_scales=True)
+        y = layer(x)
+        y.sum().backward()
+        assert not Fp8Linear(K, N, dtype=torch.bfloat16, power_of_two_scales=True)(x).any()
+    assert (layer.weight_scale_inv.frexp().mantissa == 0.5).all()
+    assert relative_error(y, linear(x)) < 0.05
+    assert relative_error(x.grad, linear.weight.sum(0).expand(M, K)) < 0.05
 
 
 def test_gradients_reach_x_and_the_bias(linear):

@@ -156,9 +156,22 @@ def test_the_simulator_runs_only_when_asked():
             with pytest.raises(tilepipe.Error, match=r"call tilepipe\.use_simulator"):
                 tilepipe.prune(x)
     assert tilepipe.device_name() == "sim:sm90"
-    x = tilepipe.quantize(normal(0, K), "fp8-1x128")
+    x = normal(0, K, dtype=torch.float32)
     with tilepipe.use_simulator("sm120"), pytest.raises(NotImplementedError, match="sm_90a"):
         tilepipe.gemm(x, x)
+
+
+@pytest.mark.parametrize("arch", ["sm100", "sm120"])
+def test_blackwell_applies_scales_that_are_powers_of_two(arch):
+    x = normal(M, K)
+    a, other = (tilepipe.quantize(x, "fp8-1x128", round_scales_up=up) for up in (True, False))
+    b = tilepipe.quantize(normal(N, K), "fp8-128x128", round_scales_up=True)
+    exact = tilepipe.dequantize(a).double() @ tilepipe.dequantize(b).double().T
+    with tilepipe.use_simulator(arch, sms=4):
+        assert relative_error(tilepipe.gemm(a, b, power_of_two_scales=True), exact) < BF16_ERROR
+        assert tilepipe.gemm(other, b, power_of_two_scales=True).isnan().all()
+        with pytest.raises(ValueError, match="both must be block-scaled FP8"):
+            tilepipe.gemm(x, x, power_of_two_scales=True)
 
 
 def test_deterministic_mode():

@@ -74,6 +74,7 @@ def gemm(
     fast_accumulation: bool = False,
     max_sms: int = 0,
     limit_gate: bool = False,
+    power_of_two_scales: bool = False,
 ) -> list[Array]:
     like = a[0]
     leading, m, _ = storage.split(like.shape)
@@ -117,6 +118,7 @@ def gemm(
         constant_weights=bool(constant_weights),
         fast_accumulation=bool(fast_accumulation),
         max_sms=max_sms,
+        power_of_two_scales=bool(power_of_two_scales),
     )
     library.tilepipe_gemm(
         *arrays.device_and_stream(like),
@@ -195,10 +197,11 @@ def fp8_linear(
     dtype: str,
     batch_invariant: bool = False,
     constant_weights: bool = False,
+    power_of_two_scales: bool = False,
 ) -> Array:
     return gemm(
         arrays,
-        quantize(arrays, x, "fp8-1x128"),
+        quantize(arrays, x, "fp8-1x128", round_scales_up=power_of_two_scales),
         [weight, weight_scale_inv],
         "fp8-1x128",
         "fp8-128x128",
@@ -206,6 +209,7 @@ def fp8_linear(
         bias=bias,
         batch_invariant=batch_invariant,
         constant_weights=constant_weights,
+        power_of_two_scales=power_of_two_scales,
     )[0]
 
 

@@ -141,7 +141,7 @@ class GemmOptions(Struct):
         *_members(c_float, "beta gate_limit"),
         *_members(c_int32, "activation gate group_layout group_alignment expected_count"),
         *_members(c_int32, "batch_invariant constant_weights fast_accumulation"),
-        *_members(c_int64, "max_sms limit_gate"),
+        *_members(c_int64, "max_sms limit_gate power_of_two_scales"),
     )
 
 

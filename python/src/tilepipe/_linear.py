@@ -19,7 +19,7 @@ _PARTS = ("weight", "weight_scale_inv")
 
 
 class Fp8Linear(nn.Module):
-    """y = x @ weight.T + bias in block-scaled FP8, on Hopper.
+    """y = x @ weight.T + bias in block-scaled FP8.
 
         layer = Fp8Linear.from_linear(linear)
 
@@ -30,12 +30,14 @@ class Fp8Linear(nn.Module):
     The weight is frozen. The bias gets its gradient, and x gets that of a plain layer with the
     dequantised weight, so that layers before this one, and adapters beside it, can be trained.
 
-    `batch_invariant` and `constant_weights` are as in `GemmOptions`.
+    `batch_invariant`, `constant_weights` and `power_of_two_scales` are as in `GemmOptions`. With
+    the last, the layer rounds up the scales that it computes, and a loaded state must have such.
     """
 
     weight: Tensor
     weight_scale_inv: Tensor
     bias: nn.Parameter | None
+    power_of_two_scales = False  # For a layer that was pickled without it.
 
     def __init__(
         self,
@@ -47,6 +49,7 @@ class Fp8Linear(nn.Module):
         *,
         batch_invariant: bool = False,
         constant_weights: bool = False,
+        power_of_two_scales: bool = False,
     ) -> None:
         """A layer of zeros, to load a state into. `dtype` is that of the bias."""
         super().__init__()
@@ -54,9 +57,12 @@ class Fp8Linear(nn.Module):
         self.out_features = out_features
         self.batch_invariant = batch_invariant
         self.constant_weights = constant_weights
+        self.power_of_two_scales = power_of_two_scales
         zeros = torch.zeros(out_features, device=device, dtype=dtype)
         for name, part in zip(_PARTS, self._empty_parts(zeros), strict=True):
             self.register_buffer(name, part.zero_())
+        if power_of_two_scales:
+            self.weight_scale_inv.fill_(1)
         self.register_parameter("bias", nn.Parameter(zeros) if bias else None)
 
     @classmethod
@@ -67,8 +73,9 @@ class Fp8Linear(nn.Module):
                 f"weight has the shape {list(weight.shape)} and bias "
                 f"{None if bias is None else list(bias.shape)}; they must be [out, in] and [out]"
             )
-        quantized = quantize(weight.detach(), "fp8-128x128")
         layer = cls(weight.shape[1], weight.shape[0], False, "meta", None, **options)
+        round_up = layer.power_of_two_scales
+        quantized = quantize(weight.detach(), "fp8-128x128", round_scales_up=round_up)
         layer.weight, layer.weight_scale_inv = quantized.values, quantized.scales
         if bias is not None:
             layer.bias = nn.Parameter(bias.detach().clone(), requires_grad=bias.requires_grad)
@@ -95,6 +102,7 @@ class Fp8Linear(nn.Module):
             TorchArrays().name_of(torch.get_autocast_dtype(kind) if autocast else x.dtype),
             self.batch_invariant,
             self.constant_weights,
+            self.power_of_two_scales,
         )
         return y.view(*x.shape[:-1], self.out_features)
 

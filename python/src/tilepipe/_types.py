@@ -87,3 +87,6 @@ class GemmOptions(TypedDict, total=False):
     constant_weights: bool  # No kernel still running writes b, so its loads may start early.
     fast_accumulation: bool  # FP8 without block scales is summed in the tensor cores alone.
     max_sms: int
+    # Block-scaled FP8: every scale of a and b is a power of two, as `round_scales_up` makes them.
+    # Blackwell's tensor cores then apply them, and any other scale gives NaN there.
+    power_of_two_scales: bool

@@ -84,6 +84,12 @@ static void multiplies_into_a_view(tilepipe_device* device) {
   CHECK_IDLE(.limit_gate = 1, "gate_limit is 7, but there is no gate");
   CHECK_IDLE(.group_layout = TILEPIPE_GROUPS_MASKED, "but counts is null");
   CHECK_IDLE(.group_alignment = 128, "but counts is null");
+  CHECK_IDLE(.power_of_two_scales = 1, "both must be block-scaled FP8");
+  // A program from before that member has no room for it.
+  options = (tilepipe_gemm_options){
+      offsetof(tilepipe_gemm_options, power_of_two_scales), .alpha = &alpha, .bias = &bias_tensor,
+      .activation = TILEPIPE_ACTIVATION_RELU, .power_of_two_scales = 1};
+  CHECK(tilepipe_gemm(device, NULL, operands, operands + 1, operands + 2, &options) == TILEPIPE_OK);
 }
 
 // The file has FP8's 2 and -1 in one row, with the scale 0.25 in the name that compressed-tensors
