@@ -12,14 +12,14 @@ usage: run RESULTS_FOLDER [STEP...] [--peers FILE.csv]... [--seconds N] [--tool 
   tests      Every GPU test
   python     The Python package's GPU tests, if python3 has PyTorch and pytest
   examples   Every example, one at a time, since some time themselves
-  deepgemm   DeepGEMM beside tilepipe, if python3 has it and PyTorch
+  deepgemm   DeepGEMM beside tilepipe, on Hopper, if python3 has it and PyTorch
   tune       Fill RESULTS_FOLDER/tuning.json, which bench and deepgemm then use
   sanitize   Every GPU test under compute-sanitizer; --tool is its tool (default: memcheck)
 
 The default is: first bench tests python examples deepgemm.
 All is stopped after --seconds (default: 460).
---device ptx:sm90 rehearses on the simulator, at small sizes. --only keeps the tests, the examples and
-the benchmark's suites whose names match.
+--device ptx:sm90, ptx:sm100 or ptx:sm120 rehearses on the simulator, at small sizes. --only keeps the
+tests, the examples and the benchmark's suites whose names match.
 The exit status is 0 if all passed, 1 if something failed or was cut short, and 77 without a GPU.
 USAGE
 }
@@ -36,7 +36,7 @@ while (($#)); do
     --peers) [[ -f ${2:-} ]] || refuse "--peers needs a file"; peers+=(--peers "$2"); shift ;;
     --seconds) [[ ${2:-} =~ ^[1-9][0-9]{0,5}$ ]] || refuse "--seconds needs a number"; seconds=$2; shift ;;
     --tool) [[ ${2:-} ]] || refuse "--tool needs a name"; tool=$2; shift ;;
-    --device) [[ ${2:-} =~ ^(gpu|ptx:sm90)$ ]] || refuse "--device needs gpu or ptx:sm90"; device=$2; shift ;;
+    --device) [[ ${2:-} =~ ^(gpu|ptx:sm(90|100|120))$ ]] || refuse "--device needs gpu, ptx:sm90, ptx:sm100 or ptx:sm120"; device=$2; shift ;;
     --only) [[ ${2:-} ]] && { [[ '' =~ $2 ]]; (($? != 2)); } || refuse "--only needs a regular expression"; only=$2; shift ;;
     *) refuse "'$1' is no step or option; see --help" ;;
   esac

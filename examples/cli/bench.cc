@@ -12,6 +12,7 @@
 
 #include <tilepipe/runtime/io/file.h>
 
+#include "../timing/problem.h"
 #include "bench_child.h"
 #include "bench_host.h"
 #include "csv/results.h"
@@ -24,10 +25,11 @@ namespace {
 using timing::Case;
 using timing::Row;
 
+constexpr const char* kBlackwellSuite = "blackwell";  // "all" has it only on such a card.
 // In the order of "all": the most wanted figures first, in case a run is cut short.
-constexpr std::array kGpuSuites{"dense",    "middle",  "fp8",  "decode",   "grouped",
-                                "quantize", "awkward", "host", "fp4",      "sparse",
-                                "compress", "scatter", "tile", "invariant"};
+constexpr std::array kGpuSuites{"dense",   kBlackwellSuite, "middle",  "fp8",  "decode",
+                                "grouped", "quantize",      "awkward", "host", "fp4",
+                                "sparse",  "compress",      "scatter", "tile", "invariant"};
 constexpr std::array kHostSuites{"compile", "sim", "counts"};
 constexpr int kGpuTimeoutSeconds = 30;
 constexpr int kHostTimeoutSeconds = 600;
@@ -41,6 +43,7 @@ constexpr char kRowLine = 'R';
 
 struct Card {
   std::string name;
+  std::string arch;
   bool simulated = false;
 };
 
@@ -96,10 +99,10 @@ class Run {
 
   void all(const std::vector<std::string>& suites) {
     for (const std::string& suite : suites) {
-      for (const auto source :
-           {timing::product_cases, timing::conversion_cases, timing::small_op_cases}) {
+      std::ranges::move(timing::product_cases(suite, flags_.small, card_.arch),
+                        std::back_inserter(cases_));
+      for (const auto source : {timing::conversion_cases, timing::small_op_cases})
         std::ranges::move(source(suite, flags_.small), std::back_inserter(cases_));
-      }
     }
     if (!card_.simulated) warm_cache();
     if (std::ranges::count(suites, "sim") > 0)
@@ -216,6 +219,7 @@ class Run {
       if (row.measured.empty()) row.measured = "GPU time";
       // A simulator's time must never pass for a kernel's.
       if (row.simulated()) row.measured = "the simulator's time on the host; nothing of a GPU";
+      if (row.skipped == timing::kSkippedOp) row.measured = "nothing";
       if (row.suite == "compile" || row.counted() || !(row.simulated() || flags_.small)) continue;
       // The targets are for a GPU, at the full sizes.
       row.min_ratio = row.max_us = row.max_mib = std::nullopt;
@@ -237,13 +241,15 @@ class Run {
 absl::StatusOr<Card> find_card(const DeviceFlags& flags) {
   Child child([&](Child::Send send) {
     return on_device(flags, [&](const Workbench& bench) {
-      send(bench.device.info().name);
+      send(bench.device.info().arch + " " + bench.device.info().name);
       return absl::OkStatus();
     });
   });
   Card card;
-  TILEPIPE_RETURN_IF_ERROR(child.listen(kHostTimeoutSeconds, [&](const std::string& name) {
-    card = {name, name.starts_with("sim:") || name.starts_with("ptx:")};
+  TILEPIPE_RETURN_IF_ERROR(child.listen(kHostTimeoutSeconds, [&](const std::string& line) {
+    const size_t space = line.find(' ');
+    const std::string name = line.substr(space + 1);
+    card = {name, line.substr(0, space), name.starts_with("sim:") || name.starts_with("ptx:")};
   }));
   return card;
 }
@@ -257,7 +263,10 @@ absl::StatusOr<std::vector<std::string>> suites_for(const BenchFlags& flags, con
       return bad_argument(
           "--suite %s needs a GPU; without one there are sim, compile, counts and --small", suite);
     }
-    if (suite == "all") suites.insert(suites.end(), kGpuSuites.begin(), kGpuSuites.end());
+    for (const std::string each : kGpuSuites) {
+      if (suite == "all" && (each != kBlackwellSuite || timing::is_blackwell(card.arch)))
+        suites.push_back(each);
+    }
     // A build for the simulator alone has no compiler for a GPU to time.
     if (suite != "all" || !card.simulated) suites.push_back(suite == "all" ? "compile" : suite);
   }

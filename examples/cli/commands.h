@@ -56,7 +56,7 @@ struct MatmulFlags {
   std::string groups;
   bool padded = false;
   EpilogueFlags epilogue;
-  ScaleRule scale_rule = ScaleRule::kFloor;
+  std::optional<ScaleRule> scale_rule;
   bool raw = false;
   std::optional<float> a_tensor_scale;
   bool transpose_a = false;
@@ -104,6 +104,7 @@ struct ShapeFlags {
   std::string file;
   std::string format = "bf16";  // Of a shape that names none.
   std::string a_format;
+  bool power_of_two_scales = false;
   std::optional<DType> bias_dtype;
   EpilogueFlags epilogue;
 };

@@ -219,8 +219,11 @@ void add_shape_flags(CLI::App& app, ShapeFlags& flags) {
       ->check(not_empty());
   app.add_option("--format", flags.format, "Of a shape that names none")->capture_default_str();
   app.add_option("--a-format", flags.a_format,
-                 "Of A (default: what matmul gives a bf16 A on the device)")
+                 "Of A (default: what matmul gives a bf16 A, but on Blackwell that of a "
+                 "microscaled B)")
       ->check(not_empty());
+  app.add_flag("--power-of-two-scales", flags.power_of_two_scales,
+               "Every scale of the fp8-block shapes is a power of two");
   add_choice(app, "--bias-dtype", flags.bias_dtype, floats(),
              "The products have a bias of this type");
   add_epilogue_flags(app, flags.epilogue);

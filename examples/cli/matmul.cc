@@ -6,6 +6,7 @@
 #include <tilepipe/ops/gemm/pairing.h>
 #include <tilepipe/runtime/io/tensor_file.h>
 
+#include "../timing/problem.h"
 #include "commands.h"
 #include "inputs.h"
 #include "outputs.h"
@@ -95,7 +96,7 @@ absl::Status check_scale_rule(ScaleRule rule, FormatPair given, FormatPair forma
 
 absl::StatusOr<ConversionOptions> conversion_of_a(const MatmulFlags& flags, const HostOperand& a,
                                                   Format format) {
-  ConversionOptions options{flags.scale_rule, flags.a_tensor_scale};
+  ConversionOptions options{flags.scale_rule.value_or(ScaleRule::kFloor), flags.a_tensor_scale};
   if (!format.has_one_scale() || format == a.format()) {
     if (!options.tensor_scale) return options;
     return bad_argument(
@@ -109,31 +110,58 @@ absl::StatusOr<ConversionOptions> conversion_of_a(const MatmulFlags& flags, cons
   return options;
 }
 
-absl::StatusOr<HostProduct> converted(const Workbench& bench, HostProduct product,
-                                      FormatPair formats, const ConversionOptions& of_a,
-                                      DType output) {
+bool has_power_of_two_scales(const HostOperand& operand) {
+  const auto* fp8 = operand.as<HostFp8>();
+  for (i64 i = 0; fp8 != nullptr && i < fp8->scales.size(); ++i) {
+    const auto scale = static_cast<float>(fp8->scales.get(i));
+    int exponent = 0;
+    if (!std::isnormal(scale) || std::frexp(scale, &exponent) != 0.5F) return false;
+  }
+  return fp8 != nullptr;
+}
+
+struct Converted {
+  HostProduct product;
+  bool power_of_two_scales = false;
+};
+
+absl::StatusOr<Converted> converted(const Workbench& bench, HostProduct product, FormatPair formats,
+                                    ConversionOptions of_a, const MatmulFlags& flags) {
   absl::PrintF(
       "a: %s, multiplied as %s%s\n", to_string(product.a), name_of(formats.a),
       of_a.tensor_scale ? absl::StrFormat(" with the tensor scale %g", *of_a.tensor_scale) : "");
   absl::PrintF("b: %s, multiplied as %s\n", to_string(product.b), name_of(formats.b));
-  absl::PrintF("d: %s %s\n", to_string(product.output_shape()), name_of(output));
+  absl::PrintF("d: %s %s\n", to_string(product.output_shape()), name_of(flags.epilogue.out_dtype));
   TILEPIPE_RETURN_IF_ERROR(flush_text());
   const absl::StatusOr<HostOperand> b = convert(bench, product.b, formats.b, {of_a.rule});
   TILEPIPE_RETURN_IF_ERROR(in_context("--b", b.status()));
+  const bool blackwell = timing::is_blackwell(bench.device.info().arch);
+  const bool b_suits = formats.a.is_block_fp8() && has_power_of_two_scales(*b);
+  const bool quantises_a = !product.a.format().is_block_fp8();
+  if (blackwell && b_suits && quantises_a && !flags.scale_rule) {
+    of_a.rule = ScaleRule::kRoundUp;
+    absl::PrintF("scales: B's are powers of two, so A's are rounded up to such\n");
+  }
   const absl::StatusOr<HostOperand> a = convert(bench, product.a, formats.a, of_a);
   TILEPIPE_RETURN_IF_ERROR(in_context("--a", a.status()));
   product.a = *a;
   product.b = *b;
-  return product;
+  // The option changes the bits, so one row's scales must not decide it for another.
+  const bool rounded_up = quantises_a && of_a.rule == ScaleRule::kRoundUp;
+  const bool powers =
+      b_suits && (flags.device.batch_invariant ? rounded_up : has_power_of_two_scales(*a));
+  if (blackwell && powers)
+    absl::PrintF("scales: all are powers of two, which the tensor cores apply\n");
+  return Converted{std::move(product), powers};
 }
 
 // Adds the flag that would help to an op's refusal of what the device lacks.
 absl::Status with_advice(const absl::Status& status, FormatPair formats, const std::string& arch) {
   const auto [a, b] = formats;
-  if (!absl::IsUnimplemented(status) || can_multiply(a, b, arch) || !can_multiply(b, b, arch))
+  if (!absl::IsUnimplemented(status) || can_multiply(a, b, arch) ||
+      !can_multiply(Format::plain(DType::kBf16), b, arch))
     return status;
-  return with_message(
-      status, absl::StrFormat("%s; --a-format %s quantises A too", status.message(), name_of(b)));
+  return with_message(status, absl::StrFormat("%s; --a-format bf16 runs there", status.message()));
 }
 
 }  // namespace
@@ -155,23 +183,25 @@ absl::Status run_matmul(const MatmulFlags& flags) {
       choose_formats({given.a.format(), given.b.format()}, both, only_a);
   TILEPIPE_RETURN_IF_ERROR(in_context("--a-format", chosen.status()));
   const FormatPair formats = *chosen;
-  TILEPIPE_RETURN_IF_ERROR(
-      check_scale_rule(flags.scale_rule, {given.a.format(), given.b.format()}, formats));
+  TILEPIPE_RETURN_IF_ERROR(check_scale_rule(flags.scale_rule.value_or(ScaleRule::kFloor),
+                                            {given.a.format(), given.b.format()}, formats));
   if (given.counts && formats.b.two_of_four)
     return bad_argument("--format is sparse, which has no kernel for --groups");
   TILEPIPE_ASSIGN_OR_RETURN(const ConversionOptions of_a,
                             conversion_of_a(flags, given.a, formats.a));
 
   return on_device(flags.device, [&](const Workbench& bench) -> absl::Status {
-    TILEPIPE_ASSIGN_OR_RETURN(const HostProduct product,
-                              converted(bench, given, formats, of_a, flags.epilogue.out_dtype));
+    TILEPIPE_ASSIGN_OR_RETURN(const Converted operands,
+                              converted(bench, given, formats, of_a, flags));
+    const HostProduct& product = operands.product;
     const absl::StatusOr<ProductResult> result =
         multiply(bench, product,
                  {.output = flags.epilogue.out_dtype,
                   .batch_invariant = flags.device.batch_invariant,
                   .explain = flags.explain,
                   .a_transposed = flags.transpose_a,
-                  .b_transposed = flags.transpose_b});
+                  .b_transposed = flags.transpose_b,
+                  .power_of_two_scales = operands.power_of_two_scales});
     TILEPIPE_RETURN_IF_ERROR(with_advice(result.status(), formats, bench.device.info().arch));
     const HostTensor& d = *result->d.as<HostTensor>();
     TILEPIPE_RETURN_IF_ERROR(write_tensor(flags.out, "d", d));
@@ -189,10 +219,10 @@ absl::Status run_demo(const DeviceFlags& flags) {
     TILEPIPE_ASSIGN_OR_RETURN(const HostOperand b,
                               HostOperand::of(HostTensor::normal(DType::kBf16, shape, 2)));
     FormatPair formats{Format::fp8(Fp8Block::k1x128), Format::fp8(Fp8Block::k128x128)};
-    if (!can_multiply(formats.a, formats.b, info.arch))
+    if (timing::is_blackwell(info.arch))
       formats.a = formats.b = Format::microscaled(MicroFormat::kMxFp8);
-    TILEPIPE_ASSIGN_OR_RETURN(const HostProduct product,
-                              converted(bench, {a, b}, formats, {}, DType::kBf16));
+    TILEPIPE_ASSIGN_OR_RETURN(const Converted operands, converted(bench, {a, b}, formats, {}, {}));
+    const HostProduct& product = operands.product;
     TILEPIPE_ASSIGN_OR_RETURN(
         const ProductResult result,
         multiply(bench, product,

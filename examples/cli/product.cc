@@ -96,7 +96,8 @@ absl::StatusOr<ProductResult> multiply(const Workbench& bench, const HostProduct
                                   .gate = product.gate,
                                   .gate_limit = product.gate_limit,
                                   .limit_gate = product.limit_gate},
-                     .batch_invariant = options.batch_invariant};
+                     .batch_invariant = options.batch_invariant,
+                     .power_of_two_scales = options.power_of_two_scales};
 
   if (product.bias) {
     TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand bias, uploads.add(*product.bias));

@@ -22,6 +22,7 @@ struct RunOptions {
   // Without that, a plain operand lies as [K, rows].
   bool a_transposed = false;
   bool b_transposed = false;
+  bool power_of_two_scales = false;
 };
 
 struct ProductResult {

@@ -240,6 +240,25 @@ absl::Status add_file(const std::string& path, ShapeList& list) {
   return absl::OkStatus();
 }
 
+absl::Status set_format_of_a(const std::string& name, std::vector<ProductShape>& shapes) {
+  const absl::StatusOr<Format> of_a = parse_shape_format(name);
+  TILEPIPE_RETURN_IF_ERROR(in_context("--a-format", of_a.status()));
+  if (shapes.empty()) return bad_argument("--a-format describes shapes, and none is given");
+  for (ProductShape& shape : shapes)
+    shape.a_format = of_a->is_block_fp8() ? Format::fp8(Fp8Block::k1x128) : *of_a;
+  return absl::OkStatus();
+}
+
+absl::Status set_powers_of_two(std::vector<ProductShape>& shapes) {
+  for (ProductShape& shape : shapes) {
+    shape.power_of_two_scales =
+        shape.format.is_block_fp8() && shape.a_format.value_or(shape.format).is_block_fp8();
+  }
+  if (std::ranges::any_of(shapes, &ProductShape::power_of_two_scales)) return absl::OkStatus();
+  return bad_argument(
+      "--power-of-two-scales describes shapes whose A and B are both fp8-block, and none is given");
+}
+
 }  // namespace
 
 std::string to_string(const ProductShape& shape) {
@@ -261,19 +280,17 @@ absl::StatusOr<std::vector<ProductShape>> read_shapes(const ShapeFlags& flags) {
   std::vector<ProductShape> shapes = list.take();
   if (shapes.empty() && (!flags.shapes.empty() || !flags.file.empty()))
     return bad_argument("the list has no shape; %s", kSyntax);
-  if (flags.a_format.empty()) return shapes;
-  const absl::StatusOr<Format> of_a = parse_shape_format(flags.a_format);
-  TILEPIPE_RETURN_IF_ERROR(in_context("--a-format", of_a.status()));
-  if (shapes.empty()) return bad_argument("--a-format describes shapes, and none is given");
-  for (ProductShape& shape : shapes)
-    shape.a_format = of_a->is_block_fp8() ? Format::fp8(Fp8Block::k1x128) : *of_a;
+  if (!flags.a_format.empty()) TILEPIPE_RETURN_IF_ERROR(set_format_of_a(flags.a_format, shapes));
+  if (flags.power_of_two_scales) TILEPIPE_RETURN_IF_ERROR(set_powers_of_two(shapes));
   return shapes;
 }
 
-std::vector<ProductShape> benchmark_shapes() {
+std::vector<ProductShape> benchmark_shapes(const std::string& arch) {
   std::vector<ProductShape> shapes;
-  for (const timing::Shape& s : timing::product_shapes())
-    shapes.push_back({s.format(), s.m, s.n, s.k, s.experts, std::nullopt, false});
+  for (const timing::Shape& s : timing::product_shapes(arch)) {
+    shapes.push_back({s.format(), s.m, s.n, s.k, s.experts, s.tokens, false,
+                      s.scales == timing::Scales::kPowersOfTwo});
+  }
   return shapes;
 }
 

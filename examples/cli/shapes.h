@@ -21,6 +21,7 @@ struct ProductShape {
   i64 experts = 0;
   std::optional<Format> a_format = {};
   bool also_packed = true;  // Whether to serve tensors that have no padding, too.
+  bool power_of_two_scales = false;
 };
 
 // "fp8-block:8x4096x4096x7168"
@@ -29,7 +30,7 @@ std::string to_string(const ProductShape& shape);
 // Those of the command line, and then those of the file. Empty if neither was given.
 absl::StatusOr<std::vector<ProductShape>> read_shapes(const ShapeFlags& flags);
 
-// Those of `tilepipe bench`.
-std::vector<ProductShape> benchmark_shapes();
+// Those of `tilepipe bench` on that architecture.
+std::vector<ProductShape> benchmark_shapes(const std::string& arch);
 
 }  // namespace tilepipe::cli

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include <tilepipe/ops/gemm/pairing.h>
+#include "../timing/problem.h"
 
 namespace tilepipe::cli {
 namespace {
@@ -57,12 +57,9 @@ absl::StatusOr<GemmArguments> placeholders_on(const std::string& arch, const Pro
                     .format = b,
                     .a_format = shape.a_format,
                     .prepared_for = prepared ? arch : ""};
+  // Blackwell's tensor cores multiply microscaled operands as they are.
+  if (!shape.a_format && b.is_microscaled() && timing::is_blackwell(arch)) product.a_format = b;
   TILEPIPE_ASSIGN_OR_RETURN(GemmArguments arguments, placeholders_for(product));
-  // Blackwell has no kernel for the usual A beside microscaled weights.
-  if (!shape.a_format && !can_multiply(arguments.a.format(), b, arch) && can_multiply(b, b, arch)) {
-    product.a_format = b;
-    TILEPIPE_ASSIGN_OR_RETURN(arguments, placeholders_for(product));
-  }
   if (epilogue.gate != Gate::kNone) arguments.d.values.shape.back() /= 2;
   return arguments;
 }
@@ -109,7 +106,8 @@ void StandIn::add_options(const ProductShape& shape, const ShapeFlags& flags,
                    .gate = flags.epilogue.gate,
                    .gate_limit = flags.epilogue.gate_limit.value_or(GemmEpilogue{}.gate_limit),
                    .limit_gate = flags.epilogue.gate_limit.has_value()},
-      .batch_invariant = batch_invariant};
+      .batch_invariant = batch_invariant,
+      .power_of_two_scales = shape.power_of_two_scales};
 
   u64 address = u64{1} << 60;  // Past those of the operands.
   const auto place = [&](DType type, const Extents& extents) {
@@ -144,7 +142,13 @@ absl::Status StandIn::allocate(const DeviceContext& device) {
                                         : format.is_microscaled()     ? std::optional(kUe4m3Quarter)
                                                                       : std::nullopt;
     TILEPIPE_RETURN_IF_ERROR(fill(operand->values));
-    if (operand->scales) TILEPIPE_RETURN_IF_ERROR(fill(*operand->scales, of_scales));
+    if (operand->scales && options_.power_of_two_scales) {
+      TILEPIPE_RETURN_IF_ERROR(give_memory(*operand->scales));
+      TILEPIPE_RETURN_IF_ERROR(
+          fill_with(memory_.back(), std::bit_cast<std::array<u8, sizeof(float)>>(0.25F)));
+    } else if (operand->scales) {
+      TILEPIPE_RETURN_IF_ERROR(fill(*operand->scales, of_scales));
+    }
     if (auto& affine = operand->affine) {
       TILEPIPE_RETURN_IF_ERROR(fill(affine->scales));
       if (affine->zero_points) TILEPIPE_RETURN_IF_ERROR(fill(*affine->zero_points));

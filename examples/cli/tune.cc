@@ -110,7 +110,7 @@ absl::Status run_tune(const TuneFlags& flags) {
   device.table.clear();  // It is in use, and need not exist yet.
   return on_device(device, [&](const Workbench& bench) -> absl::Status {
     if (shapes.empty()) {
-      shapes = benchmark_shapes();
+      shapes = benchmark_shapes(bench.device.info().arch);
       std::erase_if(shapes, [&](const ProductShape& shape) {
         return absl::IsUnimplemented(check_shape(shape, flags, bench.device));
       });

@@ -49,10 +49,26 @@ cudaDataType cuda_type_of(DType type) {
   switch (type) {
     case DType::kBf16: return CUDA_R_16BF;
     case DType::kE4m3: return CUDA_R_8F_E4M3;
+    case DType::kE2m1: return CUDA_R_4F_E2M1;
     case DType::kI8: return CUDA_R_8I;
     case DType::kI32: return CUDA_R_32I;
     default: return CUDA_R_32F;
   }
+}
+
+cublasLtMatmulMatrixScale_t scale_mode_of(Format format) {
+  if (format.is_microscaled()) {
+    return format.scale == DType::kUe8m0 ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0
+                                         : CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3;
+  }
+  return format.fp8_block() == Fp8Block::k1x128 ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F
+                                                : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+}
+
+// It calls a mix of types and scales that it lacks either unsupported or invalid.
+bool is_refusal(cublasStatus_t status) {
+  return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
+         status == CUBLAS_STATUS_ARCH_MISMATCH;
 }
 
 class Plan {
@@ -87,11 +103,11 @@ class Plan {
         set(CUBLASLT_MATMUL_DESC_TRANSB, storage.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
     if (shape_.addend == Addend::kBias)
       TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
-    if (shape_.block_scaled()) {
+    if (shape_.called_by_expert()) {
       TILEPIPE_RETURN_IF_ERROR(
-          set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F));
+          set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, scale_mode_of(shape_.format())));
       TILEPIPE_RETURN_IF_ERROR(
-          set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F));
+          set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, scale_mode_of(shape_.a_format())));
     }
     TILEPIPE_RETURN_IF_ERROR(point_at_vectors(x, 0));
     const auto of_one_expert = [&](const TensorRef& t) { return t.slice(0, 0, shape_.padded_m()); };
@@ -104,8 +120,13 @@ class Plan {
                                 sizeof kWorkspaceBytes));
     std::array<cublasLtMatmulHeuristicResult_t, 8> results{};
     int count = 0;
-    TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmulAlgoGetHeuristic, lt_.handle, op_, b_, a_, d_, d_,
-                                preference_, results.size(), results.data(), &count));
+    const cublasStatus_t status = lt_.cublasLtMatmulAlgoGetHeuristic(
+        lt_.handle, op_, b_, a_, d_, d_, preference_, results.size(), results.data(), &count);
+    if (is_refusal(status) || (status == CUBLAS_STATUS_SUCCESS && count == 0)) {
+      return absl::UnimplementedError(absl::StrFormat(
+          "it has no such product on this card (status %d)", static_cast<int>(status)));
+    }
+    TILEPIPE_RETURN_IF_ERROR(status_of(status, "cublasLtMatmulAlgoGetHeuristic"));
     std::vector<cublasLtMatmulAlgo_t> found;
     for (const auto& result : std::span(results).first(count)) {
       if (result.state == CUBLAS_STATUS_SUCCESS) found.push_back(result.algo);
@@ -116,7 +137,8 @@ class Plan {
   absl::Status run(const cublasLtMatmulAlgo_t& algorithm, size_t copy) {
     const bool has_c = shape_.addend != Addend::kNone && shape_.addend != Addend::kBias;
     // Alpha and beta have the type of the sums.
-    const u32 alpha = integers() ? 1 : std::bit_cast<u32>(shape_.alpha());
+    const float scale = shape_.a_format().tensor_scale ? kTensorScale * kTensorScale : 1;
+    const u32 alpha = integers() ? 1 : std::bit_cast<u32>(scale * shape_.alpha());
     const u32 beta = has_c ? std::bit_cast<u32>(shape_.beta()) : 0;
     // Our kernel's problem may be another, with more copies.
     const Operands& x = problem_.copies()[copy % problem_.copies().size()];
@@ -124,11 +146,12 @@ class Plan {
     for (i64 g = 0; g < shape_.groups() / batch(); ++g) {
       TILEPIPE_RETURN_IF_ERROR(point_at_vectors(x, g));
       void* d = element(x.d, g * m * shape_.n);
-      TILEPIPE_RETURN_IF_ERROR(
-          LT(cublasLtMatmul, lt_.handle, op_, &alpha, element(x.b.values, g * shape_.n * shape_.k),
-             b_, element(x.a.values, g * m * shape_.k), a_, &beta, has_c ? x.addend.data : d, d_, d,
-             d_, &algorithm, workspace_.data(), workspace_.size(),
-             static_cast<cudaStream_t>(problem_.stream().native())));
+      TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatmul, lt_.handle, op_, &alpha,
+                                  element(x.b.values, g * shape_.n * x.b.values.cols()), b_,
+                                  element(x.a.values, g * m * x.a.values.cols()), a_, &beta,
+                                  has_c ? x.addend.data : d, d_, d, d_, &algorithm,
+                                  workspace_.data(), workspace_.size(),
+                                  static_cast<cudaStream_t>(problem_.stream().native())));
     }
     return absl::OkStatus();
   }
@@ -139,13 +162,15 @@ class Plan {
   }
   bool integers() const { return !is_float(shape_.input()); }
   // The experts that one call covers.
-  i32 batch() const { return shape_.block_scaled() ? 1 : static_cast<i32>(shape_.groups()); }
+  i32 batch() const { return shape_.called_by_expert() ? 1 : static_cast<i32>(shape_.groups()); }
 
   absl::Status describe(cublasLtMatrixLayout_t& layout, const TensorRef& matrix, bool transposed) {
     const TensorRef stored = transposed ? matrix.transposed() : matrix;
-    const i64 pitch = stored.strides.end()[-2];
-    TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatrixLayoutCreate, &layout, cuda_type_of(stored.dtype),
-                                stored.cols(), stored.rows(), pitch));
+    // Bytes are pairs of e2m1, whose sizes it takes in elements.
+    const Format format = Format::plain(stored.dtype == DType::kU8 ? DType::kE2m1 : stored.dtype);
+    const i64 pitch = stored.strides.end()[-2] * format.packing();
+    TILEPIPE_RETURN_IF_ERROR(LT(cublasLtMatrixLayoutCreate, &layout, cuda_type_of(format.element),
+                                stored.cols() * format.packing(), stored.rows(), pitch));
     const i32 count = batch();
     const i64 stride = stored.rows() * pitch;
     if (count == 1) return absl::OkStatus();
@@ -161,8 +186,9 @@ class Plan {
   absl::Status point_at_vectors(const Operands& x, i64 expert) {
     if (shape_.addend == Addend::kBias)
       TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, x.addend.data));
-    if (!shape_.block_scaled()) return absl::OkStatus();
-    const TensorRef& a = shape_.experts > 0 ? problem_.scales_by_expert() : x.a.scales;
+    if (x.a.scales.data == nullptr) return absl::OkStatus();
+    const bool by_expert = shape_.experts > 0 && shape_.called_by_expert();
+    const TensorRef& a = by_expert ? problem_.scales_by_expert() : x.a.scales;
     TILEPIPE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
                                  element(x.b.scales, expert * x.b.scales.strides[0])));
     return set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, element(a, expert * a.strides[0]));

@@ -6,8 +6,9 @@
 
 namespace tilepipe::timing {
 
-// Its best guesses, up to eight. Experts are a batch in bf16, and a call each in FP8. The shape
-// must be one that `nearest_for_cublaslt` leaves as it is.
+// Its best guesses, up to eight. Experts are a batch, or with block scales a call each. The shape
+// must be one that `nearest_for_cublaslt` leaves as it is. kUnimplemented if it has no such
+// product.
 Candidates cublaslt_product(const Problem& problem);
 
 // What its own search finds, for D stored either way. $TILEPIPE_CUSPARSELT may name the file.

@@ -11,6 +11,14 @@
 #include <tilepipe/ops/formats/sparse/reference.h>
 
 namespace tilepipe::timing {
+
+// The pattern of an operand whose values the device repeats, and all its scales.
+struct MicroPattern {
+  HostMicro parts;
+  Extents shape;
+  HostTensor scales;
+};
+
 namespace {
 
 constexpr i64 kMaxCopies = 64;
@@ -113,29 +121,89 @@ i64 count_marked(const std::vector<u8>& bytes, const TensorRef& d, Word bits) {
   return count;
 }
 
-absl::StatusOr<HostTensor> random_scales(const Extents& shape, u64 seed) {
+absl::StatusOr<HostTensor> random_scales(const Extents& shape, Scales kind, u64 seed) {
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor scales, HostTensor::zeros(DType::kF32, shape));
   std::mt19937_64 random(seed);
   std::uniform_real_distribution<double> uniform(0.5 / kSpread, 1 / kSpread);
-  for (i64 i = 0; i < scales.size(); ++i) scales.set(i, uniform(random));
+  for (i64 i = 0; i < scales.size(); ++i) {
+    const double scale = uniform(random);
+    scales.set(i, kind == Scales::kPowersOfTwo ? std::exp2(std::round(std::log2(scale))) : scale);
+  }
   return scales;
 }
 
-// Replaces `pattern` with its rounded values, which a tensor scale of 2^-6 keeps exact in bf16.
-absl::StatusOr<HostMicro> microscale(const Shape& shape, HostTensor& pattern) {
-  const MicroFormat format = *shape.format().micro_format();
-  TILEPIPE_ASSIGN_OR_RETURN(HostMicro micro,
-                            reference_quantize_microscaled(
-                                pattern, format, ScaleRule::kFloor,
-                                has_tensor_scale(format) ? std::optional(0x1p-6F) : std::nullopt));
+// Replaces `pattern` with its rounded values.
+absl::StatusOr<HostMicro> microscale(MicroFormat format, HostTensor& pattern) {
+  TILEPIPE_ASSIGN_OR_RETURN(
+      HostMicro micro, reference_quantize_microscaled(
+                           pattern, format, ScaleRule::kFloor,
+                           has_tensor_scale(format) ? std::optional(kTensorScale) : std::nullopt));
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor exact, dequantize(micro));
   TILEPIPE_ASSIGN_OR_RETURN(pattern, exact.converted(DType::kBf16));
+  return micro;
+}
+
+absl::StatusOr<HostMicro> microscaled_weights(const Shape& shape, HostTensor& pattern) {
+  const MicroFormat format = *shape.format().micro_format();
+  TILEPIPE_ASSIGN_OR_RETURN(HostMicro micro, microscale(format, pattern));
   micro.k = shape.k;
   TILEPIPE_ASSIGN_OR_RETURN(
       micro.values, repeat_on_host(micro.values, {shape.n, shape.k / elements_per_byte(format)}));
   TILEPIPE_ASSIGN_OR_RETURN(micro.scales,
                             repeat_on_host(micro.scales, {shape.n, shape.k / block_of(format)}));
   return micro;
+}
+
+// The interleaved scales of a tensor of this shape that repeats `pattern`.
+absl::StatusOr<HostTensor> repeat_scales(const HostMicro& pattern, const Extents& shape) {
+  const MicroFormat format = pattern.format;
+  const Extents extents = scale_shape(format, shape, ScaleLayout::kInterleaved);
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor scales, HostTensor::zeros(pattern.scales.dtype(), extents));
+  const std::span<const u8> from = pattern.scales.bytes();
+  const std::span<u8> to = scales.bytes();
+  const i64 bands = extents.end()[-2];
+  size_t next = 0;
+  for (i64 matrix = 0; matrix < (shape.size() == 3 ? shape[0] : 1); ++matrix) {
+    for (int row = 0; row < shape.end()[-2]; ++row) {
+      for (int col = 0; col < shape.back() / block_of(format); col += kScaleAtomCols) {
+        const Coord at = interleaved_position(row, col);
+        std::copy_n(&from[next], kScaleAtomCols,
+                    &to[(matrix * bands + at.row) * extents.back() + at.col]);
+        next = (next + kScaleAtomCols) % from.size();
+      }
+    }
+  }
+  return scales;
+}
+
+absl::StatusOr<MicroPattern> micro_pattern(Format format, const Extents& shape,
+                                           HostTensor& pattern) {
+  TILEPIPE_ASSIGN_OR_RETURN(HostMicro parts, microscale(*format.micro_format(), pattern));
+  TILEPIPE_ASSIGN_OR_RETURN(HostTensor scales, repeat_scales(parts, shape));
+  return MicroPattern{std::move(parts), shape, std::move(scales)};
+}
+
+absl::StatusOr<MicroRef> repeat_micro(Arena& arena, const MicroPattern& pattern) {
+  const auto& [parts, shape, scales] = pattern;
+  MicroRef x{parts.format, {}, {}, shape.back(), ScaleLayout::kInterleaved};
+  TILEPIPE_ASSIGN_OR_RETURN(x.values, arena.repeat(parts.values, value_shape(x.format, shape)));
+  TILEPIPE_ASSIGN_OR_RETURN(x.scales, arena.upload(scales));
+  if (has_tensor_scale(x.format)) {
+    TILEPIPE_ASSIGN_OR_RETURN(x.tensor_scale, arena.upload(parts.tensor_scale));
+  }
+  return x;
+}
+
+absl::StatusOr<TensorRef> upload_scalar(Arena& arena, double value) {
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor host,
+                            HostTensor::of(DType::kF32, {1}, std::vector{value}));
+  return arena.upload(host);
+}
+
+Extents weight_extents(const Shape& shape) {
+  Extents extents{shape.n, shape.k};
+  if (shape.experts > 0) extents.insert(extents.begin(), shape.experts * shape.spacing);
+  return extents;
 }
 
 // Replaces `pattern` with the weights that the kernel multiplies. A peer gets those in bf16, so
@@ -186,9 +254,13 @@ std::vector<double> values_of(const HostTensor& tensor) {
 
 std::string Shape::op() const {
   if (sparse()) return fp8 ? "2:4 fp8" : "2:4 bf16";
-  if (weights) return name_of(*weights) + (weights->zero_points ? "" : " weights");
-  return absl::StrFormat("%s%s", experts > 0 ? "grouped " : "",
-                         fp8 ? "fp8 block-scaled" : name_of(plain));
+  if (unpacked()) return name_of(*weights) + (weights->zero_points ? "" : " weights");
+  const std::string start = experts > 0 ? "grouped " : "";
+  if (tokens)
+    return start + name_of(*tokens) + (tokens == weights ? "" : " x " + name_of(*weights));
+  if (scales == Scales::kPerTensor) return start + "fp8";
+  if (scales == Scales::kPowersOfTwo) return start + "fp8 power-of-two";
+  return start + (fp8 ? "fp8 block-scaled" : name_of(plain));
 }
 
 std::string Shape::text() const {
@@ -205,12 +277,20 @@ i64 Shape::weight_bytes() const {
   return values + groups() * grid[0] * grid[1] * (size_of(*of.scale) + (of.zero_points ? 1 : 0));
 }
 
+i64 Shape::bytes() const {
+  const i64 token =
+      tokens ? k / tokens->packing() + k / tokens->scale_block.col : k * size_of(input());
+  return weight_bytes() + groups() * m * (token + n * size_of(output));
+}
+
 struct Problem::Patterns {
   HostTensor a;
   HostTensor b;
   HostTensor a_scales;  // [K / 128, rows]
   HostTensor b_scales;
   std::optional<HostOperand> weights;  // Whole, where they are not dense.
+  std::optional<MicroPattern> micro_a;
+  std::optional<MicroPattern> micro_b;
   HostTensor addend;
 };
 
@@ -231,15 +311,22 @@ absl::Status Problem::fill(i64 rotation_bytes) {
   if (shape_.sparse()) {
     TILEPIPE_ASSIGN_OR_RETURN(p.b, reference_prune(p.b));
     TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(compressed(shape_, p.b)));
+  } else if (shape_.tokens) {
+    TILEPIPE_ASSIGN_OR_RETURN(p.micro_a, micro_pattern(*shape_.tokens, {rows, shape_.k}, p.a));
+    TILEPIPE_ASSIGN_OR_RETURN(p.micro_b,
+                              micro_pattern(shape_.format(), weight_extents(shape_), p.b));
+    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor by_expert,
+                              repeat_scales(p.micro_a->parts, {shape_.groups(), m, shape_.k}));
+    TILEPIPE_ASSIGN_OR_RETURN(scales_by_expert_, arena_.upload(by_expert));
   } else if (shape_.format().is_microscaled()) {
-    TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(microscale(shape_, p.b)));
+    TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(microscaled_weights(shape_, p.b)));
   } else if (shape_.unpacked()) {
     TILEPIPE_ASSIGN_OR_RETURN(p.weights, HostOperand::of(affine_weights(shape_, p.b)));
   } else if (shape_.fp8) {
     Extents extents{ceil_div(shape_.n, kBlock), blocks};
     if (shape_.experts > 0) extents.insert(extents.begin(), shape_.experts * shape_.spacing);
-    TILEPIPE_ASSIGN_OR_RETURN(p.a_scales, random_scales({blocks, rows}, 3));
-    TILEPIPE_ASSIGN_OR_RETURN(p.b_scales, random_scales(extents, 4));
+    TILEPIPE_ASSIGN_OR_RETURN(p.a_scales, random_scales({blocks, rows}, shape_.scales, 3));
+    TILEPIPE_ASSIGN_OR_RETURN(p.b_scales, random_scales(extents, shape_.scales, 4));
     TILEPIPE_ASSIGN_OR_RETURN(
         const HostTensor by_expert,
         HostTensor::copy_of(
@@ -262,8 +349,7 @@ absl::Status Problem::fill(i64 rotation_bytes) {
 absl::StatusOr<TensorRef> Problem::add_weights(const HostTensor& pattern) {
   if (shape_.spacing > 1 && !copies_.empty()) return copies_[0].b.values;
   const i64 experts = shape_.experts * shape_.spacing;
-  Extents extents{shape_.n, shape_.k};
-  if (experts > 0) extents.insert(extents.begin(), experts);
+  const Extents extents = weight_extents(shape_);
   if (experts <= kMaxDistinctExperts)
     return repeat_stored(arena_, pattern, extents, shape_.storage.b_transposed);
   TILEPIPE_ASSIGN_OR_RETURN(const TensorRef rows,
@@ -282,28 +368,21 @@ absl::StatusOr<Groups> Problem::add_groups() {
                 .alignment = static_cast<int>(std::gcd(shape_.padded_m(), kBlock))};
 }
 
-absl::Status Problem::add_copy(const Patterns& p) {
+absl::Status Problem::add_inputs(const Patterns& p, Operands& x, GemmArguments& ours) {
+  if (shape_.tokens) {
+    TILEPIPE_ASSIGN_OR_RETURN(ours.a, repeat_micro(arena_, *p.micro_a));
+    TILEPIPE_ASSIGN_OR_RETURN(ours.b, repeat_micro(arena_, *p.micro_b));
+    x.a = ours.a.as_fp8();
+    x.b = ours.b.as_fp8();
+    return absl::OkStatus();
+  }
   const Storage& storage = shape_.storage;
-  const i64 rows = shape_.groups() * shape_.padded_m();
-  const i64 pitch = round_up<i64>(shape_.n, storage.padded_d ? 16 / size_of(shape_.output) : 1);
-  Operands x;
-  TILEPIPE_ASSIGN_OR_RETURN(x.a.values,
-                            repeat_stored(arena_, p.a, {rows, shape_.k}, storage.a_transposed));
+  const i64 rows = shape_.groups() * shape_.m;
+  TILEPIPE_ASSIGN_OR_RETURN(
+      x.a.values, repeat_stored(arena_, p.a, {x.d.rows(), shape_.k}, storage.a_transposed));
   TILEPIPE_ASSIGN_OR_RETURN(x.b.values, add_weights(p.b));
-  TILEPIPE_ASSIGN_OR_RETURN(x.d, arena_.allocate(shape_.output, {rows, pitch}));
-  x.d.shape[1] = shape_.n;
-  if (shape_.addend != Addend::kNone) {
-    TILEPIPE_ASSIGN_OR_RETURN(
-        x.addend,
-        arena_.repeat(p.addend, shape_.addend == Addend::kBias ? Extents{shape_.n} : x.d.shape));
-  }
-  const auto unpadded = [&](const TensorRef& t) {
-    return t.slice(0, 0, shape_.groups() * shape_.m);
-  };
-  GemmArguments ours{unpadded(x.a.values), x.b.values, unpadded(x.d)};
-  if (shape_.experts > 0) {
-    TILEPIPE_ASSIGN_OR_RETURN(ours.groups, add_groups());
-  }
+  ours.a = x.a.values.slice(0, 0, rows);
+  ours.b = x.b.values;
   if (shape_.block_scaled()) {
     using enum ScaleOrder;
     TILEPIPE_ASSIGN_OR_RETURN(x.a.scales, upload_scales(arena_, p.a_scales.view().transposed(),
@@ -312,12 +391,36 @@ absl::Status Problem::add_copy(const Patterns& p) {
         x.b.scales, upload_scales(arena_, p.b_scales.view(), storage.b_scales == kColumnMajor,
                                   storage.b_scales == kPadded));
     x.b.block = Fp8Block::k128x128;
-    ours.a.scales = unpadded(x.a.scales);
+    ours.a.scales = x.a.scales.slice(0, 0, rows);
     ours.b = x.b;
+  } else if (shape_.scales == Scales::kPerTensor) {
+    // They cancel, so the sums are those of the values.
+    TILEPIPE_ASSIGN_OR_RETURN(x.a.scales, upload_scalar(arena_, 0.5));
+    TILEPIPE_ASSIGN_OR_RETURN(x.b.scales, upload_scalar(arena_, 2));
   } else if (p.weights) {
     TILEPIPE_ASSIGN_OR_RETURN(DeviceOperand prepared,
                               DeviceOperand::upload_weights(stream().device(), *p.weights));
     ours.b = weights_.emplace_back(std::move(prepared));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Problem::add_copy(const Patterns& p) {
+  const i64 rows = shape_.groups() * shape_.padded_m();
+  const i64 pitch =
+      round_up<i64>(shape_.n, shape_.storage.padded_d ? 16 / size_of(shape_.output) : 1);
+  Operands x;
+  TILEPIPE_ASSIGN_OR_RETURN(x.d, arena_.allocate(shape_.output, {rows, pitch}));
+  x.d.shape[1] = shape_.n;
+  if (shape_.addend != Addend::kNone) {
+    TILEPIPE_ASSIGN_OR_RETURN(
+        x.addend,
+        arena_.repeat(p.addend, shape_.addend == Addend::kBias ? Extents{shape_.n} : x.d.shape));
+  }
+  GemmArguments ours{TensorRef{}, TensorRef{}, x.d.slice(0, 0, shape_.groups() * shape_.m)};
+  TILEPIPE_RETURN_IF_ERROR(add_inputs(p, x, ours));
+  if (shape_.experts > 0) {
+    TILEPIPE_ASSIGN_OR_RETURN(ours.groups, add_groups());
   }
   copies_.push_back(std::move(x));
   arguments_.push_back(std::move(ours));
@@ -327,8 +430,11 @@ absl::Status Problem::add_copy(const Patterns& p) {
 void Problem::sample(const Patterns& p) {
   const std::vector<double> a = values_of(p.a);
   const std::vector<double> b = values_of(p.b);
-  const Extents& a_strides = copies_[0].a.values.strides;
-  const Extents& b_strides = copies_[0].b.values.strides;
+  // In elements, of which a stored byte may hold two.
+  const Extents a_strides =
+      p.micro_a ? row_major_strides(p.micro_a->shape) : copies_[0].a.values.strides;
+  const Extents b_strides =
+      p.micro_b ? row_major_strides(p.micro_b->shape) : copies_[0].b.values.strides;
   const i64 blocks = ceil_div(shape_.k, kBlock);
   const auto value_at = [&](i64 group, i64 row, i64 col) {
     const i64 expert = busy_expert(shape_, group, 0);
@@ -398,6 +504,11 @@ GemmOptions Problem::options_for(size_t copy, GemmOptions options, bool with_wor
     options.epilogue.residual = addend;
   } else if (shape_.addend != Addend::kNone) {
     options.epilogue = {.alpha = shape_.alpha(), .beta = shape_.beta(), .c = addend};
+  }
+  options.power_of_two_scales = shape_.scales == Scales::kPowersOfTwo;
+  if (shape_.scales == Scales::kPerTensor) {
+    options.epilogue.a_scale = copies_[copy].a.scales;
+    options.epilogue.b_scale = copies_[copy].b.scales;
   }
   return options;
 }

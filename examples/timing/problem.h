@@ -34,30 +34,45 @@ struct Storage {
 // What is added to the sums. Only `kAlphaAndBeta` has factors other than 1.
 enum class Addend : u8 { kNone, kBias, kResidual, kC, kAlphaAndBeta };
 
-// With `weights`, K is a multiple of 512, and the members after it are unused.
+// Of FP8 operands. By default block scales are any floats, and plain operands have none.
+enum class Scales : u8 { kDefault, kPowersOfTwo, kPerTensor };
+
+// Whether `arch` is that of an SM100 or an SM120, as a device or `precompile` names it.
+inline bool is_blackwell(const std::string& arch) {
+  return !arch.ends_with("90") && !arch.ends_with("90a");
+}
+
+// With `weights`, K is a multiple of 512, and of the members after it only `tokens` is used.
 struct Shape {
   bool fp8 = false;
   i64 m = 0;  // For each expert, if there are any.
   i64 n = 0;
   i64 k = 0;
   i64 experts = 0;                     // Those that have rows.
-  std::optional<Format> weights = {};  // If they are sparse, or are unpacked to bf16.
+  std::optional<Format> weights = {};  // If they are sparse, microscaled or unpacked to bf16.
   DType plain = DType::kBf16;          // Of both operands, without `fp8`.
   DType output = DType::kBf16;
   Storage storage = {};
   Addend addend = Addend::kNone;
   i64 spacing = 1;  // One expert in so many has rows.
+  Scales scales = Scales::kDefault;
+  std::optional<Format> tokens = {};  // If they are microscaled, as `weights` then are.
 
   // Of the weights.
   Format format() const {
     return weights.value_or(fp8 ? Format::fp8(Fp8Block::k128x128) : Format::plain(plain));
   }
+  Format a_format() const {
+    return tokens.value_or(block_scaled() ? Format::fp8(Fp8Block::k1x128) : Format::plain(input()));
+  }
   bool sparse() const { return weights && weights->two_of_four; }
-  bool unpacked() const { return weights && !sparse(); }
+  bool unpacked() const { return weights && !sparse() && !tokens; }
   DType input() const { return fp8 ? DType::kE4m3 : plain; }
   std::string op() const;
   std::string text() const;
   bool block_scaled() const { return fp8 && !weights; }
+  // Whether cuBLASLt needs a call for each expert, since a batch would share its block scales.
+  bool called_by_expert() const { return block_scaled() || tokens; }
   i64 groups() const { return std::max<i64>(experts, 1); }
   // cuBLASLt's block-scaled mode needs this many rows.
   i64 padded_m() const {
@@ -67,9 +82,7 @@ struct Shape {
   float beta() const { return addend == Addend::kAlphaAndBeta ? 0.75F : 1; }  // Of any addend.
   i64 weight_bytes() const;
   // What our kernel must read and write, but for an addend.
-  i64 bytes() const {
-    return weight_bytes() + groups() * m * (k * size_of(input()) + n * size_of(output));
-  }
+  i64 bytes() const;
 
   friend bool operator==(const Shape&, const Shape&) = default;
 };
@@ -83,11 +96,15 @@ inline constexpr std::array kUnpackedFormats{
     Format::affine(DType::kI8, Format::kEachRow),
     Format::affine(DType::kE4m3, Format::kEachRow)};
 
-// Those of the dense, middle, fp8, decode, grouped and sparse suites.
-std::vector<Shape> product_shapes();
+// Those of the dense, middle, fp8, decode, grouped and sparse suites, and on a Blackwell of its
+// own.
+std::vector<Shape> product_shapes(const std::string& arch);
 
-// A and D have `padded_m` rows for each expert. B is dense, whatever form our kernel takes it in.
-// Only a block-scaled shape has scales.
+// What cuBLASLt multiplies its sums by for each NVFP4 operand. It keeps the values exact in bf16.
+inline constexpr float kTensorScale = 0x1p-6F;
+
+// A and D have `padded_m` rows for each expert. B is dense, whatever form our kernel takes it in,
+// unless both operands are microscaled: then they are as stored, with interleaved scales.
 struct Operands {
   Fp8Ref a;
   Fp8Ref b;
@@ -105,7 +122,8 @@ class Problem {
   const Shape& shape() const { return shape_; }
   const Stream& stream() const { return arena_.stream(); }
   const std::vector<Operands>& copies() const { return copies_; }
-  // A's scales as [experts, K / 128, M], for a peer that takes one expert at a time.
+  // A's scales as [experts, K / 128, M], or with whole atoms for each expert, for a peer that takes
+  // one at a time.
   const TensorRef& scales_by_expert() const { return scales_by_expert_; }
 
   // Every element of D must be finite, and one in each 64 x 64 near its float64 value.
@@ -120,6 +138,7 @@ class Problem {
 
   absl::Status fill(i64 rotation_bytes);
   absl::Status add_copy(const Patterns& patterns);
+  absl::Status add_inputs(const Patterns& patterns, Operands& x, GemmArguments& ours);
   absl::StatusOr<TensorRef> add_weights(const HostTensor& pattern);
   absl::StatusOr<Groups> add_groups();
   GemmOptions options_for(size_t copy, GemmOptions options, bool with_workspace) const;

@@ -3,6 +3,8 @@
 #include <array>
 #include <chrono>
 
+#include <tilepipe/ops/gemm/pairing.h>
+
 #include "awkward.h"
 #include "peers.h"
 #include "session.h"
@@ -20,7 +22,34 @@ void add(Shapes& shapes, bool fp8, std::optional<Format> weights,
   for (const auto& [m, n, k, experts] : sizes) shapes.push_back({fp8, m, n, k, experts, weights});
 }
 
+constexpr Format kMxFp8 = Format::microscaled(MicroFormat::kMxFp8);
+constexpr Format kMxFp4 = Format::microscaled(MicroFormat::kMxFp4);
+constexpr Format kNvFp4 = Format::microscaled(MicroFormat::kNvFp4);
+
+Shape resized(Shape shape, const std::array<i64, 4>& sizes) {
+  std::tie(shape.m, shape.n, shape.k, shape.experts) = std::tuple_cat(sizes);
+  return shape;
+}
+
+Shapes blackwell_shapes() {
+  const Shapes kinds{{.weights = kMxFp8, .tokens = kMxFp8},
+                     {.weights = kNvFp4, .tokens = kNvFp4},
+                     {.plain = DType::kE4m3, .scales = Scales::kPerTensor},
+                     {.fp8 = true, .scales = Scales::kPowersOfTwo},
+                     {.weights = kMxFp4, .tokens = kMxFp4},
+                     {.weights = kMxFp4, .tokens = kMxFp8}};
+  const std::vector<std::array<i64, 4>> all_sizes{
+      {4096, 4096, 4096}, {8192, 8192, 8192}, {4096, 7168, 16384},   {1, 7168, 16384},
+      {16, 7168, 16384},  {128, 7168, 16384}, {4096, 7168, 2048, 8}, {16, 7168, 2048, 32}};
+  Shapes shapes;
+  for (const Shape& kind : kinds) {
+    for (const auto& sizes : all_sizes) shapes.push_back(resized(kind, sizes));
+  }
+  return shapes;
+}
+
 Shapes shapes_of(const std::string& suite) {
+  if (suite == "blackwell") return blackwell_shapes();
   constexpr std::nullopt_t kDense = std::nullopt;
   const auto has = [&](const char* part) { return suite == part || suite == "invariant"; };
   Shapes s;
@@ -60,7 +89,7 @@ Shapes shrunk(const Shapes& shapes) {
   Shapes small;
   for (const Shape& s : shapes) {
     if (std::ranges::count(small, s.op(), &Shape::op) == 0)
-      small.push_back({s.fp8, 16, 128, 512, std::min<i64>(s.experts, 2), s.weights});
+      small.push_back(resized(s, {16, 128, 512, std::min<i64>(s.experts, 2)}));
   }
   return small;
 }
@@ -85,11 +114,45 @@ struct Rival {
   std::optional<double> min_ratio;
   const char* goal = "";
   Candidates (*candidates)(const Problem&) = nullptr;  // Null if it is not run here.
+  std::optional<Shape> shape = {};                     // If it gets another product than ours.
 };
 
 constexpr const char* kCopy = "copy";
 
-std::vector<Rival> rivals_of(const Shape& s) {
+bool decodes(const Shape& s) { return s.experts == 0 && s.m <= kMostDecodeRows; }
+bool streams_weights(const Shape& s) {
+  return decodes(s) && s.m <= 64 && s.weight_bytes() > 100'000'000;
+}
+
+std::string cublaslt_name(const Shape& s, const std::string& product = "") {
+  const char* experts = s.experts == 0 ? "" : s.called_by_expert() ? ", per expert" : ", batched";
+  return "cuBLASLt" + product + experts;
+}
+
+// cuBLASLt's blocks of 128 are Hopper's alone, and its FP4 is NVFP4. It is still asked for the
+// other products, should a later version have them, and also runs its nearest one.
+std::vector<Rival> rivals_on_blackwell(const Shape& s) {
+  const char* goal = (decodes(s) ? kBlackwellDecodeGoal : kBlackwellGoal).name;
+  const auto nearest = [&](Format format, std::optional<double> min_ratio, const char* its_goal) {
+    const Shape other = resized({.weights = format, .tokens = format}, {s.m, s.n, s.k, s.experts});
+    return Rival{cublaslt_name(other, " " + name_of(format)), min_ratio, its_goal, cublaslt_product,
+                 other};
+  };
+  std::vector<Rival> rivals;
+  if (s.scales == Scales::kPowersOfTwo) {
+    // That is the same product, with each scale repeated.
+    rivals = {nearest(kMxFp8, kBlackwellRatio, goal)};
+  } else if (s.fp8 || s.weights == kMxFp4) {
+    rivals = {{cublaslt_name(s), kBlackwellRatio, "", cublaslt_product},
+              nearest(s.tokens == kMxFp4 ? kNvFp4 : kMxFp8, std::nullopt, "")};
+  } else {
+    rivals = {{cublaslt_name(s), kBlackwellRatio, goal, cublaslt_product}};
+  }
+  if (streams_weights(s)) rivals.push_back({kCopy, 0.9});
+  return rivals;
+}
+
+std::vector<Rival> rivals_of(const Shape& s, const std::string& arch) {
   const std::optional<double> none;
   if (s.sparse()) {
     return {{"cuSPARSELt", none, kSparseGoal.name, cusparselt_product},
@@ -100,14 +163,13 @@ std::vector<Rival> rivals_of(const Shape& s) {
     const double for_few_tokens = s.format().packing() == 2 ? 3.2 : 1.7;
     return {{"cuBLASLt bf16", s.m <= 16 ? for_few_tokens : 0.85, "", cublaslt_product}};
   }
-  if (s.experts > 0 && !s.fp8) return {{"cuBLASLt, batched", none, "", cublaslt_product}};
+  if (is_blackwell(arch)) return rivals_on_blackwell(s);
+  if (s.experts > 0 && !s.fp8) return {{cublaslt_name(s), none, "", cublaslt_product}};
 
-  const bool decode = s.experts == 0 && s.m <= kMostDecodeRows;
-  const char* goal = (decode ? kDecodeGoal : s.fp8 ? kBlockScaledGoal : kDenseGoal).name;
-  std::vector<Rival> rivals{
-      {s.experts > 0 ? "cuBLASLt, per expert" : "cuBLASLt", kLeastRatio, goal, cublaslt_product}};
+  const char* goal = (decodes(s) ? kDecodeGoal : s.fp8 ? kBlockScaledGoal : kDenseGoal).name;
+  std::vector<Rival> rivals{{cublaslt_name(s), kLeastRatio, goal, cublaslt_product}};
   if (s.fp8) rivals.push_back({"DeepGEMM", kLeastRatio, goal});
-  if (decode && s.m <= 64 && s.weight_bytes() > 100'000'000) rivals.push_back({kCopy, 0.9});
+  if (streams_weights(s)) rivals.push_back({kCopy, 0.9});
   return rivals;
 }
 
@@ -132,15 +194,20 @@ void describe_choice(const Problem& problem, const GemmOptions& options, Row& ro
 absl::Status beside_peers(const Shape& shape, Session& session, const Row& base) {
   TILEPIPE_ASSIGN_OR_RETURN(const auto problem, problem_in(session, shape));
   std::vector<Variant> variants = variants_of(shape);
-  const std::vector<Rival> rivals = rivals_of(shape);
+  const std::vector<Rival> rivals = rivals_of(shape, session.device().info().arch);
+  std::unique_ptr<Problem> theirs;  // One rival at most has its own.
   std::vector<Entry> entries;
   for (Variant& variant : variants) {
     variant.options.batch_invariant = session.options.batch_invariant;
     entries.push_back(our_entry(problem->ours(variant.options)));
   }
   for (const Rival& rival : rivals) {
-    if (rival.candidates != nullptr)
-      entries.push_back({rival.name, [&] { return rival.candidates(*problem); }});
+    const auto candidates = [&]() -> Candidates {
+      if (!rival.shape) return rival.candidates(*problem);
+      TILEPIPE_ASSIGN_OR_RETURN(theirs, problem_in(session, *rival.shape));
+      return rival.candidates(*theirs);
+    };
+    if (rival.candidates != nullptr) entries.push_back({rival.name, candidates});
   }
   const std::vector<Time> times =
       session.time(entries, problem->copies().size(), timing_for(shape));
@@ -174,7 +241,7 @@ absl::Status beside_nearest(const Shape& shape, Session& session, const Row& bas
   const GemmOptions options{.batch_invariant = session.options.batch_invariant};
   Row row = base;
   row.peer = "cuBLASLt";
-  row.min_ratio = 0.95;
+  row.min_ratio = is_blackwell(session.device().info().arch) ? kBlackwellRatio : 0.95;
   const std::vector<Time> times =
       session.time({our_entry(problem->ours(options)), {row.peer, candidates}},
                    problem->copies().size(), timing_for(shape));
@@ -184,13 +251,33 @@ absl::Status beside_nearest(const Shape& shape, Session& session, const Row& bas
   return absl::OkStatus();
 }
 
-std::vector<Case> awkward_cases(bool small) {
+using Run = absl::Status (*)(const Shape&, Session&, const Row&);
+
+// One that only says why, if `arch` has no such product.
+Case case_of(Row row, const Shape& shape, Run run, const std::string& arch) {
+  std::string reason;
+  if (row.suite == "blackwell" && !is_blackwell(arch)) {
+    reason = "this suite is for sm_100a and sm_120a";
+  } else if (!can_multiply(shape.a_format(), shape.format(), arch)) {
+    reason = absl::StrFormat("%s has no product of %s and %s", arch, name_of(shape.a_format()),
+                             name_of(shape.format()));
+  } else {
+    return {std::move(row), std::bind_front(run, shape)};
+  }
+  if (run == beside_peers) row.goal.clear();  // That goal is another architecture's.
+  return {std::move(row), [reason](Session& session, const Row& base) {
+            session.skip(base, reason);
+            return absl::OkStatus();
+          }};
+}
+
+std::vector<Case> awkward_cases(bool small, const std::string& arch) {
   std::vector<Case> cases;
   for (const Awkward& input : awkward_inputs()) {
     if (small && !input.small) continue;
     const Shape shape = small ? input.resized(*input.small) : input.shape;
-    cases.push_back({{.op = input.name, .shape = shape.text(), .suite = "awkward"},
-                     std::bind_front(beside_nearest, shape)});
+    cases.push_back(case_of({.op = input.name, .shape = shape.text(), .suite = "awkward"}, shape,
+                            beside_nearest, arch));
   }
   return cases;
 }
@@ -245,10 +332,14 @@ absl::Status host_time(const Shape& shape, Session& session, const Row& base) {
 
 }  // namespace
 
-std::vector<Shape> product_shapes() { return shapes_of("invariant"); }
+std::vector<Shape> product_shapes(const std::string& arch) {
+  Shapes shapes = shapes_of("invariant");
+  if (is_blackwell(arch)) std::ranges::copy(blackwell_shapes(), std::back_inserter(shapes));
+  return shapes;
+}
 
-std::vector<Case> product_cases(const std::string& suite, bool small) {
-  if (suite == "awkward") return awkward_cases(small);
+std::vector<Case> product_cases(const std::string& suite, bool small, const std::string& arch) {
+  if (suite == "awkward") return awkward_cases(small, arch);
   const auto run = suite == "invariant" ? beside_our_fastest
                    : suite == "host"    ? host_time
                                         : beside_peers;
@@ -256,12 +347,12 @@ std::vector<Case> product_cases(const std::string& suite, bool small) {
   const std::string prefix = run == beside_peers ? "" : suite + " ";
   std::vector<Case> cases;
   for (const Shape& shape : small ? shrunk(shapes_of(suite)) : shapes_of(suite)) {
-    const char* goal = run == beside_peers ? rivals_of(shape)[0].goal
+    const char* goal = run == beside_peers ? rivals_of(shape, arch)[0].goal
                        : run == host_time  ? ""
                                            : kInvariantGoal.name;
     cases.push_back(
-        {{.op = prefix + shape.op(), .shape = shape.text(), .suite = suite, .goal = goal},
-         std::bind_front(run, shape)});
+        case_of({.op = prefix + shape.op(), .shape = shape.text(), .suite = suite, .goal = goal},
+                shape, run, arch));
   }
   return cases;
 }

@@ -19,8 +19,8 @@ namespace {
 using Number = std::optional<double>;
 using Cells = std::vector<std::string>;
 
-constexpr std::array kGoals{kDenseGoal,  kBlockScaledGoal, kLargeFp8Goal,
-                            kDecodeGoal, kSparseGoal,      kInvariantGoal};
+constexpr std::array kGoals{kDenseGoal,  kBlockScaledGoal, kLargeFp8Goal,  kDecodeGoal,
+                            kSparseGoal, kInvariantGoal,   kBlackwellGoal, kBlackwellDecodeGoal};
 
 // A person may have typed either in another case.
 bool same_benchmark(const Row& a, const Row& b) {
@@ -52,8 +52,13 @@ std::string table_cells(const std::array<std::string, 10>& c) {
 std::string goal_line(const Goal& goal, const std::string& variant, std::span<const Row> rows) {
   std::map<std::pair<std::string, std::string>, double> least;
   int missing = 0;
+  size_t skipped = 0;
   for (const Row& row : rows) {
     if (!goal.covers(row) || row.variant != variant) continue;
+    if (row.skipped == kSkippedOp) {
+      ++skipped;
+      continue;
+    }
     missing += row.ratio() ? 0 : 1;
     if (!row.ratio()) continue;
     double& ratio = least.try_emplace({row.op, row.shape}, *row.ratio()).first->second;
@@ -64,7 +69,8 @@ std::string goal_line(const Goal& goal, const std::string& variant, std::span<co
   double log_sum = 0;
   for (const auto& [shape, ratio] : least) log_sum += std::log(ratio);
   const double mean = std::exp(log_sum / static_cast<double>(least.size()));
-  if (missing == 0) missing = static_cast<int>(goal.shapes - std::min(least.size(), goal.shapes));
+  if (missing == 0)
+    missing = static_cast<int>(goal.shapes - std::min(least.size() + skipped, goal.shapes));
   const std::string verdict = missing > 0 ? absl::StrFormat("open, for want of %d figures", missing)
                               : mean >= goal.mean ? "met"
                                                   : "missed";
@@ -109,12 +115,13 @@ Number Row::count_ratio() const {
 
 std::string Row::met() const {
   if (counted()) return verdict_of_count(*this);
-  if (!us) return "failed";
-  if (!min_ratio && !max_us && !max_mib) return "";
+  if (!us) return skipped == kSkippedOp ? "skipped" : "failed";
   if ((min_ratio && ratio() && *ratio() < *min_ratio) || (max_us && *us >= *max_us) ||
       (max_mib && mib && *mib > *max_mib)) {
     return "no";
   }
+  if (skipped == kSkippedPeer && !peer_us) return "skipped";
+  if (!min_ratio && !max_us && !max_mib) return "";
   return (min_ratio && !ratio()) || (max_mib && !mib) ? "unmeasured" : "yes";
 }
 
@@ -149,6 +156,7 @@ absl::Status add_results(std::span<const Row> more, std::vector<Row>& rows) {
     both.peer_us = figures.peer_us;
     both.measured = figures.measured;
     both.note = figures.note;
+    both.skipped = figures.skipped;
     *same = both;
   }
   return absl::OkStatus();
@@ -172,6 +180,7 @@ void add_peers(std::span<const Row> peers, std::vector<Row>& rows) {
       row.peer = peer.peer;
       row.peer_us = peer.us;
       row.note.clear();
+      row.skipped.clear();
       row.measured = "GPU time; the peer's is from another process";
     }
     for (const auto& [last, row] : added) rows.insert(rows.begin() + last + 1, row);
@@ -242,9 +251,11 @@ std::string summary(std::span<const Row> rows) {
   const auto count = [&](const char* verdict) {
     return std::ranges::count(rows, verdict, &Row::met);
   };
-  return absl::StrFormat("%srows: %d; targets met: %d, missed: %d, unmeasured: %d; failed: %d\n",
+  const auto skipped = count("skipped");
+  return absl::StrFormat("%srows: %d; targets met: %d, missed: %d, unmeasured: %d; failed: %d%s\n",
                          text, rows.size(), count("yes"), count("no"), count("unmeasured"),
-                         count("failed"));
+                         count("failed"),
+                         skipped > 0 ? absl::StrFormat("; skipped: %d", skipped) : "");
 }
 
 }  // namespace tilepipe::timing

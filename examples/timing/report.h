@@ -19,7 +19,7 @@ struct Row;
 struct Goal {
   const char* name;
   double mean;
-  size_t shapes;  // It is open until all have a figure.
+  size_t shapes;  // It is open until all that the device runs have a figure.
   // A row names one goal. Where these are set, this one takes such rows from the others.
   const char* suite = nullptr;
   const char* peer = nullptr;
@@ -34,6 +34,14 @@ inline constexpr Goal kLargeFp8Goal{"fp8 at M = 4096, against cuBLASLt", 1.25, 5
 inline constexpr Goal kDecodeGoal{"M up to 128", 1.15, 24};
 inline constexpr Goal kSparseGoal{"2:4", 1.05, 10};
 inline constexpr Goal kInvariantGoal{"batch-invariant", 1 / 1.05, 56};
+// On Blackwell these take the place of all but the last, over the products that cuBLASLt has there.
+inline constexpr double kBlackwellRatio = 1;
+inline constexpr Goal kBlackwellGoal{"Blackwell", kBlackwellRatio, 31};
+inline constexpr Goal kBlackwellDecodeGoal{"Blackwell, M up to 128", kBlackwellRatio, 24};
+
+// What `Row::skipped` may hold: the device has no such op, or the peer has none.
+inline constexpr const char* kSkippedOp = "op";
+inline constexpr const char* kSkippedPeer = "peer";
 
 // One of our figures beside one peer's: a time, or in the suite "counts" a count.
 struct Row {
@@ -58,12 +66,13 @@ struct Row {
   std::optional<double> max_count_ratio = {};
   std::optional<double> min_count = {};
   std::optional<double> max_count = {};
+  std::string skipped = {};  // The note says why.
 
   // The peer's time over ours.
   std::optional<double> ratio() const;
   // Our count over the peer's.
   std::optional<double> count_ratio() const;
-  // "yes", "no", "unmeasured" or "failed"; empty without a target.
+  // "yes", "no", "unmeasured", "skipped" or "failed"; empty without a target.
   std::string met() const;
   bool simulated() const { return op.starts_with("sim "); }
   bool counted() const { return suite == "counts"; }

@@ -71,6 +71,13 @@ void Session::report(Row row, const Time& ours, const Time& peer) const {
   };
   take(ours, row.us, "");
   take(peer, row.peer_us, row.peer + ": ");
+  if (absl::IsUnimplemented(peer.status)) row.skipped = kSkippedPeer;
+  options.report(row);
+}
+
+void Session::skip(Row row, const std::string& reason) const {
+  row.skipped = kSkippedOp;
+  row.add_note(reason);
   options.report(row);
 }
 

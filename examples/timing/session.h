@@ -21,7 +21,8 @@ struct Case {
 
 // Each gives nothing for a suite that is not its own. `small` is a size that a simulator runs in
 // moments.
-std::vector<Case> product_cases(const std::string& suite, bool small);
+std::vector<Case> product_cases(const std::string& suite, bool small,
+                                const std::string& arch = "sm_90a");
 std::vector<Case> conversion_cases(const std::string& suite, bool small);
 std::vector<Case> small_op_cases(const std::string& suite, bool small);
 // The suite "counts". Its cases open devices of their own, and `small` keeps a few quick ones.
@@ -60,6 +61,8 @@ class Session {
 
   // `row` names the peer, if it has one.
   void report(Row row, const Time& ours, const Time& peer = {}) const;
+  // For an op that the device lacks.
+  void skip(Row row, const std::string& reason) const;
 
  private:
   absl::StatusOr<double> measure_copy() const;

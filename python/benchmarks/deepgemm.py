@@ -157,6 +157,8 @@ def rows_of(deep_gemm: Any, s: Shape, device: torch.device) -> Iterator[race.Row
 
 
 def rows(device: torch.device) -> Iterator[race.Row]:
+    if race.cuda.get_device_capability(device) != (9, 0):
+        race.skip("these products' scales are not powers of two, so they are for Hopper")
     try:
         deep_gemm = importlib.import_module("deep_gemm")
     except ImportError as error:

@@ -51,7 +51,8 @@ constexpr auto kColumns =
                            {"count_ratio"},
                            {"max_count_ratio", nullptr, &Row::max_count_ratio},
                            {"min_count", nullptr, &Row::min_count, 0},
-                           {"max_count", nullptr, &Row::max_count, 0}});
+                           {"max_count", nullptr, &Row::max_count, 0},
+                           {"skipped", &Row::skipped}});
 
 Cells column_names() {
   Cells names(kColumns.size());

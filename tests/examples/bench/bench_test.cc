@@ -4,6 +4,7 @@
 
 #include <absl/strings/match.h>
 
+#include <tilepipe/ops/gemm/pairing.h>
 #include <tilepipe/runtime/module/module.h>
 
 #include "examples/cli/bench_child.h"
@@ -80,19 +81,85 @@ TEST_CASE("every suite runs on the simulator, whose time never passes for a GPU'
 TEST_CASE("every suite has a checked figure, and cuBLASLt's" * doctest::test_suite("gpu")) {
   for (const Row& row : rows_of({"--small", "--device", gpu_name(), "--timeout", "100"})) {
     INFO(to_csv(row));
+    const bool blackwell = timing::is_blackwell(gpu().info().arch);
+    if (blackwell && row.skipped == timing::kSkippedOp) continue;
     CHECK(row.us.has_value());
-    if (row.peer == "cuBLASLt" && !gpu().info().simulated) CHECK(row.peer_us.has_value());
+    const bool may_refuse =
+        blackwell && (StrContains(row.op, "mxfp4") || StrContains(row.op, "scale"));
+    if (row.peer == "cuBLASLt" && !gpu().info().simulated && !may_refuse)
+      CHECK(row.peer_us.has_value());
   }
 }
 
+TEST_CASE("a Blackwell runs the products that it has, and skips the others") {
+  for (const char* device : {"sim:sm100", "sim:sm120"}) {
+    std::set<std::string> own;
+    for (const Row& row :
+         rows_of({"--small", "--suite", "blackwell,fp8,sparse", "--device", device})) {
+      INFO(to_csv(row));
+      const bool skipped = row.suite == "sparse";
+      CHECK(row.op.starts_with("sim "));
+      CHECK_EQ(row.us.has_value(), !skipped);
+      CHECK_EQ(row.met(), skipped ? "skipped" : "");
+      CHECK(StrContains(row.measured, skipped ? "nothing" : "simulator"));
+      CHECK(StrContains(row.note, skipped ? "has no product of" : "it needs a GPU"));
+      CHECK_NE(row.peer, "DeepGEMM");
+      if (row.suite == "blackwell") own.insert(row.op);
+    }
+    CHECK_EQ(own.size(), 12);
+  }
+  for (const Row& row : rows_of({"--small", "--suite", "blackwell", "--device", "sim:sm90"}))
+    CHECK_EQ(row.met(), "skipped");
+}
+
+TEST_CASE("a peer finds each expert's microscaled tokens on atoms of their own") {
+  const Format nvfp4 = Format::microscaled(MicroFormat::kNvFp4);
+  const Shape shape{.m = 48, .n = 128, .k = 512, .experts = 3, .weights = nvfp4, .tokens = nvfp4};
+  const DeviceContext device = simulator();
+  const auto problem = must(timing::Problem::create(device.stream(), shape, 0));
+  const HostTensor whole = must(timing::download(device, problem->copies()[0].a.scales));
+  const HostTensor apart = must(timing::download(device, problem->scales_by_expert()));
+  // cuBLAS's tiles of 128 rows by 4 scales, written out.
+  constexpr i64 kBlocks = 512 / 16;
+  const auto offset = [](i64 row, i64 block) {
+    return row / 128 * 128 * kBlocks + block / 4 * 512 + row % 32 * 16 + row % 128 / 32 * 4 +
+           block % 4;
+  };
+  int wrong = 0;
+  for (i64 row = 0; row < shape.experts * shape.m; ++row) {
+    for (i64 block = 0; block < kBlocks; ++block) {
+      const u8 scale = whole.bytes()[offset(row, block)];
+      wrong += scale == 0 || scale != apart.bytes()[offset(row / 48 * 128 + row % 48, block)];
+    }
+  }
+  CHECK_EQ(wrong, 0);
+}
+
+TEST_CASE("a peer that lacks a product is skipped, and hides no failure of ours") {
+  Row row;
+  const timing::Session session(simulator().stream(), {.report = [&](const Row& given) {
+                                  row = must(timing::row_from_csv(to_csv(given)));
+                                }});
+  const auto met = [&](const timing::Time& ours, const absl::Status& peer) {
+    session.report({.peer = "cuBLASLt", .min_ratio = 1}, ours, {peer});
+    return row.met();
+  };
+  CHECK_EQ(met({absl::UnimplementedError("ours")}, absl::UnimplementedError("theirs")), "failed");
+  CHECK_EQ(met({.us = 1}, absl::NotFoundError("no library")), "unmeasured");
+  CHECK_EQ(met({.us = 1}, absl::UnimplementedError("no such product")), "skipped");
+  CHECK(StrContains(summary(std::vector{row}), "failed: 0; skipped: 1"));
+}
+
 TEST_CASE("a row that fails leaves the others to run") {
-  // Hopper's sparse kernel is refused on this device, and the compressor is not.
-  const std::vector<Row> rows =
-      rows_of({"--small", "--suite", "sparse,compress", "--device", "sim:sm120"}, 1);
+  // No kernel can be had, and the last counts need none.
+  const Outcome outcome =
+      run_program({"/usr/bin/env", "TILEPIPE_MISS_IS_ERROR=1",
+                   "TILEPIPE_CACHE_PATH=" + path("empty"), command_path(), "bench", "--small",
+                   "--suite", "dense,counts", "--device", "sim:sm120", "--csv", path("out.csv")});
+  CHECK_EQ(outcome.status, 1);
+  const std::vector<Row> rows = must(timing::rows_from_csv(must(read_file(path("out.csv")))));
   CHECK_EQ(rows.front().met(), "failed");
-  CHECK(StrContains(rows.front().note, "sm_90a"));
-  CHECK_EQ(rows.back().op, "sim 2:4 compress");
-  CHECK(rows.back().us.has_value());
+  CHECK(rows.back().count.has_value());
 }
 
 TEST_CASE("a compile and a cache hit are timed with no GPU") {
@@ -296,8 +363,11 @@ TEST_CASE("only a right result is timed") {
 }
 
 void check_bits_of_simulator(const DeviceContext& device, const std::vector<Shape>& shapes) {
-  const DeviceContext other = simulator({.sms = device.info().sms, .seed = 1});
+  const std::string& arch = device.info().arch;  // "sm_90a" is simulated by "sim:sm90".
+  const DeviceContext other = must(DeviceContext::open("sim:sm" + arch.substr(3, arch.size() - 4),
+                                                       {.sms = device.info().sms, .seed = 1}));
   for (const Shape& shape : shapes) {
+    if (!can_multiply(shape.a_format(), shape.format(), arch)) continue;
     INFO(shape.op(), " ", shape.text());
     const auto result_on = [&](const DeviceContext& where) {
       const auto problem = must(timing::Problem::create(where.stream(), shape, 0));
@@ -323,11 +393,22 @@ TEST_CASE("every product gives the simulator's bits" * doctest::test_suite("gpu"
   for (const Format& format : timing::kUnpackedFormats) {
     if (format.is_affine()) shapes.push_back({false, 16, 128, 512, 0, format});
   }
+  for (Shape shape : timing::product_shapes(gpu().info().arch)) {
+    if (shape.m != 16 || (!shape.tokens && shape.scales == timing::Scales::kDefault)) continue;
+    shape.n = 128;
+    shape.k = 512;
+    shape.experts = std::min<i64>(shape.experts, 2);
+    shapes.push_back(shape);
+  }
   check_bits_of_simulator(gpu(), shapes);
 }
 
 TEST_CASE("the check holds where inputs outgrow their pattern") {
   check_bits_of_simulator(simulator({.sms = 132}), {{true, 4, 1088, 512, 2}});
+  const Format nvfp4 = Format::microscaled(MicroFormat::kNvFp4);
+  check_bits_of_simulator(
+      must(DeviceContext::open("sim:sm120")),
+      {{.m = 16, .n = 1088, .k = 512, .experts = 2, .weights = nvfp4, .tokens = nvfp4}});
 }
 
 TEST_CASE("a goal takes each shape's faster peer, and is open while one is missing") {
@@ -458,19 +539,29 @@ TEST_CASE("the large FP8 shapes' lead over cuBLASLt is judged in the mean") {
 }
 
 TEST_CASE("a goal is decided once all its shapes have a figure") {
-  for (const timing::Goal& goal :
-       {timing::kDenseGoal, timing::kBlockScaledGoal, timing::kDecodeGoal, timing::kSparseGoal,
-        timing::kInvariantGoal}) {
+  for (const auto& [goal, arch] : {std::pair{timing::kDenseGoal, "sm_90a"},
+                                   {timing::kBlockScaledGoal, "sm_90a"},
+                                   {timing::kDecodeGoal, "sm_90a"},
+                                   {timing::kSparseGoal, "sm_90a"},
+                                   {timing::kInvariantGoal, "sm_90a"},
+                                   {timing::kInvariantGoal, "sm_100a"},
+                                   {timing::kBlackwellGoal, "sm_100a"},
+                                   {timing::kBlackwellDecodeGoal, "sm_120a"}}) {
     std::vector<Row> rows;
     for (const char* suite :
-         {"dense", "middle", "fp8", "decode", "grouped", "sparse", "invariant"}) {
-      for (const timing::Case& each : timing::product_cases(suite, false)) {
-        if (each.row.goal == goal.name) rows.push_back(each.row);
+         {"dense", "middle", "fp8", "decode", "grouped", "sparse", "invariant", "blackwell"}) {
+      for (const timing::Case& each : timing::product_cases(suite, false, arch)) {
+        if (each.row.goal != goal.name) continue;
+        rows.push_back(each.row);
+        if (timing::is_blackwell(arch) && StrContains(each.row.op, "2:4"))
+          rows.back().skipped = timing::kSkippedOp;
       }
     }
     REQUIRE_EQ(rows.size(), goal.shapes);
     for (const auto& [factor, verdict] : {std::pair{1.01, ": met\n"}, {0.99, ": missed\n"}}) {
-      for (Row& row : rows) std::tie(row.us, row.peer_us) = std::pair(1, factor * goal.mean);
+      for (Row& row : rows) {
+        if (row.skipped.empty()) std::tie(row.us, row.peer_us) = std::pair(1, factor * goal.mean);
+      }
       CHECK(StrContains(summary(rows), verdict));
     }
   }

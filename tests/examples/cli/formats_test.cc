@@ -107,12 +107,37 @@ TEST_CASE("every architecture multiplies two microscaled operands, and bf16") {
   }
 }
 
+TEST_CASE("scales that are powers of two go to Blackwell's tensor cores") {
+  const Layer in;
+  const auto quantised = [&](const std::string& file, const char* block, const char* out) {
+    succeeds({"quantize", "--in", file, "--format", "fp8-block", "--block", block, "--scale-rule",
+              "round-up", "--out", path(out)});
+    return path(out);
+  };
+  const std::string a = quantised(in.a_file, "1x128", "qa.safetensors");
+  const std::string b = quantised(in.b_file, "128x128", "qb.safetensors");
+  // Whether A's were rounded up, and whether the kernel takes them as powers of two.
+  const auto outcome = [](const Words& words, const char* device = "sim:sm120") {
+    const std::string out = succeeds(words + on(device) + Words{"--explain"});
+    const bool applied = absl::StrContains(out, ".power_of_two_scales = true");
+    CHECK_EQ(absl::StrContains(out, "the tensor cores apply"), applied);
+    return std::pair{absl::StrContains(out, "A's are rounded up"), applied};
+  };
+  CHECK((outcome(matmul(in.a_file, b), "sim:sm100") == std::pair{true, true}));
+  CHECK((outcome(matmul(in.a_file, b), "sim:sm90") == std::pair{false, false}));
+  CHECK((outcome(matmul(a, b)) == std::pair{false, true}));
+  CHECK((outcome(matmul(in.a_file, b, {"--scale-rule", "floor"})) == std::pair{false, false}));
+  CHECK((outcome(matmul(a, in.b_file, {"--format", "fp8-block"})) == std::pair{false, false}));
+  // A's other rows must not choose the kernel.
+  CHECK((outcome(matmul(a, b, {"--batch-invariant"})) == std::pair{false, false}));
+  CHECK((outcome(matmul(in.a_file, b, {"--batch-invariant"})) == std::pair{true, true}));
+}
+
 TEST_CASE("what a device lacks is refused by name") {
   const Layer in;
   const Words words = matmul(in.a_file, in.b_file, {"--device", "sim:sm120"});
   refuses(words + Words{"--format", "tf32"}, "tf32 times tf32 needs sm_90a");
-  refuses(words + Words{"--format", "nvfp4", "--a-format", "bf16"},
-          "--a-format nvfp4 quantises A too");
+  refuses(words + Words{"--format", "int8-row"}, "--a-format bf16 runs there");
   refuses(words + Words{"--format", "nvfp4", "--a-format", "f16"}, "so A must be bf16, mxfp8");
   refuses(words + Words{"--a-format", "sparse"}, "applies to B alone");
   refuses(words + Words{"--a-tensor-scale", "1"}, "is for an A that is converted to nvfp4");

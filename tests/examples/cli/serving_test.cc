@@ -91,6 +91,26 @@ TEST_CASE("tune and precompile take every format, on every architecture") {
   says(list + Words{"sm_120a", shapes[2], "--a-format", "nvfp4"}, "Sm120Gemm");
 }
 
+TEST_CASE("on Blackwell a microscaled shape has two such operands, unless A is named") {
+  for (const char* arch : {"sm_100a", "sm_120a"}) {
+    const auto listed = [&](const Words& more) {
+      return succeeds(Words{"precompile", "--out", path("unused"), "--list", "--arch", arch} +
+                      more);
+    };
+    CHECK_EQ(listed({"mxfp4:16x128x256"}), listed({"mxfp4:16x128x256", "--a-format", "mxfp4"}));
+    CHECK(absl::StrContains(listed({"mxfp4:16x128x256", "--a-format", "bf16"}), "UnpackingGemm"));
+    const Words shapes{"fp8-block:16x128x256", "16x128x256"};
+    CHECK_FALSE(absl::StrContains(listed(shapes), "power_of_two_scales"));
+    CHECK(
+        absl::StrContains(listed(shapes + Words{"--power-of-two-scales"}), "power_of_two_scales"));
+  }
+  refuses(tune({"16x128x256", "--power-of-two-scales"}), "both fp8-block");
+  std::filesystem::remove(path("table.json"));
+  // All but the 10 sparse shapes, and the 48 of its own suite.
+  const Words words{"tune", "--device", "sim:sm100", "--table", path("table.json")};
+  CHECK_EQ(shapes_in(succeeds(words)).size(), 94);
+}
+
 TEST_CASE("tune and precompile take affine weights, with any tokens that suit them") {
   std::filesystem::remove(path("table.json"));
   // Too large to be launched, so nothing is compiled.
@@ -263,7 +283,7 @@ TEST_CASE("the default kernels are few, and are each architecture's own") {
 
   const Words words{"precompile", "--out", path("unused"), "--arch"};
   refuses(words + Words{"sm_80"}, "the arch is 'sm_80'");
-  refuses(words + Words{"sm_120a", "fp8-block:16x64x128"}, "needs sm_90a");
+  refuses(words + Words{"sm_120a", "sparse:16x64x128"}, "needs sm_90a");
   refuses(words + Words{"sm_120a", "--only", "sparse"}, "has no kernel of those kinds");
   refuses(words + Words{"sm_90a", "--out-dtype", "f16"}, "describe shapes");
 }
