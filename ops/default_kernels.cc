@@ -3,6 +3,7 @@
 #include <tilepipe/ops/default_kernels.h>
 #include <tilepipe/ops/detail/arguments.h>
 #include <tilepipe/ops/formats/convert.h>
+#include <tilepipe/ops/gemm/detail/blackwell_family.h>
 #include <tilepipe/ops/gemm/pairing.h>
 #include <tilepipe/ops/gemm/planning.h>
 #include <tilepipe/ops/reduce/column_sum.h>
@@ -61,76 +62,90 @@ class DefaultKernels {
 
   void add_product(
       const GemmShape& shape, bool all_candidates = false, GemmEpilogue epilogue = {},
-      absl::FunctionRef<void(GemmArguments&)> change = [](GemmArguments&) {}) {
+      absl::FunctionRef<void(GemmArguments&)> change = [](GemmArguments&) {},
+      const GemmTiling& tiling = {}) {
     absl::StatusOr<GemmArguments> arguments = placeholders_for(shape);
     if (!arguments.ok()) return status_.Update(arguments.status());
     if (epilogue.gate != Gate::kNone) arguments->d.values.shape.back() /= 2;
     change(*arguments);
     // All the candidates include those of a batch-invariant call.
     const bool invariant = options_.batch_invariant && !all_candidates;
-    GemmOptions options{.epilogue = std::move(epilogue), .batch_invariant = invariant};
+    GemmOptions options{
+        .epilogue = std::move(epilogue), .batch_invariant = invariant, .tiling = tiling};
     add_kernels(gemm_kernels(*arguments, arch_, options_.sms, options, all_candidates));
     // With a workspace the choice can differ. Nothing is launched, so any address does.
     options.workspace = {bit_cast<void*>(u64{1} << 62), kMaxWorkspaceBytes};
     add_kernels(gemm_kernels(*arguments, arch_, options_.sms, options, all_candidates));
   }
 
+  bool on_hopper() const { return arch_ == "sm_90a"; }
+
   void add_layers(Format format, DType output) {
-    const Format a = usual_format_of_a(kPlainBf16, format);
-    if (!can_multiply(a, format, arch_)) return;
     add_kernels(conversion_kernels(format, all_));
+    add_layers(usual_format_of_a(kPlainBf16, format), format, output);
+  }
+  void add_layers(Format a, Format b, DType output) {
     for (i64 m = 1; m <= 8192; m *= 2) {
       for (const auto& [experts, n, k] :
            {std::array{0, 4096, 7168}, {0, 7168, 16384}, {32, 4096, 7168}})
-        add_product(
-            {.m = m, .n = n, .k = k, .experts = experts, .output = output, .format = format});
+        add_product({.m = m,
+                     .n = n,
+                     .k = k,
+                     .experts = experts,
+                     .output = output,
+                     .format = b,
+                     .a_format = a});
     }
-    if (all_ && arch_ != "sm_90a") add_each_output_and_access(a, format);
+    if (!on_hopper()) add_general(a, b, output);
   }
 
-  // Blackwell's kernels hardly depend on the sizes, so there are few enough to list these.
-  void add_each_output_and_access(Format a, Format b) {
-    const auto misalign = [](TensorRef& tensor) { ++tensor.strides[0]; };
+  // Blackwell's tiling for any shape: for experts too, or with `all_` for any output and strides.
+  void add_general(Format a, Format b, DType usual_output) {
+    const auto add = [&](GemmShape shape, int slow_inputs, bool slow_output) {
+      shape.format = b;
+      shape.a_format = a;
+      const auto change = [&](GemmArguments& x) {
+        if (slow_inputs == 1 && x.a.scales) ++x.a.scales->strides[x.a.micro_format ? 0 : 1];
+        if (slow_inputs == 2) ++x.a.values.strides[0];
+        if (slow_inputs == 2) ++x.b.values.strides[0];
+        if (slow_output) x.d.values.strides = {1, shape.m};
+      };
+      // Whether fp4 beside fp8 is spread depends on K.
+      for (const i64 k : {1024, 1056}) {
+        shape.k = k;
+        add_product(shape, false, {}, change, detail::kGeneralBlackwellTiling);
+      }
+    };
+    for (const auto& [m, experts] : {std::pair{256, 0}, {256, 8}, {256, 32}})
+      add({.m = m, .n = 256, .experts = experts, .output = usual_output}, 0, false);
+    if (!all_) return;
     for (const DType output : {DType::kBf16, DType::kF16, DType::kF32}) {
       for (const int slow_inputs : {0, 1, 2}) {
-        for (const bool slow_output : {false, true}) {
-          add_product({.m = 256, .n = 256, .k = 1024, .output = output, .format = b, .a_format = a},
-                      true, {}, [&](GemmArguments& x) {
-                        if (slow_inputs == 1 && x.a.scales) misalign(*x.a.scales);
-                        if (slow_inputs == 2) misalign(x.a.values);
-                        if (slow_output) misalign(x.d.values);
-                      });
-        }
+        for (const bool slow_output : {false, true})
+          add({.m = 256, .n = 256, .output = output}, slow_inputs, slow_output);
       }
     }
   }
 
   void add_microscaled(Format format) {
     add_kernels(conversion_kernels(format, all_));
-    if (!can_multiply(kPlainBf16, format, arch_)) {
-      for (const MicroFormat of_a : kMicroFormats) {
-        const Format a = Format::microscaled(of_a);
-        if (!can_multiply(a, format, arch_)) continue;
-        for (const i64 experts : {0, 32})
-          add_product({.m = 256,
-                       .n = 4096,
-                       .k = 4096,
-                       .experts = experts,
-                       .format = format,
-                       .a_format = a});
-        if (all_) add_each_output_and_access(a, format);
-      }
-      return;
+    for (const MicroFormat of_a : kMicroFormats) {
+      const Format a = Format::microscaled(of_a);
+      if (on_hopper() || a.scale != format.scale) continue;
+      // Nobody's weights have more bits than their tokens.
+      a.packing() > format.packing() ? add_general(a, format, DType::kBf16)
+                                     : add_layers(a, format, DType::kBf16);
     }
 
     const bool of_gpt_oss = format == Format::microscaled(MicroFormat::kMxFp4);
+    const bool every_tiling = all_ && on_hopper();
     // Between them, the candidates of these shapes are all the tilings that there are.
     for (const i64 m : {8, 16, 32, 64, 128, 4096}) {
       for (const auto& [n, k] : {std::pair{4096, 4096}, {28672, 4096}}) {
         GemmShape shape{.m = m, .n = n, .k = k, .format = format};
-        if (all_) add_product(shape, true);
+        if (all_) add_product(shape, every_tiling);
         shape.prepared_for = arch_;
-        if (all_ || of_gpt_oss) add_product(shape, all_);
+        if (all_ || of_gpt_oss) add_product(shape, every_tiling);
       }
       if (!of_gpt_oss) continue;
       // Its experts' two layers. An expert's tile has room for twice its tokens.
@@ -139,10 +154,10 @@ class DefaultKernels {
       const auto bias = [&] {
         return TensorRef{bit_cast<void*>(u64{1} << 50), DType::kBf16, {shape.n}};
       };
-      add_product(shape, all_, {.bias = bias()});
+      add_product(shape, every_tiling, {.bias = bias()});
       shape.n *= 2;
       add_product(
-          shape, all_,
+          shape, every_tiling,
           {.bias = bias(), .activation = Activation::kClampedSwiglu, .gate = Gate::kInterleaved});
     }
   }

@@ -22,8 +22,9 @@ template <class... Each> struct Consumers {};
 template <class R> struct Writing {};
 
 // SM100's MMA warp, where it and its twin in the other block of a pair consume each stage as one.
-// The pair is the ranks that differ in bit 0.
-template <class R> struct Paired {};
+// The pair is the ranks that differ in bit 0. The odd one `Relays` that its half of a stage is
+// full, unless a `ReadyLink` tells the even one instead.
+template <class R, bool Relays = true> struct Paired {};
 
 namespace detail {
 
@@ -33,10 +34,12 @@ template <class R> struct Grant : Identity<R> {
 template <class R> struct Grant<Writing<R>> : Identity<R> {
   static constexpr bool kWrites = true;
 };
-template <class R> struct Grant<Paired<R>> : Grant<R> {};
+template <class R, bool Relays> struct Grant<Paired<R, Relays>> : Grant<R> {};
 
 template <class R> inline constexpr bool kIsPaired = false;
-template <class R> inline constexpr bool kIsPaired<Paired<R>> = true;
+template <class R, bool Relays> inline constexpr bool kIsPaired<Paired<R, Relays>> = true;
+template <class R> inline constexpr bool kIsRelay = false;
+template <class R> inline constexpr bool kIsRelay<Paired<R>> = true;
 
 // The roles' names for a report, as "math and reduce".
 template <class... Each> struct JoinedNames {
@@ -60,6 +63,7 @@ template <class... Each> struct ConsumerList<Consumers<Each...>> {
   using Names = Select<kCount == 1, First, JoinedNames<typename Grant<Each>::Type...>>;
   static constexpr int kArrivals = (side_of<typename Grant<Each>::Type>().arrivals() + ...);
   static constexpr bool kPaired = (kIsPaired<Each> || ...);
+  static constexpr bool kRelays = (kIsRelay<Each> || ...);
   template <class R> static constexpr bool kHas = (kSame<R, typename Grant<Each>::Type> || ...);
   template <class R> static constexpr bool kWrites = (kSame<Writing<R>, Each> || ...);
 };
@@ -150,7 +154,7 @@ class Link : public Pipe {
     constexpr int kEmptyArrivals =
         Fed::kArrivals * SharedBy.peers() - (kPaired ? SharedBy.m - 1 : 0);
     // A pair releases a stage once. Its odd block tells the even one when its own half is full.
-    const int from_twin = kPaired && (isa::block_index() & 1) == 0 ? 1 : 0;
+    const int from_twin = Fed::kRelays && (isa::block_index() & 1) == 0 ? 1 : 0;
     this->pipeline.init_mbars(kFullArrivals + from_twin, kEmptyArrivals, site_);
     this->pipeline.name_mbars(name_, From::name(), Fed::Names::name());
   }

@@ -48,8 +48,8 @@ TILEPIPE_DEVICE void keep_columns(const ConsumerStage<Ring>& stage, int warp, in
   const auto [a, b] = stage.get_tile(0, site);
   if (begin <= 0 && end >= a.kCols) return;
   const int thread = warp * kWarpThreads + isa::lane_index();
-  detail::clear_outside<kThreads>(a, thread, begin, end, site);
-  detail::clear_outside<kThreads>(b, thread, begin, end, site);
+  detail::clear_outside<kThreads>(a.read_only(), thread, begin, end, site);
+  detail::clear_outside<kThreads>(b.read_only(), thread, begin, end, site);
   isa::fence_proxy_async();
   isa::bar_sync(NamedBarriers::kStageMask, kThreads, site);
 }

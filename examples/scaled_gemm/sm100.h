@@ -2,7 +2,7 @@
 // into an accumulator of its own, which the epilogue's warps scale and add up in registers.
 #pragma once
 
-#include <tilepipe/pipeline/promotion.h>
+#include <tilepipe/pipeline/epilogue/promotion.h>
 #include <tilepipe/pipeline/sm100/output_pipeline.h>
 #include <tilepipe/pipeline/sm100/tensor_memory_mma.h>
 

@@ -111,8 +111,8 @@ template <class Team, class First, class... Others> class WorkStealing {
       if (leads()) ring_.wait_consumer(site);
       ring_.producer_mbar(slot)->expect_bytes(16, site);
       if (leads())
-        isa::try_cancel<(kBlocks > 1)>(answers_.ptr + 4 * static_cast<int>(slot),
-                                       ring_.producer_mbar(slot).address, site);
+        isa::try_cancel(answers_.ptr + 4 * static_cast<int>(slot),
+                        ring_.producer_mbar(slot).address, site);
       ring_.producer_step();
     }
   }

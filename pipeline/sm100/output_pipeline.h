@@ -57,7 +57,13 @@ template <int NumStages, int StageStrideCols, int CtaGroup = 1> struct OutputTil
   // See `ProducerConsumerPipeline::init_mbars`. One commit fills a stage, and every epilogue thread
   // empties it.
   TILEPIPE_DEVICE static void init_barriers(MbarPtr storage_ptr, Site site = Site::here()) {
-    Pipeline(storage_ptr).init_mbars(1, kWarpgroupThreads * CtaGroup, site);
+    init_barriers(storage_ptr, kWarpgroupThreads, site);
+  }
+  // The same for an epilogue of any number of threads in each block.
+  TILEPIPE_DEVICE static void init_barriers(MbarPtr storage_ptr, int threads,
+                                            Site site = Site::here()) {
+    const bool leads = CtaGroup == 1 || detail::leads_pair();
+    Pipeline(storage_ptr).init_mbars(1, leads ? threads * CtaGroup : 1, site);
   }
 
   // The first column of an accumulator, once the memory has been allocated.
@@ -65,9 +71,10 @@ template <int NumStages, int StageStrideCols, int CtaGroup = 1> struct OutputTil
     return {allocation.load(site) + stage * StageStrideCols};
   }
 
-  // The whole MMA warp waits for an empty accumulator, and steps past it.
+  // The whole MMA warp waits for an empty accumulator, and steps past it. The odd block of a pair
+  // issues nothing, and need not wait.
   [[nodiscard]] TILEPIPE_DEVICE MmaStage producer(Site site = Site::here()) {
-    pipeline.wait_consumer(site);
+    if (CtaGroup == 1 || detail::leads_pair()) pipeline.wait_consumer(site);
     const u32 stage = pipeline.producer_stage();
     pipeline.producer_step();
     return {stage, address(stage, site), pipeline.producer_mbar(stage), site};
@@ -99,9 +106,16 @@ template <int NumStages, int StageStrideCols, int CtaGroup = 1> struct OutputTil
 
   // The MMA warp waits until the epilogue has read everything, after which it may free the memory.
   TILEPIPE_DEVICE void drain(Site site = Site::here()) {
-    for (int i = 0; i < NumStages; ++i) {
+    const bool leads = CtaGroup == 1 || detail::leads_pair();
+    for (int i = 0; i < NumStages && leads; ++i) {
       pipeline.wait_consumer(site);
       pipeline.producer_step();
+    }
+    // The odd block learns of it on an `empty` barrier of its own, which nothing else signals.
+    if constexpr (CtaGroup == 2) {
+      const MbarPtr over = pipeline.consumer_mbar(0);
+      if (!leads) over->wait(0, site);
+      if (leads && isa::elect_one(site)) over->arrive_cluster(isa::cluster_rank() + 1, 1, site);
     }
     isa::tcgen05_fence_after_thread_sync(site);
   }
@@ -173,7 +187,7 @@ class OutputLink : public Pipe {
     return warp_ >= kFirst && warp_ < kFirst + R::kWarps;
   }
   TILEPIPE_DEVICE void initialise() const {
-    this->pipeline.init_mbars(1, To::kThreads * kBlocks, site_);
+    Pipe::init_barriers(this->pipeline.producer_mbar(0), To::kThreads, site_);
     this->pipeline.name_mbars(name_, From::name(), To::name());
   }
   template <class R> TILEPIPE_DEVICE void finish(R /*role*/) {

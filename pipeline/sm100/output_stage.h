@@ -170,10 +170,10 @@ template <int Columns, int CtaGroup = 1> class OutputEpilogueStage : public deta
     if constexpr (CtaGroup == 1) {
       mbar()->arrive(site);
     } else {
-      // Both blocks' MMA warps wait for both epilogues. A lane arrives for its warp in each.
+      // The even block waits for both epilogues. One lane arrives for its warp.
       isa::sync_warp(site);
-      const int lane = isa::lane_index();
-      if (lane < 2) mbar()->arrive_cluster((isa::cluster_rank() & -2) + lane, kWarpThreads, site);
+      if (isa::lane_index() == 0)
+        mbar()->arrive_cluster(isa::cluster_rank() & -2, kWarpThreads, site);
     }
   }
   // Another name for `release`.

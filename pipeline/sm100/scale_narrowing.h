@@ -6,7 +6,7 @@
 #pragma once
 
 #include <tilepipe/layout/microscaled.h>
-#include <tilepipe/pipeline/promotion.h>
+#include <tilepipe/pipeline/epilogue/promotion.h>
 #include <tilepipe/pipeline/stage.h>
 
 namespace tilepipe {
@@ -34,7 +34,8 @@ TILEPIPE_DEVICE void narrow_tile(Wide wide, Narrow narrow, int k, Site site) {
     TILEPIPE_UNROLL
     for (int i = 0; i < min_of(ceil_div(Rows, kWarpThreads), 4); ++i) {
       const int row = first + i * kWarpThreads + (kSquareScales<Wide> ? 0 : lane & (Rows - 1));
-      words[i] = as_ue8m0(block_scale<Rows>(wide, row, k, site)) * 0x01010101;
+      const bool as_first = i > 0 && kSquareScales<Wide> && Rows / Wide::kRows >= kScaleAtomRows;
+      words[i] = as_first ? words[0] : as_ue8m0(block_scale<Rows>(wide, row, k, site)) * 0x01010101;
     }
     narrow(first + lane, 0, site).template as<u32>().store(words, site);
   }

@@ -48,6 +48,18 @@ template <class Ring, class Operands = detail::SharedOperands<Ring>> class Tenso
         "The scales need tensor memory: give the OutputLink scale_columns<Ring>() to spare.");
   }
 
+  // False in the odd block of a pair. There the calls below only `relay`, so a kernel may as well
+  // give that block a loop of its own, with no accumulators.
+  TILEPIPE_DEVICE static bool issues() { return kBlocks == 1 || detail::leads_pair(); }
+  // Tells the even block that this block's half of the stage is full.
+  TILEPIPE_DEVICE static void relay(Stage&& stage, Site site = Site::here()) {
+    // One lane speaks for the warp, so the others must have seen the stage.
+    isa::sync_warp(site);
+    isa::mbarrier_arrive_in_block_if(isa::lane_index() == 0, stage.full_mbar().address,
+                                     isa::cluster_rank() & -2, site);
+    stage.release_without_signal(site);
+  }
+
   // An `MmaRole` for one tile, which owns that tile's accumulator.
   template <int Columns> struct Into {
     using Stage = ConsumerStage<Ring>;
@@ -93,13 +105,7 @@ template <class Ring, class Operands = detail::SharedOperands<Ring>> class Tenso
                   "The accumulator is narrower than B has rows: widen its stages.");
     isa::require_inside(members >= 1 && members <= Ring::k_group_size,
                         "the count of members is outside the stage's group", site);
-    if (kBlocks == 2 && !detail::leads_pair()) {
-      // One lane speaks for the warp, so the others must have seen the stage.
-      isa::sync_warp(site);
-      isa::mbarrier_arrive_in_block_if(isa::lane_index() == 0, stage.full_mbar().address,
-                                       isa::cluster_rank() - 1, site);
-      return stage.release_without_signal(site);
-    }
+    if (!issues()) return relay(detail::move(stage), site);
     // A full stage also says that the last MMAs on its own columns are over.
     if constexpr (kScaleColumns > 0) isa::tcgen05_fence_after_thread_sync(site);
     if (isa::elect_one(site)) {

@@ -35,10 +35,10 @@ template <class Ring> struct UnpackedOperands {
                                     const ConsumerStage<Ring>& stage, int j, bool accumulate,
                                     Site site) {
     constexpr u32 kInstruction = isa::instruction_descriptor(kOp, kTmemLanes);
-    const auto tokens = mma_operand(stage.template tile<0>(j, site));
+    const auto tokens = detail::descriptor_of<0>(stage, j, site);
     TILEPIPE_UNROLL
     for (int k = 0; k < kWeightStageCols; k += 16) {
-      isa::tcgen05_mma(accumulator, weights + k / 2, isa::Tcgen05Descriptor::of(tokens.at_depth(k)),
+      isa::tcgen05_mma(accumulator, weights + k / 2, tokens + detail::pieces_to<Tokens>(k),
                        kInstruction, accumulate || k > 0, site);
     }
   }

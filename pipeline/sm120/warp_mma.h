@@ -7,13 +7,14 @@
 //   epilogue.write(mma.finish(), origin);
 //
 // A stage's last K block waits in registers until the next stage's first loads have been issued,
-// so the tensor cores have work during the wait for that stage.
+// so the tensor cores have work during the wait for that stage. With promotion, its additions fill
+// that wait instead.
 //
 // The scales may also be the f32 ones of load/block_scales.h, for stages of 128 of K. A plain
 // emitter then promotes each stage's sums, and an MXFP8 one needs scales that are powers of two.
 #pragma once
 
-#include <tilepipe/pipeline/promotion.h>
+#include <tilepipe/pipeline/epilogue/promotion.h>
 #include <tilepipe/pipeline/sm120/emitter.h>
 #include <tilepipe/pipeline/tile_pipeline.h>
 
@@ -113,7 +114,8 @@ template <class Ring, EmitterConfig C> class WarpMma {
   static constexpr int kBlocks = Emitter::kBlocks;
   static constexpr int kLast = kParts * kBlocks - 1;
   // With an odd number, the next stage's first block would want the registers of this one's last.
-  static constexpr bool kCarries = kLast % 2 == 1;
+  // Promotion has none to spare for it.
+  static constexpr bool kCarries = kLast % 2 == 1 && !kPromotes;
   static constexpr Coord kWhole{C.tile_m(), C.tile_n()};
   static constexpr Coord kOwn{C.warp_row_tiles, C.warp_col_tiles};
   struct Nothing {};
@@ -152,12 +154,12 @@ template <class Ring, EmitterConfig C> class WarpMma {
     }
     if constexpr (C.is_blockscaled) {
       const auto [sfa, sfb] = stage.get_sf_tile(j, site);
-      load_scales<true>(p.sfa, packages_[0].sfa, sfa, index, site);
-      load_scales<false>(p.sfb, packages_[0].sfb, sfb, index, site);
+      load_scales<true>(p.sfa, packages_[(index + 1) % 2].sfa, sfa, index, site);
+      load_scales<false>(p.sfb, packages_[(index + 1) % 2].sfb, sfb, index, site);
     }
   }
 
-  // An f32 scale serves the whole stage, so later blocks take it from `earlier`.
+  // A word of scales serves several K blocks, so the later ones take it from the block before.
   template <bool OfA, int Words, class Tile>
   TILEPIPE_DEVICE void load_scales(u32 (&words)[Words],
                                    [[maybe_unused]] const u32 (&earlier)[Words], Tile tile,
@@ -180,8 +182,9 @@ template <class Ring, EmitterConfig C> class WarpMma {
         static_assert(kHeight >= kRows && decltype(bytes)::kCols >= kBlocks * C.scale_vec_size,
                       "The scale tile does not cover the emitter's rows and K blocks.");
         const int first = kHeight == kRows ? 0 : OfA ? first_scales_.row : first_scales_.col;
-        words[w] = detail::load_scales<C.scale_vec_size>(
-            bytes(first + row, block * C.scale_vec_size, site), site);
+        const int scale = block * C.scale_vec_size;
+        words[w] = scale % 4 == 0 ? detail::load_scales<4>(bytes(first + row, scale, site), site)
+                                  : earlier[w] >> 8 * C.scale_vec_size % 32;
       }
     }
   }

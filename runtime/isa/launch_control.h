@@ -6,27 +6,17 @@
 
 namespace tilepipe::isa {
 
-// One thread asks. 16 opaque bytes arrive at `answer` as TMA's would, and are credited to
-// `barrier`; with `ToAll`, in every block of the cluster. Once a cluster has seen a try fail, it
-// may not try again.
-template <bool ToAll>
+// One thread asks. In every block of the cluster, 16 opaque bytes arrive at `answer` as TMA's
+// would, and are credited to `barrier`. Once a cluster has seen a try fail, it may not try again.
 TILEPIPE_DEVICE void try_cancel(SharedPtr<u32> answer, u32 barrier, Site site = Site::here()) {
 #if TILEPIPE_GPU
-  if constexpr (ToAll) {
-    asm volatile(
-        "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes"
-        ".multicast::cluster::all.b128 [%0], [%1];" ::"r"(answer.address),
-        "r"(barrier)
-        : "memory");
-  } else {
-    asm volatile(
-        "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 "
-        "[%0], [%1];" ::"r"(answer.address),
-        "r"(barrier)
-        : "memory");
-  }
+  asm volatile(
+      "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes"
+      ".multicast::cluster::all.b128 [%0], [%1];" ::"r"(answer.address),
+      "r"(barrier)
+      : "memory");
 #else
-  detail::simulator().try_cancel(answer.address, barrier, ToAll, site);
+  detail::simulator().try_cancel(answer.address, barrier, true, site);
 #endif
 }
 

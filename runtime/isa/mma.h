@@ -49,24 +49,36 @@ TILEPIPE_DEVICE Accumulator mma(Vector<u32, Op.a_registers()> a, Vector<u32, Op.
                 "The accumulator does not fit the MMA: it is four elements of a 16 x 8 tile.");
   static_assert(!Op.block_scaled(), "This MMA has block scales: call mma_block_scaled.");
 #if TILEPIPE_GPU
-  auto result = bit_cast<Vector<u32, Op.d_registers()>>(c);
-  Vector<u32, 4> d = detail::padded(result);
-  const Vector<u32, 4> x = detail::padded(a);
-  const Vector<u32, 4> y = detail::padded(b);
-  asm volatile(
-      "{.reg .b32 d<4>, a<4>, b<4>, e;\n"
-      "mov.b32 d0, %0; mov.b32 d1, %1; mov.b32 d2, %2; mov.b32 d3, %3;\n"
-      "mov.b32 a0, %4; mov.b32 a1, %5; mov.b32 a2, %6; mov.b32 a3, %7;\n"
-      "mov.b32 b0, %8; mov.b32 b1, %9; mov.b32 b2, %10; mov.b32 b3, %11; mov.b32 e, %12;\n"
-      "%13 %14;\n"
-      "mov.b32 %0, d0; mov.b32 %1, d1; mov.b32 %2, d2; mov.b32 %3, d3;}"
-      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
-      : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]), "r"(y[2]), "r"(y[3]),
-        "r"(metadata), "C"(detail::Spelled<detail::mma_name(Op)>::kChars),
-        "C"(detail::Spelled<detail::mma_operand_list(Op)>::kChars));
-  TILEPIPE_UNROLL
-  for (int i = 0; i < Op.d_registers(); ++i) result[i] = d[i];
-  return bit_cast<Accumulator>(result);
+  // The usual MMA names its operands itself, where the others need 17 moves in their PTX.
+  if constexpr (!Op.sparse && Op.d == DType::kF32 && Op.a_registers() == 4) {
+    const auto sums = bit_cast<Vector<float, 4>>(c);
+    Vector<float, 4> d;
+    asm volatile("%14 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
+                 : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "f"(sums[0]),
+                   "f"(sums[1]), "f"(sums[2]), "f"(sums[3]),
+                   "C"(detail::Spelled<detail::mma_name(Op)>::kChars));
+    return bit_cast<Accumulator>(d);
+  } else {
+    auto result = bit_cast<Vector<u32, Op.d_registers()>>(c);
+    Vector<u32, 4> d = detail::padded(result);
+    const Vector<u32, 4> x = detail::padded(a);
+    const Vector<u32, 4> y = detail::padded(b);
+    asm volatile(
+        "{.reg .b32 d<4>, a<4>, b<4>, e;\n"
+        "mov.b32 d0, %0; mov.b32 d1, %1; mov.b32 d2, %2; mov.b32 d3, %3;\n"
+        "mov.b32 a0, %4; mov.b32 a1, %5; mov.b32 a2, %6; mov.b32 a3, %7;\n"
+        "mov.b32 b0, %8; mov.b32 b1, %9; mov.b32 b2, %10; mov.b32 b3, %11; mov.b32 e, %12;\n"
+        "%13 %14;\n"
+        "mov.b32 %0, d0; mov.b32 %1, d1; mov.b32 %2, d2; mov.b32 %3, d3;}"
+        : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
+        : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]), "r"(y[2]), "r"(y[3]),
+          "r"(metadata), "C"(detail::Spelled<detail::mma_name(Op)>::kChars),
+          "C"(detail::Spelled<detail::mma_operand_list(Op)>::kChars));
+    TILEPIPE_UNROLL
+    for (int i = 0; i < Op.d_registers(); ++i) result[i] = d[i];
+    return bit_cast<Accumulator>(result);
+  }
 #else
   detail::simulator().mma({.op = Op, .d = &c, .a = a.values, .b = b.values, .metadata = metadata},
                           site);

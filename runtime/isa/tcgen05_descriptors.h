@@ -26,6 +26,8 @@ struct Tcgen05Descriptor {
   static constexpr Tcgen05Descriptor of(MatrixDescriptor matrix) {
     return {matrix.bits() | u64{1} << 46, matrix.lease};
   }
+  // The same operand, this many pieces of 16 bytes further on.
+  constexpr Tcgen05Descriptor operator+(u64 pieces) const { return {bits + pieces, lease}; }
 };
 
 namespace detail {

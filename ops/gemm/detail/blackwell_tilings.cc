@@ -189,12 +189,29 @@ std::vector<GemmPlan> direct_plans(const GemmProblem& problem) {
   return plans;
 }
 
+// Threads copy both operands as they copy any, and store D. So a few precompiled kernels serve
+// every storage order.
+void add_general_plan(const GemmProblem& problem, std::vector<GemmPlan>& plans) {
+  GemmProblem general = problem;
+  GemmConfig& c = general.given;
+  c.tma_operands &= !c.a_transposed && !c.b_transposed;
+  c.a_transposed = c.b_transposed = false;
+  c.copied = Copied::kBoth;
+  c.tma_output &= !c.ragged_output;
+  c.ragged_output = false;
+  if (c == problem.given) return;
+  std::ranges::copy_if(tiled_plans(general), std::back_inserter(plans), [](const GemmPlan& plan) {
+    return allows(kGeneralBlackwellTiling, plan.tiling());
+  });
+}
+
 }  // namespace
 }  // namespace tilepipe::detail::blackwell
 
 std::vector<tilepipe::detail::GemmPlan> tilepipe::detail::blackwell_candidates(
     const GemmProblem& problem) {
   std::vector<GemmPlan> plans = blackwell::direct_plans(problem);
+  if (problem.family->repacks) blackwell::add_general_plan(problem, plans);
   add_repacked(problem, plans, blackwell::direct_plans);
   return plans;
 }

@@ -12,12 +12,13 @@ struct Card {
   double sms;
   double flops_per_cycle;  // Of an SM, on 8-bit elements.
   // The most that an SM takes in a cycle. Kernels that leave many SMs idle won no shape, so no
-  // figure shows it: it is twice an even share.
+  // figure shows it: it is twice an even share on an H100. On the others it is taken lower, so
+  // that a product spreads over the whole card.
   double memory_bytes_of_one;
 };
 constexpr Card kH100{1980, 132, 8192, 24};
-constexpr Card kB200{1965, 148, 16384, 48};
-constexpr Card kRtx5090{2410, 170, 2048, 8};
+constexpr Card kB200{1965, 148, 16384, 32};
+constexpr Card kRtx5090{2410, 170, 2048, 5};
 
 constexpr double kUsableByClustersOfFour = 120.0 / 132;
 constexpr double kL2BytesOfOne = 64;       // It is not fitted either.
@@ -100,11 +101,15 @@ class Launch {
     const double copying = turns * steps * copy_cycles();
     // A block with no rows helps to fetch B, but its partner must still take all of it in.
     const int idle = rows_ <= c_.tile_m ? c_.cluster_m : 1;
-    const double memory = memory_bytes() / memory_rate(tiles / turns / idle);
+    // A launch whose blocks all fit at once, two to an SM, has no second wave.
+    const bool at_once = &card_ != &kH100 && tiles <= places * c_.blocks_per_sm;
+    const double memory =
+        memory_bytes() / memory_rate((at_once ? std::min(tiles, places) : tiles / turns) / idle);
     // MMAs on rows that are not there cost power.
     const double waste = 2 * rows_ <= c_.tile_m && !c_.swapped() ? 1.03 : 1;
     const double on_chip = overlap(tensor, std::max(l2, copying), x_.l2_overlap);
-    const double cycles = overlap(on_chip, memory, x_.memory_overlap) * waste + around(waves);
+    const double cycles =
+        overlap(on_chip, memory, x_.memory_overlap) * waste + around(at_once ? 1 : waves);
     const bool unpacking = unpacks() && unpacking_cycles(1) > mma_cycles();
     const std::pair<double, const char*> limit =
         std::max({std::pair{tensor, unpacking ? "unpacking" : "tensor cores"},
@@ -303,8 +308,8 @@ GemmEstimate hopper_estimate(const GemmProblem& problem, const GemmPlan& plan) {
 }
 
 GemmEstimate blackwell_estimate(const GemmProblem& problem, const GemmPlan& plan) {
-  // Memory gives nine tenths of its rate.
-  constexpr CostConstants kOfB200{.loaded_mhz = 1500, .memory_gb_per_s = 7200};
+  // Memory gives nine tenths of its rate, and a B200's L2 what its published 4-bit rates need.
+  constexpr CostConstants kOfB200{.loaded_mhz = 1500, .memory_gb_per_s = 7200, .l2_bytes = 56};
   constexpr CostConstants kOfRtx5090{.loaded_mhz = 2410, .memory_gb_per_s = 1610, .l2_bytes = 20};
   return estimate_with(problem.family->is_on("sm_100a") ? kOfB200 : kOfRtx5090, problem, plan);
 }

@@ -27,7 +27,7 @@ bool allows(const GemmTiling& pinned, const GemmTiling& t) {
          matches(pinned.zigzag, t.zigzag) && agree(pinned.blocks_per_sm, t.blocks_per_sm) &&
          matches(pinned.split_tail, t.split_tail) && matches(pinned.repack, t.repack) &&
          agree(pinned.band_rows, t.band_rows) && matches(pinned.evict_weights, t.evict_weights) &&
-         matches(pinned.lead, t.lead) && matches(pinned.steal_work, t.steal_work);
+         matches(pinned.lead, t.lead) && matches(pinned.steal_work, t.steal_work.value_or(false));
 }
 
 GemmTiling kernel_in(GemmTiling tiling) {

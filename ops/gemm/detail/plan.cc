@@ -138,7 +138,7 @@ GemmTiling GemmPlan::tiling() const {
   return {c.schedule, c.tile_m,        c.tile_n,    c.tile_k(),
           c.stages,   c.cluster_m,     c.cluster_n, c.cluster_k * slices,
           zigzag,     c.blocks_per_sm, split_tail,  repack.has_value(),
-          band_rows,  evict_weights,   lead,        c.steals};
+          band_rows,  evict_weights,   lead,        c.steals ? std::optional(true) : std::nullopt};
 }
 
 Workspace GemmPlan::workspace(const GemmProblem& problem) const {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <mutex>
 #include <tuple>
 
@@ -59,6 +60,24 @@ struct CachedPlan {
 // A server sees a new M now and then for as long as it runs.
 constexpr size_t kMaxPlans = 8192;
 
+// Blackwell has a tiling that serves every shape. So a process that cannot compile takes the best
+// plan that it has the kernels for, and fails only if there is none.
+size_t first_at_hand(const GemmProblem& problem, const TunablePlans& choices, size_t chosen,
+                     const std::optional<CustomStep>& custom, const DeviceContext& device) {
+  const auto is_missing = [&](size_t index) {
+    return std::ranges::any_of(
+        BoundPlan(problem, choices.ranked[index].plan, custom).kernels(),
+        [&](const KernelSpec& kernel) {
+          return absl::IsNotFound(kernel.module.kernel(device, kernel.type).status());
+        });
+  };
+  if (problem.family->is_on("sm_90a") || !is_missing(chosen)) return chosen;
+  for (size_t i = 0; i < choices.ranked.size(); ++i) {
+    if (!is_missing(i)) return i;
+  }
+  return chosen;
+}
+
 }  // namespace
 
 absl::StatusOr<TunablePlans> TunablePlans::of(const GemmProblem& problem) {
@@ -95,8 +114,8 @@ absl::StatusOr<std::shared_ptr<const BoundPlan>> plan_for(const GemmProblem& pro
   TILEPIPE_ASSIGN_OR_RETURN(const TuningChoice choice,
                             choices->tuner.choose(choices->problem_text, device));
   if (known.plan != nullptr && known.index == choice.index) return known.plan;
-  auto plan =
-      std::make_shared<const BoundPlan>(problem, choices->ranked[choice.index].plan, custom);
+  const size_t index = first_at_hand(problem, *choices, choice.index, custom, device);
+  auto plan = std::make_shared<const BoundPlan>(problem, choices->ranked[index].plan, custom);
   const std::lock_guard lock(mutex);
   if (cache.size() >= kMaxPlans) cache.clear();
   cache[key] = {generation, choice.index, plan, problem.deterministic ? choices : nullptr};

@@ -33,11 +33,22 @@ struct Sm100Gemm {
   TILEPIPE_DEVICE static void issue(typename Parts::Issue role, Queue queue, Links& links) {
     const typename Parts::Mma tensor_cores(links.accumulators.spare_columns());
     const auto next = [&](const Work& work, int step) {
-      auto stage = Loop::acquire(links.ring.consumer(role), work, step);
-      if constexpr (Parts::kUnpacks || Parts::kNarrows) links.ready.wait();
-      return stage;
+      if constexpr (Parts::kWaitsForReady) {
+        return links.ready.acquire(links.ring, role);
+      } else {
+        return Loop::acquire(links.ring.consumer(role), work, step);
+      }
     };
-    for (const Work work : work_of<C>(links.stealing, role, queue)) {
+    auto all_work = work_of<C>(links.stealing, role, queue);
+    if (!tensor_cores.issues()) {
+      for (const Work work : all_work) {
+        TILEPIPE_NO_UNROLL
+        for (int k = 0; !Parts::kWaitsForReady && k < work.k_tiles(); ++k)
+          tensor_cores.relay(next(work, k));
+      }
+      return;
+    }
+    for (const Work work : all_work) {
       const int k_tiles = work.k_tiles();
       if constexpr (Parts::kPromotes) {
         TILEPIPE_NO_UNROLL
@@ -60,7 +71,8 @@ struct Sm100Gemm {
       for (const Work work : work_of<C>(links.stealing, role, queue)) {
         TILEPIPE_NO_UNROLL
         for (int k = 0; k < work.k_tiles(); ++k) {
-          narrow_scales<kTmemLanes, kCols>(links.ring.consumer(role).acquire(), work.k(k));
+          narrow_scales<kTmemLanes, kCols>(Loop::acquire(links.ring.consumer(role), work, k),
+                                           work.k(k));
           links.ready.signal();
         }
       }

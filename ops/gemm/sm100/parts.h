@@ -15,6 +15,8 @@ template <GemmConfig C, class Operands> struct Sm100Parts {
   static constexpr bool kUnpacks = requires { typename Operands::Weights; };
   static constexpr bool kNarrows = C.scaled() && C.power_of_two_scales;
   static constexpr bool kPromotes = C.scaled() && !C.power_of_two_scales;
+  static constexpr bool kWaitsForReady = kUnpacks || kNarrows;
+  static constexpr int kBlocks = C.paired ? 2 : 1;
   static constexpr int kCols = C.swapped() ? C.tile_m : C.tile_n;  // Of the MMA.
   static_assert((C.swapped() ? C.tile_n : C.tile_m) == kTmemLanes,
                 "A block has 128 rows of an MMA.");
@@ -45,13 +47,13 @@ template <GemmConfig C, class Operands> struct Sm100Parts {
     }
   }
   using Tiles = typename decltype(payload())::Type;
-  using Issuer = Select<C.paired, Paired<Issue>, Issue>;
+  using Issuer = Select<C.paired, Paired<Issue, !kWaitsForReady>, Issue>;
   using Readers = Select<kNarrows, Consumers<Issuer, Writing<Narrow>>,
                          Select<kUnpacks || kPromotes, Consumers<Issuer, Math>, Issuer>>;
   static constexpr ClusterShape kSharedBy =
       C.share_a().blocks * C.share_b().blocks > 1 ? kCluster : ClusterShape{};
   using Ring = Link<Team, Load, InputTilePipeline<Tiles, C.stages>, Readers, kSharedBy>;
-  using Ready = ReadyLink<Select<kUnpacks, Math, Narrow>, (kUnpacks || kNarrows ? C.stages : 1)>;
+  using Ready = ReadyLink<Select<kUnpacks, Math, Narrow>, (kWaitsForReady ? C.stages : 1), kBlocks>;
 
   using MmaRing = typename Ring::template SeenBy<Issue>;
   using Mma = TensorMemoryMma<MmaRing,
@@ -59,9 +61,8 @@ template <GemmConfig C, class Operands> struct Sm100Parts {
   // Promotion takes an accumulator for each stage.
   static constexpr int kAccumulators =
       min_of((kTmemColumns / C.blocks_per_sm - Mma::kScaleColumns) / kCols, kPromotes ? 4 : 2);
-  using Accumulators =
-      OutputLink<Team, Issue, OutputTilePipeline<kAccumulators, kCols, (C.paired ? 2 : 1)>, Math,
-                 Mma::kScaleColumns>;
+  using Accumulators = OutputLink<Team, Issue, OutputTilePipeline<kAccumulators, kCols, kBlocks>,
+                                  Math, Mma::kScaleColumns>;
 
   using Sums = WarpgroupTile<float, kWarpgroupRows, kCols>;
   using Split = ClusterSum<Team, Math, Sums>;

@@ -71,16 +71,17 @@ template <Layout L> struct ScaleCopies {
   static constexpr Layout kPlaces = tmem_scale_layout(kRows, kScales);
   static constexpr int kColumns = L.size() / kTmemLanes;
 
-  // Calls `copy(column, descriptor)` for each atom of the tile at `address`.
-  template <class Copy> static constexpr void each(u32 address, isa::Lease lease, Copy copy) {
+  // The copy sees an atom as 32 rows of 16 bytes, with 128 bytes from each 8 to the next.
+  static constexpr isa::Tcgen05Descriptor descriptor(u32 address, isa::Lease lease) {
+    return isa::Tcgen05Descriptor::of(isa::MatrixDescriptor::make(address, 0, 128, 16, lease));
+  }
+  // Calls `copy(column, descriptor)` for each atom of a tile.
+  template <class Copy> static constexpr void each(isa::Tcgen05Descriptor tile, Copy copy) {
     TILEPIPE_UNROLL
     for (int atom = 0; atom < L.size() / kScaleAtomBytes; ++atom) {
       const int row = atom % (kRows / kScaleAtomRows) * kScaleAtomRows;
       const int scale = atom / (kRows / kScaleAtomRows) * kScaleAtomCols;
-      // The copy sees an atom as 32 rows of 16 bytes, with 128 bytes from each 8 to the next.
-      const auto rows = isa::MatrixDescriptor::make(address, 0, 128, 16, lease);
-      copy(offset_in<kPlaces>(row, scale) / 4,
-           isa::Tcgen05Descriptor::of(rows.advanced(static_cast<u32>(offset_in<L>(row, scale)))));
+      copy(offset_in<kPlaces>(row, scale) / 4, tile + offset_in<L>(row, scale) / 16);
     }
   }
   // Where an MMA finds the scales from `scale` on.
@@ -88,9 +89,33 @@ template <Layout L> struct ScaleCopies {
   static constexpr int id(int scale) { return offset_in<kPlaces>(0, scale) % 4; }
 };
 
+// The descriptor of tile I of a stage's member: that of the ring's first, which the compiler makes
+// once, and one addition.
+template <int I, bool OfScales = false, class Stage>
+TILEPIPE_DEVICE isa::Tcgen05Descriptor descriptor_of(const Stage& stage, int j, Site site) {
+  auto first = stage.template tile<I>(j, site);
+  using Tile = decltype(first);
+  constexpr u32 kStride =
+      SMemTileArray<Mutable<typename Tile::Element>, Tile::kLayout, 1>::tile_stride_bytes;
+  first.ptr.address -= stage.tile_index(j) * kStride;
+  const u64 pieces = u64{stage.tile_index(j)} * (kStride / 16);
+  if constexpr (OfScales) {
+    return ScaleCopies<Tile::kLayout>::descriptor(first.ptr.address, first.ptr.lease) + pieces;
+  } else {
+    return isa::Tcgen05Descriptor::of(mma_operand(first).descriptor) + pieces;
+  }
+}
+
+// The pieces of 16 bytes from a tile's start to its column `k`.
+template <class Tile> constexpr u64 pieces_to(int k) {
+  return offset_in<Tile::kLayout>(0, k) * sizeof(typename Tile::Element) / 16;
+}
+
 // How the MMAs of one member of a stage are issued, where A and B are its first two tiles.
 template <class Ring> class SharedOperands {
   using Payload = typename Ring::PayloadType;
+  using A = typename Payload::template Tile<0>;
+  using B = typename Payload::template Tile<1>;
   static constexpr int kBlocks = Ring::kPaired ? 2 : 1;
 
  public:
@@ -104,10 +129,11 @@ template <class Ring> class SharedOperands {
                                     [[maybe_unused]] isa::TmemAddress a_scales,
                                     const ConsumerStage<Ring>& stage, int j, bool accumulate,
                                     Site site) {
-    const auto a = mma_operand(stage.template tile<0>(j, site));
-    const auto b = mma_operand(stage.template tile<1>(j, site));
-    const auto at = [](auto tile, int step) {
-      return isa::Tcgen05Descriptor::of(tile.at_depth(step * kDepth));
+    const auto a = [first = descriptor_of<0>(stage, j, site)](int step) {
+      return first + pieces_to<A>(step * kDepth);
+    };
+    const auto b = [first = descriptor_of<1>(stage, j, site)](int step) {
+      return first + pieces_to<B>(step * kDepth);
     };
     constexpr isa::MmaOp kEach = kOp;
     if constexpr (kEach.block_scaled()) {
@@ -117,13 +143,18 @@ template <class Ring> class SharedOperands {
                         SFA::kScales == kSteps * kOp.scales() && SFB::kScales == SFA::kScales,
                     "The scales do not fit their operands: give each row one for every block.");
       const isa::TmemAddress b_scales = a_scales + SFA::kColumns;
-      copy_scales<SFA>(a_scales, stage.template tile<Payload::kTiles - 2>(j, site).ptr, site);
-      copy_scales<SFB>(b_scales, stage.template tile<Payload::kTiles - 1>(j, site).ptr, site);
+      const auto copy_to = [&](isa::TmemAddress first) {
+        return [=](int column, isa::Tcgen05Descriptor atom) {
+          isa::tcgen05_cp_scales<kBlocks>(first + column, atom, site);
+        };
+      };
+      SFA::each(descriptor_of<Payload::kTiles - 2, true>(stage, j, site), copy_to(a_scales));
+      SFB::each(descriptor_of<Payload::kTiles - 1, true>(stage, j, site), copy_to(b_scales));
       TILEPIPE_UNROLL
       for (int step = 0; step < kSteps; ++step) {
         const int first = step * kEach.scales();
         isa::tcgen05_mma_block_scaled<kOp.kind, kOp.k / kOp.scales(), kBlocks>(
-            accumulator, at(a, step), at(b, step),
+            accumulator, a(step), b(step),
             isa::instruction_descriptor(kEach, kRows, SFA::id(first), SFB::id(first)),
             a_scales + SFA::column(first), b_scales + SFB::column(first), accumulate || step > 0,
             site);
@@ -132,7 +163,7 @@ template <class Ring> class SharedOperands {
       constexpr u32 kInstruction = isa::instruction_descriptor(kEach, kRows);
       TILEPIPE_UNROLL
       for (int step = 0; step < kSteps; ++step) {
-        isa::tcgen05_mma<kOp.kind, kBlocks>(accumulator, at(a, step), at(b, step), kInstruction,
+        isa::tcgen05_mma<kOp.kind, kBlocks>(accumulator, a(step), b(step), kInstruction,
                                             accumulate || step > 0, site);
       }
     }
@@ -142,14 +173,7 @@ template <class Ring> class SharedOperands {
   static constexpr int kRows = kTmemLanes * kBlocks;
   // In stored values.
   static constexpr int kDepth = kOp.k / kOp.elements_per_byte();
-  static constexpr int kSteps = Payload::template Tile<0>::kCols / kDepth;
-
-  template <class Copies, class T>
-  TILEPIPE_DEVICE static void copy_scales(isa::TmemAddress to, SharedPtr<T> from, Site site) {
-    Copies::each(from.address, from.lease, [&](int column, isa::Tcgen05Descriptor atom) {
-      isa::tcgen05_cp_scales<kBlocks>(to + column, atom, site);
-    });
-  }
+  static constexpr int kSteps = A::kCols / kDepth;
 };
 
 }  // namespace tilepipe::detail

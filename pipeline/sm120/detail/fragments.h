@@ -84,17 +84,27 @@ template <EmitterConfig C, bool IsA> struct OperandFragments {
     constexpr bool kAlongK = has_matrix_rows(Tile::kLayout, 1, kBytes);
     constexpr bool kAlongRows = kBytes == 2 && has_matrix_rows(Tile::kLayout, 0, kBytes);
     const int lane = isa::lane_index();
+    // Atoms that are whole periods of the swizzle apart take one swizzle between them.
+    constexpr Layout kDown = coalesce(Tile::kLayout.mode(0));
+    constexpr int kAtomStride = kDown.stride[0] * kAtomRows;
+    constexpr bool kRepeats =
+        kDown.leaves == 1 && kAtomStride * kBytes % Tile::kLayout.swizzle.period() == 0;
+    [[maybe_unused]] const auto row_of = [&](Coord at, int atom) {
+      const int row = at.row + (lane & 7);
+      return kRepeats ? tile(row - atom * kAtomRows, at.col, site) + atom * kAtomStride
+                      : tile(row, at.col, site);
+    };
     TILEPIPE_UNROLL
     for (int i = 0; i < kAtoms; ++i) {
       const Coord origin{(place * kAtoms + i) * kAtomRows, k / kPacking};
       const Coord at = origin + matrix_at(lane >> 3);
       if constexpr (kSpread) {
         static_assert(kAlongK, "Spread fp4 needs rows of whole 16-byte pieces.");
-        atoms[i] = isa::ldmatrix_nibbles<kMatrices>(tile(at.row + (lane & 7), at.col, site), site);
+        atoms[i] = isa::ldmatrix_nibbles<kMatrices>(row_of(at, i), site);
         TILEPIPE_UNROLL
         for (int m = 0; m < kMatrices; ++m) atoms[i][m] <<= 2;
       } else if constexpr (kAlongK && !kWidened) {
-        atoms[i] = isa::ldmatrix<kMatrices>(tile(at.row + (lane & 7), at.col, site), site);
+        atoms[i] = isa::ldmatrix<kMatrices>(row_of(at, i), site);
       } else if constexpr (kAlongRows) {
         atoms[i] = isa::ldmatrix<kMatrices, true>(tile(at.row, at.col + (lane & 7), site), site);
       } else {

@@ -8,7 +8,8 @@ const char* excuse_for_race(const History::Visit& visit, const Access& earlier, 
   const auto is_tensor_work = [](const Access& access) {
     return access.agent == Agent::kMma || access.agent == Agent::kTmemCopy;
   };
-  if (same_bytes && earlier.writes && earlier.agent == Agent::kThread)
+  if (same_bytes && earlier.writes &&
+      (earlier.agent == Agent::kThread || earlier.agent == Agent::kCpAsync))
     return "Both write the same bytes, so either order gives the same.";
   if (earlier.agent == Agent::kTmaStore && later.agent == Agent::kTmaStore &&
       earlier.origin == later.origin && same_cluster && earlier.thread != later.thread &&

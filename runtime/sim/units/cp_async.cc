@@ -33,8 +33,19 @@ void CpAsyncUnit::cp_async(const MemoryOperand& to, u64 from, u32 source_bytes, 
     source = memory_.access(thread, {AddressSpace::kGlobal, from, source_bytes}, Agent::kCpAsync,
                             false, site);
   }
-  u8* destination = memory_.access(thread, to, Agent::kCpAsync, true, site);
   Warp& warp = *thread.warp;
+  // Lanes may fetch one value to one place, whether or not the first copy has landed.
+  MemoryOperand written = to;
+  if (source_bytes == to.bytes) written.stored = source;
+  if (core_.launch.foreign) {
+    const u8* there =
+        memory_.locate(thread, static_cast<u32>(to.address), to.bytes, to.bytes, site).bytes();
+    if (std::ranges::any_of(warp.copies, [&](const Warp::Copy& other) {
+          return other.to == there && other.from == source && other.source_bytes == source_bytes;
+        }))
+      written.stored = there;
+  }
+  u8* destination = memory_.access(thread, written, Agent::kCpAsync, true, site);
   if (warp.copies.empty()) core_.scheduler.post([this, &warp] { land(warp); });
   warp.copies.push_back({&thread, destination, source, to.bytes, source_bytes});
 }

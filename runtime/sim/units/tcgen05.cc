@@ -143,7 +143,12 @@ void Tcgen05Unit::copy(u32 to, u64 from, TmemCopyShape shape, Site site) {
 }
 
 // In a pair, each block gives its own rows of A and half of B's, and gets the sums of those rows.
-void Tcgen05Unit::tcgen05_mma(const Tcgen05Mma& mma, Site site) {
+void Tcgen05Unit::tcgen05_mma(Tcgen05Mma mma, Site site) {
+  // CUTLASS leaves each scale's id in the top two bits of its address too.
+  if (core_.launch.foreign) {
+    mma.a_scales &= ~0U >> 2;
+    mma.b_scales &= ~0U >> 2;
+  }
   TensorMemory& memory = tensor_memory_unit_.tensor_memory(site);
   const Thread& thread = core_.current();
   const Culprit who = thread.at(site);

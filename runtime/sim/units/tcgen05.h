@@ -25,7 +25,7 @@ class Tcgen05Unit {
 
   void tcgen05_cp(u32 to, u64 from, u32 lease, int blocks, Site site);
   void copy(u32 to, u64 from, TmemCopyShape shape, Site site);
-  void tcgen05_mma(const isa::detail::Tcgen05Mma& mma, Site site);
+  void tcgen05_mma(isa::detail::Tcgen05Mma mma, Site site);
   void tcgen05_commit(u32 address, Site site);
   // The same to that place in each block of the mask.
   void commit_to_each(u32 address, u32 block_mask, Site site);

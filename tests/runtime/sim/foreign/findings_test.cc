@@ -14,6 +14,15 @@ TEST_CASE("a launch lists each finding once, errors first") {
   CHECK_NE(run.found.to_json().find(R"("level": "warning")"), std::string::npos);
 }
 
+TEST_CASE("copies of one word to one place are a warning, and of several an error") {
+  for (u64 seed = 0; seed < 4; ++seed) {
+    check_found(run_foreign("shared_fetch", {.block = {32}}, 0, {.seed = seed}),
+                "warning shared-race");
+    check_found(run_foreign("shared_fetch", {.block = {32}}, 1, {.seed = seed}),
+                "error shared-race");
+  }
+}
+
 TEST_CASE("findings are suppressed by kind, file and line") {
   const auto with = [](std::vector<std::string> suppress) {
     return run_foreign("three_findings", kCrowd, 0, {.suppress = std::move(suppress)});

@@ -106,6 +106,17 @@ KERNEL(three_findings) {
   out[0] = words[0] + words[1] + blockIdx.x * 64 + threadIdx.x;  // global
 }
 
+// Every thread fetches a word to one place: the same word, or in mode 1 its own.
+KERNEL(shared_fetch) {
+  __shared__ unsigned word;
+  out[threadIdx.x] = threadIdx.x + 1;
+  __syncthreads();
+  asm volatile(
+      "cp.async.ca.shared.global [%0], [%1], 4; cp.async.wait_all;" ::"r"(address_of(&word)),
+      "l"(out + mode * threadIdx.x)
+      : "memory");
+}
+
 // The threads fill a tile, and TMA stores it. Mode 0 fences on the reader's side, as PTX allows.
 KERNEL(stores_in_bulk) {
   __shared__ __align__(128) unsigned tile[64];

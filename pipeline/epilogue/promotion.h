@@ -32,10 +32,10 @@ TILEPIPE_DEVICE float block_scale(Tile scales, int row, [[maybe_unused]] int k, 
   }
 }
 
-// Anything but a positive, normal power of two becomes NaN, so that it cannot pass unnoticed.
+// Anything but 0 or a positive, normal power of two becomes NaN, so that it cannot pass unnoticed.
+// The 0 that is loaded past the end of K becomes 2^-127.
 constexpr u32 as_ue8m0(float scale) {
-  const u32 exponent = bit_cast<u32>(scale) >> 23;
-  return bit_cast<u32>(scale) << 9 == 0 && exponent - 1 < 255 ? exponent : 255;
+  return (bit_cast<u32>(scale) & 0x807fffff) == 0 ? bit_cast<u32>(scale) >> 23 : 255;
 }
 
 }  // namespace detail
