@@ -235,7 +235,7 @@ absl::StatusOr<DeviceOperand> DeviceOperand::upload_weights(const DeviceContext&
   if (const auto* micro = operand.as<HostMicro>())
     return of(PreparedWeights::upload(device, *micro));
   if (const auto* affine = operand.as<HostAffine>();
-      affine != nullptr && detail::can_pack(operand.format(), device.info().arch))
+      affine != nullptr && detail::can_pack(operand.format()))
     return of(detail::upload_packed(device, *affine));
   const auto* sparse = operand.as<HostSparse>();
   if (sparse == nullptr) return upload(device, operand);

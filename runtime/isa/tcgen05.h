@@ -95,16 +95,15 @@ TILEPIPE_DEVICE void tcgen05_mma(TmemAddress d, Tcgen05Descriptor a, Tcgen05Desc
 #endif
 }
 
-// The same for f16 and bf16 with A in tensor memory: a lane for each row, and 8 columns for its 16
-// elements.
-template <int Blocks = 1>
+// The same for one block's f16 and bf16 with A in tensor memory: a lane for each row, and 8 columns
+// for its 16 elements.
 TILEPIPE_DEVICE void tcgen05_mma(TmemAddress d, TmemAddress a, Tcgen05Descriptor b, u32 instruction,
                                  bool accumulate, Site site = Site::here()) {
 #if TILEPIPE_GPU
   asm volatile(
       "{.reg .pred add; setp.ne.u32 add, %4, 0;\n"
-      "tcgen05.mma.cta_group::%5.kind::f16 [%0], [%1], %2, %3, add;}" ::"r"(d.bits),
-      "r"(a.bits), "l"(b.bits), "r"(instruction), "r"(static_cast<u32>(accumulate)), "n"(Blocks)
+      "tcgen05.mma.cta_group::1.kind::f16 [%0], [%1], %2, %3, add;}" ::"r"(d.bits),
+      "r"(a.bits), "l"(b.bits), "r"(instruction), "r"(static_cast<u32>(accumulate))
       : "memory");
 #else
   detail::simulator().tcgen05_mma({.instruction = instruction,
@@ -113,7 +112,6 @@ TILEPIPE_DEVICE void tcgen05_mma(TmemAddress d, TmemAddress a, Tcgen05Descriptor
                                    .b = b.bits,
                                    .accumulate = accumulate,
                                    .leases = {d.lease.id, a.lease.id, b.lease.id},
-                                   .blocks = Blocks,
                                    .a_in_tensor_memory = true},
                                   site);
 #endif

@@ -116,7 +116,7 @@ absl::StatusOr<GemmOperand> Placeholders::operand(Format format, const Extents& 
       part = column_major ? tensor(part.dtype, part.transposed().shape).transposed()
                           : tensor(part.dtype, part.shape);
     };
-    const bool packs = can_pack(format, arch);
+    const bool packs = !arch.empty() && can_pack(format);
     if (packs) parts.values.shape = packed_int4_shape(shape);
     place(parts.values, false);
     place(parts.scales, parts.block.row == 1);

@@ -105,6 +105,7 @@ std::vector<GemmPlan> tiled_plans(const GemmProblem& problem) {
     c.cluster_n = tile.cluster.n;
     c.paired = c.cluster_m == 2;
     c.steals = steals;
+    if (c.scale_block > 0 && c.halves()) c.tma_scales &= c.tile_n == 2 * kScaleAtomRows;
     if (!slice_in_workspace(problem, plan) || !fits_columns(c) ||
         !(sm100 ? fits_sm100(c) : fits_sm120(c)))
       continue;
@@ -135,6 +136,8 @@ bool is_worth_swapping(const GemmProblem& problem, const GemmConfig& c) {
   if (c.blocks_per_sm > 1 && (c.tile_m > kFewTokens || problem.limits_sms || threads_copy(c)))
     return false;
   if (!is_sm100(problem)) {
+    // The largest tile leaves no registers for a gate.
+    if (c.tile_m * c.tile_n == 128 * 256 && c.epilogue.gate != Gate::kNone) return false;
     // Its warps each load all the tokens, so with many only unpacking is worth a swap.
     return c.cluster_n == 1 && (c.blocks_per_sm == 1 || c.tile_n == 64) &&
            (unpacks ? c.tile_n < 256 || (c.tile_m > kFewTokens && !threads_copy(c))

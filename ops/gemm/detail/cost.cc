@@ -136,7 +136,12 @@ class Launch {
                                  [](const StageTile& tile) { return tile.bytes(); });
   }
   double memory_bytes() const {
-    const double per_column = rows_ * a_bytes() / c_.held_m() + cols_ * b_bytes() / c_.held_n();
+    // A small tile loads whole atoms of one-byte scales, but memory gives each only once.
+    const double per_column =
+        c_.scale_block > 0
+            ? rows_ * a_bytes() / c_.held_m() + cols_ * tiles_[1].bytes() / c_.held_n() +
+                  (rows_ + cols_) * c_.tile_k() / c_.scale_block
+            : rows_ * a_bytes() / c_.held_m() + cols_ * b_bytes() / c_.held_n();
     const bool ends_sums = !plan_.repack || plan_.repack->depth >= problem_.k;
     return groups_ * (per_column * depth_ / c_.tile_k() +
                       (ends_sums ? rows_ * cols_ * size_of(problem_.given.output) : 0));

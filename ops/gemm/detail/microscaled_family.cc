@@ -39,8 +39,10 @@ void describe(const GemmCall& call, GemmProblem& problem) {
     c.spreads_fp4 = by_tma || problem.family->is_on("sm_100a");
     if (c.spreads_fp4) c.tma_operands = by_tma;
   }
-  // Half a tile of B may be less than an atom of scales, which is the least that TMA loads.
-  c.tma_scales = c.tma_operands && !c.halves() && scale_atoms(a) && scale_atoms(b);
+  // TMA loads no less than an atom of scales, which only SM100's widest tile has for each half.
+  const bool whole_atoms = !c.halves() || (problem.family->is_on("sm_100a") &&
+                                           problem.n % (i64{2} * kScaleAtomRows) == 0);
+  c.tma_scales = c.tma_operands && whole_atoms && scale_atoms(a) && scale_atoms(b);
   problem.constant_weights &= c.tma_scales;
 }
 

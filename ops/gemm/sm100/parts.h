@@ -25,10 +25,10 @@ template <GemmConfig C, class Operands> struct Sm100Parts {
   // registers. Threads that copy keep more of their own.
   static constexpr bool kMoves = kCols > 64;
   static constexpr bool kCopies = Operands::kLoadThreads == kWarpgroupThreads;
-  using Math = Role<"epilogue", RoleShape{2 * kWarpgroupThreads, !kMoves   ? 0
-                                                                 : kCopies ? 200
-                                                                           : 224}>;
-  using Load = Role<"load", RoleShape{Operands::kLoadThreads, !kMoves ? 0 : kCopies ? 72 : 56}>;
+  static constexpr int kOfMath = !kCopies ? 232 : kCols > 128 ? 200 : 184;
+  static constexpr int kOfLoad = !kCopies ? 40 : 472 - 2 * kOfMath;
+  using Math = Role<"epilogue", RoleShape{2 * kWarpgroupThreads, kMoves ? kOfMath : 0}>;
+  using Load = Role<"load", RoleShape{Operands::kLoadThreads, kMoves ? kOfLoad : 0}>;
   using Issue = Role<"mma", RoleShape{kWarpThreads}>;
   using Narrow = Role<"scales", RoleShape{kWarpThreads}>;
   static constexpr ClusterShape kCluster = C.cluster();

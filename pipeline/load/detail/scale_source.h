@@ -39,12 +39,13 @@ template <class Tile> struct TmaScales {
     const TmaSource<Atoms>& atoms;
     Coord first;  // In atoms.
     Site site;
+    int step = 1;  // From one band of 128 rows to the next.
 
     TILEPIPE_DEVICE void start_tma(Tile tile, MbarPtr full, int /*rank*/) const {
       TILEPIPE_UNROLL
       for (int i = 0; i < Tile::kRows / kScaleAtomRows; ++i) {
         const Atoms to{tile.ptr.template as<u32>() + i * Atoms::kSize};
-        atoms.at(first.col, 0, first.row + i, site).start_tma(to, full);
+        atoms.at(first.col, 0, first.row + i * step, site).start_tma(to, full);
       }
     }
     template <int Threads> constexpr void copy_by_threads(Tile /*tile*/, int /*thread*/) const {}
@@ -53,6 +54,11 @@ template <class Tile> struct TmaScales {
   // From the atom that holds this scale.
   constexpr Box at(int row, int block, Site site = Site::here()) const {
     return {scales.matrix, {row / kScaleAtomRows, block / kScaleAtomCols}, site};
+  }
+  // For a tile of 256 rows, whose second half is `rows` below its first.
+  constexpr Box halves_at(int row, int rows, int block, Site site = Site::here()) const {
+    return {
+        scales.matrix, {row / kScaleAtomRows, block / kScaleAtomCols}, site, rows / kScaleAtomRows};
   }
   TILEPIPE_DEVICE void prefetch() const { scales.matrix.prefetch(); }
 };

@@ -98,7 +98,8 @@ TILEPIPE_DEVICE isa::Tcgen05Descriptor descriptor_of(const Stage& stage, int j, 
   constexpr u32 kStride =
       SMemTileArray<Mutable<typename Tile::Element>, Tile::kLayout, 1>::tile_stride_bytes;
   first.ptr.address -= stage.tile_index(j) * kStride;
-  const u64 pieces = u64{stage.tile_index(j)} * (kStride / 16);
+  // With this product in 64 bits, the ptxas of CUDA 13.0 crashes.
+  const u32 pieces = stage.tile_index(j) * (kStride / 16);
   if constexpr (OfScales) {
     return ScaleCopies<Tile::kLayout>::descriptor(first.ptr.address, first.ptr.lease) + pieces;
   } else {

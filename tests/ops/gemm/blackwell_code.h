@@ -6,8 +6,10 @@
 #include <vector>
 
 #include <tilepipe/ops/default_kernels.h>
+#include <tilepipe/ops/gemm/detail/blackwell_family.h>
 #include <tilepipe/ops/gemm/planning.h>
 
+#include "tests/ops/gemm/random_product.h"
 #include "tests/support/machine_code.h"
 
 namespace tilepipe::testing {
@@ -40,13 +42,14 @@ inline KernelSpec kernel_for(const std::string& arch, const GemmArguments& produ
   return must(gemm_kernels(product, arch, 132, options)).at(0);
 }
 
-// With TMA for all, for all but the scales, and for nothing. Each is among the default kernels.
+// With TMA for all, for all but the scales, and for nothing. Each has a default kernel.
 inline void check_each_way_of_loading(const std::string& arch, const Pair& pair) {
   const std::vector<KernelSpec> listed = must(default_kernels(arch, {.all_types = true}));
   const auto check_listed_and_clean = [&](const GemmArguments& product) {
-    const KernelSpec kernel = kernel_for(arch, product);
-    CHECK_EQ(std::ranges::count(listed, kernel.type, &KernelSpec::type), 1);
-    check_clean(arch, kernel);
+    const KernelSpec general =
+        kernel_for(arch, product, {.tiling = detail::kGeneralBlackwellTiling});
+    CHECK_EQ(std::ranges::count(listed, general.type, &KernelSpec::type), 1);
+    check_clean(arch, kernel_for(arch, product));
   };
   check_listed_and_clean(pair.product());
   GemmArguments product = pair.product(DType::kF32);
@@ -54,7 +57,8 @@ inline void check_each_way_of_loading(const std::string& arch, const Pair& pair)
   check_listed_and_clean(product);
   product = pair.product(DType::kF16);
   ++product.a.values.strides[0];
-  ++product.d.values.strides[0];
+  ++product.b.values.strides[0];
+  product.d.values.strides = {1, 4096};
   check_listed_and_clean(product);
 }
 
@@ -77,6 +81,35 @@ inline void check_heavy_epilogues(const std::string& arch, const Pair& pair) {
           arch, pair.product(),
           {.epilogue = {
                .beta = 1, .bias = bias, .activation = Activation::kGelu, .residual = residual}}));
+}
+
+// The kernels that the first `count` of the random tests' formats get for many tokens and for a
+// few.
+inline void check_usual_kernels(const std::string& arch, size_t count) {
+  for (const RandomFormats& formats : std::span(kRandomFormats).first(count)) {
+    for (const i64 m : {16, 4096}) {
+      const GemmArguments product = must(placeholders_for(
+          {.m = m, .n = 4096, .k = 7168, .format = formats.b, .a_format = formats.a}));
+      check_clean(arch,
+                  kernel_for(arch, product, {.power_of_two_scales = formats.power_of_two_scales}));
+    }
+  }
+}
+
+inline void check_default_kernels(const std::string& arch) {
+  const DefaultKernelOptions options{
+      .families = {KernelFamily::kDense, KernelFamily::kFp8Block, KernelFamily::kMicroscaled}};
+  for (const KernelSpec& kernel : must(default_kernels(arch, options))) check_clean(arch, kernel);
+}
+
+inline void check_examples(const std::string& arch) {
+  const std::string sm = arch.substr(3, 3);
+  for (const auto& [folder, type] :
+       {std::pair{"small_gemm", "SmallGemm"}, {"scaled_gemm", "ScaledGemm"}}) {
+    const Module module = must(Module::from_file(
+        absl::StrFormat("%s/examples/%s/sm%s.h", TILEPIPE_SOURCE_DIR, folder, sm)));
+    check_clean(arch, {module, absl::StrCat(type, "Sm", sm)});
+  }
 }
 
 }  // namespace tilepipe::testing

@@ -1,5 +1,5 @@
-// The same products on SM100 and SM120. Each pair of formats keeps to one or two kernels, and the
-// shapes vary at run time.
+// The same products on SM100 and SM120. Each pair of formats keeps to the tiling that serves every
+// shape, so that there are few kernels; blackwell_tilings_test.cc has the others.
 #include <cmath>
 #include <optional>
 
@@ -61,7 +61,7 @@ void check_product(const DeviceContext& on, const HostTensor& a, const HostTenso
   const HostTensor terms = normal(out.bias.value_or(DType::kF32), 1, n, 7);
   const Placed placed(on, terms, {.col_stride = 3});
   const TensorRef bias{placed.view().data, terms.dtype(), {n}, {3}};
-  GemmOptions options;
+  GemmOptions options = tiled(128, 1);
   options.max_sms = out.max_sms;
   if (out.bias) options.epilogue.bias = bias;
   REQUIRE_OK(multiply(d.view(), options));
@@ -216,7 +216,9 @@ TEST_CASE("Blackwell multiplies bf16 and f16") {
   check_dense(on, {3, 5, 0}, DType::kF16, {}, {DType::kF16, kShifted, DType::kF32});
 }
 
-TEST_CASE("a row's bits on Blackwell depend on neither the batch nor the schedule") {
+TEST_CASE(
+    "with batch invariance, a row's bits on Blackwell depend on neither the batch nor the "
+    "schedule") {
   const DeviceContext& on = each_target();
   const HostTensor a = normal(DType::kBf16, 257, 328, 1);
   const HostTensor b = normal(DType::kBf16, 256, 328, 2);
@@ -225,7 +227,8 @@ TEST_CASE("a row's bits on Blackwell depend on neither the batch nor the schedul
     const Placed left(device, a);
     const Placed right(device, b);
     const DeviceTensor d = must(device.allocate(DType::kBf16, {rows, 256}));
-    REQUIRE_OK(gemm(left.view().slice(0, 257 - rows, 257), right.view(), d, device.stream()));
+    REQUIRE_OK(gemm(left.view().slice(0, 257 - rows, 257), right.view(), d, device.stream(),
+                    {.batch_invariant = true}));
     for (const Timeline& timeline : device.take_timelines())
       CHECK_GT(
           std::ranges::count(timeline.spans, Timeline::Activity::kCopy, &Timeline::Span::activity),

@@ -202,8 +202,9 @@ TEST_CASE("each family's plan has as many stages as fit") {
     INFO(spec.type);
     const int bytes = must(spec.module.kernel(device, spec.type)).smem_bytes();
     config.blocks_per_sm = 1;
-    config.output_slots /= problem.family == &detail::kSm100Family ? 2 : 1;
-    CHECK_EQ(stages_that_fit(problem, config, 99, bytes), config.stages);
+    // SM100's other links take a kilobyte.
+    const int links = problem.family->is_on("sm_100a") ? 1024 : 0;
+    CHECK_EQ(stages_that_fit(problem, config, 99, bytes - links), config.stages);
   }
 }
 

@@ -9,15 +9,25 @@ namespace {
 constexpr const char* kArch = "sm_100a";
 
 constexpr Pair kPairs[] = {
-    {kNvFp4, kNvFp4, "kind::mxf4nvf4.block_scale.scale_vec::4X ", "UTCOMMA.4X "},
-    {kMxFp4, kMxFp4, "kind::mxf4.block_scale.scale_vec::2X ", "UTCOMMA "},
-    {kMxFp8, kMxFp8, "kind::mxf8f6f4.block_scale.scale_vec::1X ", "UTCQMMA "},
-    {kMxFp8, kMxFp4, "kind::mxf8f6f4.block_scale.scale_vec::1X ", "UTCQMMA "},
-    {kPlain, kPlain, "kind::f16 ", "UTCHMMA "},
+    {kNvFp4, kNvFp4, "kind::mxf4nvf4.block_scale.scale_vec::4X ", "UTCOMMA.2CTA.4X "},
+    {kMxFp4, kMxFp4, "kind::mxf4.block_scale.scale_vec::2X ", "UTCOMMA.2CTA "},
+    {kMxFp8, kMxFp8, "kind::mxf8f6f4.block_scale.scale_vec::1X ", "UTCQMMA.2CTA "},
+    {kMxFp8, kMxFp4, "kind::mxf8f6f4.block_scale.scale_vec::1X ", "UTCQMMA.2CTA "},
+    {kPlain, kPlain, "kind::f16 ", "UTCHMMA.2CTA "},
 };
 
 TEST_CASE("each format compiles for sm_100a with no local memory, by each way of loading") {
   for (const Pair& pair : kPairs) check_each_way_of_loading(kArch, pair);
+}
+
+TEST_CASE("so do the examples, and each kind of operand for many tokens and for a few") {
+  check_examples(kArch);
+  check_usual_kernels(kArch, kKindsOfOperand);
+}
+
+TEST_CASE("so do the default kernels" * doctest::test_suite("exhaustive")) {
+  check_usual_kernels(kArch, std::size(kRandomFormats) - 2);
+  check_default_kernels(kArch);
 }
 
 TEST_CASE("so do the heaviest epilogues") { check_heavy_epilogues(kArch, kPairs[0]); }
@@ -29,7 +39,7 @@ TEST_CASE("so do they for every format" * doctest::test_suite("exhaustive")) {
 TEST_CASE("each format's kernel has its instruction") {
   for (const Pair& pair : kPairs) {
     const std::string ptx = ptx_of(kArch, kernel_for(kArch, pair.product()));
-    const std::string mma = std::string("tcgen05.mma.cta_group::1.") + pair.ptx;
+    const std::string mma = std::string("tcgen05.mma.cta_group::2.") + pair.ptx;
     CHECK_MESSAGE(absl::StrContains(ptx, mma), mma);
     CHECK_EQ(absl::StrContains(ptx, "tcgen05.cp"), pair.a.is_microscaled());
   }

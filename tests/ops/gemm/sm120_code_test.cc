@@ -31,6 +31,16 @@ TEST_CASE("each format compiles for sm_120a with no local memory, by each way of
   for (const Pair& pair : kPairs) check_each_way_of_loading(kArch, pair);
 }
 
+TEST_CASE("so do the examples, and each kind of operand for many tokens and for a few") {
+  check_examples(kArch);
+  check_usual_kernels(kArch, kKindsOfOperand);
+}
+
+TEST_CASE("so do the default kernels" * doctest::test_suite("exhaustive")) {
+  check_usual_kernels(kArch, std::size(kRandomFormats) - 2);
+  check_default_kernels(kArch);
+}
+
 TEST_CASE("so do the heaviest epilogues") { check_heavy_epilogues(kArch, kPairs[0]); }
 
 TEST_CASE("so do they for every format" * doctest::test_suite("exhaustive")) {

@@ -6,9 +6,7 @@
 
 namespace tilepipe::detail {
 
-bool can_pack(Format format, const std::string& arch) {
-  return arch == "sm_90a" && format.element == DType::kI4;
-}
+bool can_pack(Format format) { return format.element == DType::kI4; }
 
 Extents packed_int4_shape(Extents shape) {
   shape.back() = round_up<i64>(shape.back(), AffineScheme::kStageCols) / 2;

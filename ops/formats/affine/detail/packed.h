@@ -10,8 +10,8 @@ struct PackedAffine {
   AffineTensor tensor;
 };
 
-// Whether `arch` reorders weights of this format.
-bool can_pack(Format format, const std::string& arch);
+// Whether `upload_weights` reorders weights of this format.
+bool can_pack(Format format);
 // Of the values, for weights of this logical shape.
 Extents packed_int4_shape(Extents shape);
 

@@ -98,8 +98,11 @@ template <GemmConfig C> struct MicroscaledOperands {
   template <class Params, class Work>
   static constexpr auto scale_boxes(const Params& p, const Work& work, Coord origin, int block) {
     if constexpr (C.tma_scales) {
+      const int first = work.b_batch() * p.b_batch_rows;
       return bundle(p.a_scales.at(work.a_batch() * p.a_batch_rows + origin.row, block),
-                    p.b_scales.at(work.b_batch() * p.b_batch_rows + origin.col, block));
+                    kHalves
+                        ? p.b_scales.halves_at(first + (origin.col >> 1), p.schedule.n >> 1, block)
+                        : p.b_scales.at(first + origin.col, block));
     } else {
       return bundle(p.a_scales.at(origin.row, block, work.a_batch()),
                     kHalves ? p.b_scales.halves_at(origin.col, p.schedule.n, block, work.b_batch())
