@@ -1,4 +1,5 @@
-tilepipe_add_test(ops_test SOURCES dense_test.cc random_test.cc reference_test.cc SUITES gpu exhaustive)
+tilepipe_add_test(ops_test SOURCES dense_test.cc reference_test.cc SUITES gpu exhaustive)
+tilepipe_add_test(random_test SOURCES random_test.cc SUITES gpu exhaustive)
 tilepipe_add_test(awkward_test SOURCES awkward_test.cc SUITES gpu)
 tilepipe_add_test(cost_test SOURCES cost_test.cc SUITES exhaustive)
 tilepipe_add_test(layers_test SOURCES epilogue_test.cc grouped_test.cc serving_test.cc SUITES gpu exhaustive)
@@ -6,7 +7,7 @@ tilepipe_add_kernels(layers_test HEADER experts_kernel.h KERNELS tilepipe::testi
 tilepipe_add_test(microscaled_test SOURCES microscaled_test.cc SUITES gpu exhaustive)
 tilepipe_add_test(affine_test SOURCES affine_test.cc SUITES gpu exhaustive)
 tilepipe_add_test(sparse_test SOURCES sparse_test.cc SUITES gpu exhaustive)
-tilepipe_add_test(blackwell_test SOURCES blackwell_test.cc)
+tilepipe_add_test(blackwell_test SOURCES blackwell_test.cc blackwell_tilings_test.cc)
 tilepipe_add_test(gemm_options_test SOURCES options_test.cc SUITES gpu)
 tilepipe_add_test(one_path_test SOURCES one_path_test.cc SUITES exhaustive)
 

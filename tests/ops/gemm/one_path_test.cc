@@ -104,6 +104,25 @@ TEST_CASE("Blackwell multiplies experts, with a bias and either gate") {
   }
 }
 
+TEST_CASE("SM100 loads the scales of a gate's halves by TMA where they are whole atoms") {
+  const DeviceContext device = both_simulators("sm100", {.sms = 2}).back();
+  const HostProduct product{.a = random_operand(kNvFp4, {300, 256}, 1),
+                            .b = random_operand(kNvFp4, {2, 512, 256}, 2),
+                            .counts = std::vector<i64>{140, 160},
+                            .activation = Activation::kSilu,
+                            .gate = Gate::kHalves};
+  const DeviceOperand a = must(DeviceOperand::upload(device, product.a));
+  const DeviceOperand b = must(DeviceOperand::upload(device, product.b));
+  const DeviceTensor d = must(device.allocate(DType::kBf16, product.output_shape()));
+  const DeviceTensor counts = upload_counts(device, {140, 160});
+  const GemmOptions options{.epilogue = {.activation = product.activation, .gate = product.gate},
+                            .tiling = {.tile_n = 256}};
+  CHECK_EQ(must(explain_gemm({a, b, d, Groups{counts}}, device, options)).kernel.find("tma_scales"),
+           std::string::npos);
+  REQUIRE_OK(grouped_gemm(a, b, d, {counts}, device.stream(), options));
+  check_result(product, must(d.download()));
+}
+
 TEST_CASE("Blackwell multiplies batches, with an activation") {
   for (const DeviceContext& device : blackwell_devices())
     check_batch(device, {kNvFp4, kNvFp4}, false);
@@ -202,9 +221,9 @@ TEST_CASE("each family's plan has as many stages as fit") {
     INFO(spec.type);
     const int bytes = must(spec.module.kernel(device, spec.type)).smem_bytes();
     config.blocks_per_sm = 1;
-    // SM100's other links take a kilobyte.
-    const int links = problem.family->is_on("sm_100a") ? 1024 : 0;
-    CHECK_EQ(stages_that_fit(problem, config, 99, bytes - links), config.stages);
+    // The planner aligns a ring to 1 KB, which SM120's narrow swizzles do not need.
+    const int slack = problem.family->is_on("sm_120a") ? 1024 : 0;
+    CHECK_EQ(stages_that_fit(problem, config, 99, bytes + slack), config.stages);
   }
 }
 

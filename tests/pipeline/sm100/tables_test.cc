@@ -200,7 +200,7 @@ template <int Rows, int Scales> void check_layouts(const RecordedScales& recorde
   static constexpr Layout kTile = stacked_scale_layout(Rows, Scales);
   using Copies = detail::ScaleCopies<kTile>;
   std::vector<std::pair<int, u64>> copies;
-  Copies::each(recorded.base, {}, [&](int column, isa::Tcgen05Descriptor atom) {
+  Copies::each(Copies::descriptor(recorded.base, {}), [&](int column, isa::Tcgen05Descriptor atom) {
     copies.emplace_back(column, atom.bits | u64{1} << 16);
   });
   CHECK(copies == recorded.copies);
