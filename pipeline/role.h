@@ -10,6 +10,7 @@
 #pragma once
 
 #include <tilepipe/pipeline/named_barriers.h>
+#include <tilepipe/runtime/isa/annotate.h>
 #include <tilepipe/runtime/isa/mbarrier.h>
 #include <tilepipe/runtime/isa/thread.h>
 
