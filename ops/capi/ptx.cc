@@ -89,7 +89,8 @@ absl::StatusOr<std::vector<PtxArgument>> params_of(const std::deque<Part>& parts
     const absl::StatusOr<PtxArgument> value = value_of(part, device);
     TILEPIPE_RETURN_IF_ERROR(in_context(part.name, value.status()));
     if (part.given.joins_previous == 0) joined.emplace_back();
-    if (joined.empty()) return bad_argument("%s joins the previous one, but is the first", part.name);
+    if (joined.empty())
+      return bad_argument("%s joins the previous one, but is the first", part.name);
     joined.back().insert(joined.back().end(), value->bytes().begin(), value->bytes().end());
   }
   std::vector<PtxArgument> params;
@@ -132,7 +133,8 @@ tilepipe_code tilepipe_ptx_load(tilepipe_device* device, const char* text, const
 void tilepipe_ptx_close(tilepipe_ptx_kernel* kernel) { delete kernel; }
 
 int64_t tilepipe_ptx_param_bytes(const tilepipe_ptx_kernel* kernel, int64_t index) {
-  if (kernel == nullptr || index < 0 || index >= std::ssize(kernel->kernel.param_bytes())) return -1;
+  if (kernel == nullptr || index < 0 || index >= std::ssize(kernel->kernel.param_bytes()))
+    return -1;
   return static_cast<int64_t>(kernel->kernel.param_bytes()[index]);
 }
 

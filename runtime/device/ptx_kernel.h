@@ -1,8 +1,8 @@
 // `PtxKernel`: an entry of any PTX text, loaded on a GPU or a `ptx:` device.
 //
 //   TILEPIPE_ASSIGN_OR_RETURN(PtxKernel kernel, PtxKernel::load(device, text, "scale"));
-//   TILEPIPE_RETURN_IF_ERROR(kernel.launch(stream, {.grid = {8}, .block = {128}}, {x, 2.0F, 1000}));
-//   std::cerr << device.take_reports().to_text();
+//   TILEPIPE_RETURN_IF_ERROR(kernel.launch(stream, {.grid = {8}, .block = {128}}, {x, 2.0F,
+//   1000})); std::cerr << device.take_reports().to_text();
 //
 // On a `ptx:` device a launch fails only for an error. Its warnings, and its further errors, are in
 // `DeviceContext::take_reports`.

@@ -173,7 +173,8 @@ absl::Status Call::bind_part(const char* name, const char* part, const DLTensor*
     TILEPIPE_ASSIGN_OR_RETURN(view, view_of(given, *device_));
     TILEPIPE_ASSIGN_OR_RETURN(const auto reach, reach_of(view));
     const auto first = bit_cast<u64>(view.data);
-    if (reach.second > 0) bound_.push_back({name, &view, use, first - reach.first, first + reach.second});
+    if (reach.second > 0)
+      bound_.push_back({name, &view, use, first - reach.first, first + reach.second});
     return absl::OkStatus();
   }();
   return status.ok() ? status : bad_argument("%s%s %s", name, part, status.message());

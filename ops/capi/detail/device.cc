@@ -71,11 +71,11 @@ tilepipe_code tilepipe_device_open(const char* name, const tilepipe_device_optio
     if (name == nullptr) return bad_argument("name is null; it must name a device");
     TILEPIPE_ASSIGN_OR_RETURN(const auto given, capi::read_struct("options", options));
     DeviceOptions chosen{.trace = given.trace != 0,
- .ordinal = given.ordinal,
+                         .ordinal = given.ordinal,
                          .seed = given.seed,
                          .checks = given.skip_checks == 0,
                          .host_threads = given.host_threads,
- .profile = given.profile != 0};
+                         .profile = given.profile != 0};
     if (given.sms != 0) chosen.sms = given.sms;
     if (given.loop_limit != 0) chosen.loop_limit = given.loop_limit;
     for (const char* const* each = given.suppress; each != nullptr && *each != nullptr; ++each)

@@ -43,7 +43,8 @@ std::vector<CUlaunchAttribute> attributes_of(const PtxLaunch& shape) {
 
 }  // namespace
 
-#define TILEPIPE_CU_FOR_CALLER(function, ...) blame_caller(cu_, cu_.function(__VA_ARGS__), #function)
+#define TILEPIPE_CU_FOR_CALLER(function, ...) \
+  blame_caller(cu_, cu_.function(__VA_ARGS__), #function)
 
 absl::StatusOr<std::shared_ptr<LoadedPtx>> GpuBackend::load_ptx(const std::string& text,
                                                                 const std::string& entry) {

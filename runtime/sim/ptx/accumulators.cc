@@ -113,7 +113,8 @@ void Accumulators::issue(Context& thread, std::span<const Slot> d,
                          isa::detail::MmaOperands& operands) {
   const u64* const slots = thread.slots();
   const u64 first = slots[d[0]];
-  bool goes_on = is_tag(slots, first) && index_of(first) == 0 && sums_[buffer_of(first)].count == d.size();
+  bool goes_on =
+      is_tag(slots, first) && index_of(first) == 0 && sums_[buffer_of(first)].count == d.size();
   for (size_t i = 1; goes_on && i < d.size(); ++i) goes_on = slots[d[i]] == first + i;
   Sum& sum = goes_on ? sums_[buffer_of(first)] : begin_sum(thread, d);
   operands.d = sum.values.data();
@@ -126,7 +127,8 @@ void Accumulators::retire() {
     if (sum.slots == nullptr || sum.state.in_flight > 0) continue;
     for (const Slot holder : sum.holders) {
       u64& value = sum.slots[holder];
-      if (is_tag(sum.slots, value) && buffer_of(value) == buffer) value = sum.values[index_of(value)];
+      if (is_tag(sum.slots, value) && buffer_of(value) == buffer)
+        value = sum.values[index_of(value)];
     }
     sum.slots = nullptr;
   }

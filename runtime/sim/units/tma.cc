@@ -26,11 +26,11 @@ std::shared_ptr<TmaCopy> TmaUnit::begin_copy(const TensorCopy& copy, bool is_sto
                      is_bulk ? kPieceBytes : 128, site);
   std::array coords = std::to_array(copy.coords);
   if (spec.packed_nibbles) coords[0] /= 2;
-  auto begun = std::make_shared<TmaCopy>(
-      TmaCopy{BoxWalk(detail::in_whole_bytes(spec), coords.data(), start.offset, is_store, copy.four_rows),
-              thread.knowledge,
-              thread.at(site),
-              {}});
+  auto begun = std::make_shared<TmaCopy>(TmaCopy{
+      BoxWalk(detail::in_whole_bytes(spec), coords.data(), start.offset, is_store, copy.four_rows),
+      thread.knowledge,
+      thread.at(site),
+      {}});
   u32 end = start.offset;
   for (const BoxWalk::Row& row : begun->walk.rows()) {
     if (row.bytes > 0)

@@ -61,7 +61,8 @@ bool can_reduce(TmaReduce reduce, DType type) {
   }
 }
 
-BoxWalk::BoxWalk(const TensorMapSpec& spec, const int* coords, u32 shared_offset, bool is_store, bool four_rows)
+BoxWalk::BoxWalk(const TensorMapSpec& spec, const int* coords, u32 shared_offset, bool is_store,
+                 bool four_rows)
     : spec_(spec),
       swizzle_(Swizzle::of_bytes(spec.swizzle_bytes)),
       row_bytes_(static_cast<u32>(spec.box[0] * size_of(spec.dtype))) {

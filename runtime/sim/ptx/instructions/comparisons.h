@@ -26,7 +26,8 @@ class Combination {
 };
 
 // What `set` does with `holds(a, b, index)` for each of the `count` values of its operands.
-template <class Compare> void set_values(Decoder& in, const Type& result, int count, Compare holds) {
+template <class Compare>
+void set_values(Decoder& in, const Type& result, int count, Compare holds) {
   const int bits = result.bits * result.count / count;
   if (bits != 16 && bits != 32) throw Unmodelled();
   const u64 yes = result.is_float() ? narrow(result, 1) : (u64{1} << bits) - 1;

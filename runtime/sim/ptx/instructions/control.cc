@@ -68,8 +68,8 @@ void decode_assertion(Decoder& in, const Operand* argument_list) {
     u64 address = 0;
     std::memcpy(&address, thread.frame_bytes(message), sizeof address);
     std::array<char, 256> headline{};  // The fiber is dropped, and would leak a string.
-    const int length = absl::SNPrintF(headline.data(), headline.size(), "an assertion fails: %.200s",
-                                      thread.text_at(address));
+    const int length = absl::SNPrintF(headline.data(), headline.size(),
+                                      "an assertion fails: %.200s", thread.text_at(address));
     std::replace_if(headline.begin(), headline.begin() + length, absl::ascii_iscntrl, '?');
     thread.fail(ReportKind::kMisuse, headline.data());
   });

@@ -156,7 +156,8 @@ struct Conversion {
     const int excess = std::max(static_cast<int>(std::bit_width(size)) - 53, 0);
     const bool away = size >> excess << excess != size &&
                       rounding == (negative ? Rounding::kDown : Rounding::kUp);
-    const double result = std::ldexp(static_cast<double>((size >> excess) + (away ? 1 : 0)), excess);
+    const double result =
+        std::ldexp(static_cast<double>((size >> excess) + (away ? 1 : 0)), excess);
     return negative ? -result : result;
   }
 
@@ -248,8 +249,8 @@ void decode_cvt(Decoder& in) {
   });
 }
 
-constexpr auto kConversionInstructions =
-    std::to_array<Mnemonic>({{"mov", decode_mov}, {"selp", decode_selp}, {"slct", decode_slct}, {"cvt", decode_cvt}});
+constexpr auto kConversionInstructions = std::to_array<Mnemonic>(
+    {{"mov", decode_mov}, {"selp", decode_selp}, {"slct", decode_slct}, {"cvt", decode_cvt}});
 
 }  // namespace
 

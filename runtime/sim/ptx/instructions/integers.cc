@@ -122,10 +122,10 @@ void decode_mad(Decoder& in) {
 template <bool Adds> void decode_product24(Decoder& in) {
   const int shift = 16 * in.require_one_of({"lo", "hi"});
   const bool saturates = Adds && shift != 0 && in.take("sat");
-  const Type factor{.name = {},
-                    .kind = in.require_one_of({"u32", "s32"}) == 1 ? Type::Kind::kSigned
-                                                                   : Type::Kind::kUnsigned,
-                    .bits = 24};
+  const Type factor{
+      .name = {},
+      .kind = in.require_one_of({"u32", "s32"}) == 1 ? Type::Kind::kSigned : Type::Kind::kUnsigned,
+      .bits = 24};
   const auto product = [=](u64 a, u64 b) {
     return static_cast<i32>(factor.extended(a) * factor.extended(b) >> shift);
   };
@@ -202,7 +202,8 @@ u32 by_truth_table(u32 a, u32 b, u32 c, u32 table) {
 void decode_lop3(Decoder& in) {
   in.require("b32");
   if (in.peek().kind != Operand::Kind::kPair)
-    return in.compute([](u32 a, u32 b, u32 c, u32 table) { return by_truth_table(a, b, c, table); });
+    return in.compute(
+        [](u32 a, u32 b, u32 c, u32 table) { return by_truth_table(a, b, c, table); });
   Combination combined(in);
   const std::pair<Slot, Slot> results = in.write_pair();
   const std::array sources{in.read(), in.read(), in.read(), in.read()};
