@@ -14,8 +14,12 @@ def strided_product(
     total = tl.zeros((TM, TN), c.dtype.element_ty)
     for first in range(0, k, TK):
         along = first + tl.arange(0, TK)
-        x = tl.load(a + rows * a_row + along[None, :] * a_col, (rows < m) & (along[None, :] < k), 0.0)
-        y = tl.load(b + cols * b_row + along[:, None] * b_col, (cols < n) & (along[:, None] < k), 0.0)
+        x = tl.load(
+            a + rows * a_row + along[None, :] * a_col, (rows < m) & (along[None, :] < k), 0.0
+        )
+        y = tl.load(
+            b + cols * b_row + along[:, None] * b_col, (cols < n) & (along[:, None] < k), 0.0
+        )
         total = tl.dot(x, y, total, input_precision=PRECISION, out_dtype=total.dtype)
     tl.store(c + rows * c_row + cols, total, (rows < m) & (cols < n))
 

@@ -9,8 +9,8 @@ from typing import Any, Literal
 class ReportLine:
     """What some threads did, and where. `file` is "the PTX" if that has no line information.
 
-    `warp` and `thread` count within the block, and are -1 where the line is about several. `callers`
-    has the file and line of each call that it was inlined at, innermost first.
+    `warp` and `thread` count within the block, and are -1 where the line is about several.
+    `callers` has the file and line of each call that it was inlined at, innermost first.
     """
 
     file: str
