@@ -46,8 +46,11 @@ TILEPIPE_DEVICE RowValues transpose(const ColValues<16>& cols, Site site = Site:
   return detail::generate<RowValues>([&](int i) {
     const int row = detail::own_coord(0).row;
     const int first = 2 * AccumulatorMap::half_of(i);
+    // Read before the choice, or NVVM chooses an address and puts `cols` in local memory.
+    const float even = cols[first];
+    const float odd = cols[first + 1];
     // The lane on the diagonal has this row's value, and shares the row with this one.
-    const float own = (row & 1) == 0 ? cols[first] : cols[first + 1];
+    const float own = (row & 1) == 0 ? even : odd;
     return isa::shfl(own, row * AccumulatorMap::kLanesPerRow + row / 2, site);
   });
 }
