@@ -72,6 +72,7 @@ template <class Role, int Teams = Role::kShape.teams> class TileTurns : public T
   bool mine_;
 };
 
+// One team takes every tile.
 template <class Role> class TileTurns<Role, 1> {
  public:
   constexpr explicit TileTurns(Role /*role*/) {}
