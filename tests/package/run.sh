@@ -32,11 +32,7 @@ finish() {
   if [[ $running ]]; then
     tail -n 60 "$log"
     echo "FAILED  $running"
-    if [[ -n $(find "$prefix" -name libtilepipe_cuda.so) ]]; then
-  check "the installed command finds its stand-ins" "$prefix/bin/tilepipe" run -- \
-    grep -qF "$(realpath "$prefix")/" /proc/self/maps
-fi
-echo "package: $passed passed, 1 failed"
+    echo "package: $passed passed, 1 failed"
   fi >&3
   [[ $keep ]] || rm -rf "$work"
 }
@@ -178,4 +174,8 @@ else
   echo "skipped the outside project of $release, as this checkout lacks that commit"
 fi
 check "the installed command runs its demo" with_empty_cache "$prefix/bin/tilepipe" demo
+if [[ -n $(find "$prefix" -name libtilepipe_cuda.so) ]]; then
+  check "the installed command finds its stand-ins" "$prefix/bin/tilepipe" run -- \
+    grep -qF "$(realpath "$prefix")/" /proc/self/maps
+fi
 echo "package: $passed passed, 0 failed"
