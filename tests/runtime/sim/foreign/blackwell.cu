@@ -112,6 +112,53 @@ KERNEL(pair) {
   if (t < 32) asm volatile("tcgen05.dealloc.cta_group::2.sync.aligned.b32 %0, 64;" ::"r"(d));
 }
 
+// Sums 32 products of 1, with scales of 2^mode from byte `mode` of their columns. As in CUTLASS,
+// that id is in the top bits of the scales' address too.
+KERNEL(scale_ids) {
+  __shared__ Operand ones;
+  __shared__ unsigned long barrier;
+  __shared__ unsigned columns;
+  const unsigned t = threadIdx.x;
+  if (t < 32)
+    asm volatile("tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [%0], 32;" ::"r"(
+                     address_of(&columns))
+                 : "memory");
+  if (t == 0) init_barrier(&barrier, 1);
+  for (int i = 0; i < 8; ++i) reinterpret_cast<unsigned*>(&ones)[8 * t + i] = 0x38383838;
+  fence_proxy();
+  __syncthreads();
+  const unsigned own = columns + (t / 32 * 32 << 16);
+  asm volatile(
+      "tcgen05.st.sync.aligned.32x32b.x4.b32 [%0], {%1, %1, %1, %1}; tcgen05.wait::st.sync.aligned;"
+      "tcgen05.fence::before_thread_sync;" ::"r"(own + 16),
+      "r"(0x8281807f)
+      : "memory");
+  sync_cluster();
+  if (blockIdx.x == 0 && t == 0) {
+    const unsigned id = mode;
+    const unsigned what = id << 4 | 16 / 8 << 17 | 1U << 23 | 256 / 16 << 24 | id << 29;
+    asm volatile(
+        "tcgen05.fence::after_thread_sync;"
+        "tcgen05.mma.cta_group::2.kind::mxf8f6f4.block_scale.scale_vec::1X [%0], %1, %1, %2, [%3], "
+        "[%3], 0;"
+        "tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 "
+        "[%4], %5;" ::"r"(columns),
+        "l"(ones.descriptor()), "r"(what), "r"(columns + 16 + (id << 30)),
+        "r"(address_of(&barrier)), "h"(static_cast<unsigned short>(3))
+        : "memory");
+  }
+  wait_for(&barrier, 0);
+  unsigned word = 0;
+  asm volatile(
+      "tcgen05.fence::after_thread_sync; tcgen05.ld.sync.aligned.32x32b.x1.b32 {%0}, [%1];"
+      "tcgen05.wait::ld.sync.aligned; tcgen05.fence::before_thread_sync;"
+      : "=r"(word)
+      : "r"(own));
+  out[blockIdx.x * 128 + t] = __uint_as_float(word);
+  sync_cluster();
+  if (t < 32) asm volatile("tcgen05.dealloc.cta_group::2.sync.aligned.b32 %0, 32;" ::"r"(columns));
+}
+
 struct alignas(64) Map {
   unsigned words[32];
 };

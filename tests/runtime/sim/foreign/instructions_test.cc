@@ -95,6 +95,15 @@ TEST_CASE("a pair of blocks shares B, in both layouts and with A in tensor memor
   check_found(run_foreign("pair", shape, 4, {}, "ptx:sm100"), "warning missing-tensor-fence");
 }
 
+TEST_CASE("a scale's id may be in its address as well") {
+  for (int id = 0; id < 4; ++id) {
+    const Foreign run = run_foreign("scale_ids", {.grid = {2}, .block = {128}, .cluster = {2}}, id,
+                                    {}, "ptx:sm100");
+    check_found(run, "");
+    CHECK_EQ(run.out[255], 32 << 2 * id);
+  }
+}
+
 TEST_CASE("TMA counts packed nibbles, also by a map that the kernel has changed") {
   const DeviceContext device = must(DeviceContext::open("ptx:sm100"));
   HostTensor words = filled(DType::kU32, {3, 16}, 0);
