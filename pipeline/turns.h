@@ -45,11 +45,11 @@ class Turns {
 //     turns.take();  multiply(...);  turns.pass();  write(...);
 //   }
 //   turns.finish();
-template <class Role, int Teams = Role::kShape.teams> class TileTurns : public Turns {
+template <class Role, int Teams = Role::kShape.teams> class TileTurns {
  public:
   // Every thread of the role makes one.
   TILEPIPE_DEVICE explicit TileTurns(Role role, Site site = Site::here())
-      : Turns(role, site), second_(role.warp >= 4), mine_(second_) {}
+      : turns_(role, site), second_(role.warp >= 4), mine_(second_) {}
 
   // Whether the next tile is this team's. If not, the consumer steps past its `stages`. The turns
   // keep a team from waiting for a stage that is still a lap ahead.
@@ -58,16 +58,20 @@ template <class Role, int Teams = Role::kShape.teams> class TileTurns : public T
     if (!mine_) consumer.skip(stages);
     return mine_;
   }
+  // Around the MMAs of such a tile.
+  TILEPIPE_DEVICE void take(Site site = Site::here()) const { turns_.take(site); }
+  TILEPIPE_DEVICE void pass(Site site = Site::here()) const { turns_.pass(site); }
   // After the last tile.
   TILEPIPE_DEVICE void finish(Site site = Site::here()) const {
     if (second_ && !mine_) {
       take(site);
       pass(site);
     }
-    Turns::finish(site);
+    turns_.finish(site);
   }
 
  private:
+  Turns turns_;
   bool second_;
   bool mine_;
 };

@@ -39,8 +39,8 @@ template <int Cols, bool TakesTiles> struct Partner {
 
   template <TileValues X>
     requires(!kIsProduct<X> && (TakesTiles || !kIsRegisterTile<X>))
-  TILEPIPE_DEVICE Partner(const X& x,
-                          Site at = Site::here())  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  TILEPIPE_DEVICE Partner(const X& x, Site at = Site::here())
       : tile(broadcast<RegisterTile<float, Cols>>(x, at)), site(at) {}
   TILEPIPE_DEVICE Partner(float x, Site at = Site::here())  // NOLINT(google-explicit-constructor)
       : tile(broadcast<RegisterTile<float, Cols>>(x)), site(at) {}

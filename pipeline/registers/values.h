@@ -39,8 +39,8 @@ template <int Cols> struct Product {
   Vector<float, Cols / 2> right;
   Site site;
 
-  TILEPIPE_DEVICE operator RegisterTile<float, Cols>()
-      const {  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  TILEPIPE_DEVICE operator RegisterTile<float, Cols>() const {
     RegisterTile<float, Cols> tile;
     TILEPIPE_UNROLL
     for (int i = 0; i < Cols / 2; ++i) tile[i] = isa::mul_rn(left[i], right[i]);

@@ -66,7 +66,8 @@ class Parser {
       if (in_.peek().text == ".entry" || in_.peek().text == ".func") return parse_function();
       for (Variable& variable : parse_declaration()) {
         variable.external = external;
-        if (!external && (module_bytes_ += variable.bytes) > kMaxCount)
+        module_bytes_ += external ? 0 : variable.bytes;
+        if (module_bytes_ > kMaxCount)
           throw Malformed{in_.peek().line, "the module's variables are over 1 GiB"};
         syntax_.variables[variable.name] = std::move(variable);
       }

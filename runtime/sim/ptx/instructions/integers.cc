@@ -339,7 +339,9 @@ void decode_fns(Decoder& in) {
     if (offset == 0) return base < 32 && (mask >> base & 1) != 0 ? base : kNone;
     const int step = offset > 0 ? 1 : -1;
     for (u32 place = base; place < 32; place += step) {
-      if ((mask >> place & 1) != 0 && (offset -= step) == 0) return place;
+      if ((mask >> place & 1) == 0) continue;
+      offset -= step;
+      if (offset == 0) return place;
     }
     return kNone;
   });

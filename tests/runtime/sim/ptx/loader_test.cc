@@ -1,4 +1,6 @@
 // `PtxKernel`, with PTX by hand. These run on a GPU too, but for those of the simulator's reports.
+#include <absl/strings/str_cat.h>
+
 #include <tilepipe/runtime/device/ptx_kernel.h>
 
 #include "tests/support/ptx.h"
@@ -123,7 +125,7 @@ TEST_CASE("text that is no PTX for the device is the caller's fault") {
 
 std::string repeated(int count, const std::string& before, const std::string& after) {
   std::string text;
-  for (int i = 0; i < count; ++i) text += before + std::to_string(i) + after;
+  for (int i = 0; i < count; ++i) absl::StrAppend(&text, before, i, after);
   return text;
 }
 
