@@ -76,9 +76,10 @@ TEST_CASE("an operand gives each expert's matrix, and refuses what its format la
 
 TEST_CASE("formats pair up as each architecture multiplies them") {
   CHECK(can_multiply(kBf16, named("mxfp4"), "sm_90a"));
-  CHECK_FALSE(can_multiply(kBf16, named("mxfp4"), "sm_120a"));
+  CHECK(can_multiply(kBf16, named("mxfp4"), "sm_120a"));
+  CHECK_FALSE(can_multiply(kBf16, named("sparse"), "sm_120a"));
   CHECK(can_multiply(named("mxfp8"), named("mxfp4"), "sim:sm100"));
-  CHECK_FALSE(can_multiply(named("mxfp4"), named("nvfp4"), "sm_100a"));
+  CHECK(can_multiply(named("mxfp4"), named("nvfp4"), "sm_100a"));
   CHECK_FALSE(can_multiply(named("sparse"), named("sparse")));
   CHECK(must(choose_formats({Format::plain(DType::kF32), named("fp8-block")})).a ==
         Format::fp8(Fp8Block::k1x128));

@@ -230,7 +230,8 @@ TEST_CASE("a product says what it lacks for affine operands") {
   CHECK_REFUSED(refusal(bf16, kInt4, {.epilogue = {.gate = Gate::kHalves}}), "kInterleaved");
   // Values that have lost their scales are not taken for weights.
   CHECK_REFUSED(refusal(bf16, Format::plain(kE4m3)), "b is e4m3; it must be bf16");
-  CHECK_FALSE(can_multiply(bf16, kInt4, "sm_100a"));
+  CHECK(can_multiply(bf16, kInt4, "sm_100a"));
+  CHECK_FALSE(can_multiply(kInt8Rows, kInt8Rows, "sm_100a"));
   CHECK(must(choose_formats({Format::plain(kF16), kInt4})).a == Format::plain(kF16));
   CHECK(must(choose_formats({bf16, bf16}, kInt4)).a == bf16);
   CHECK(must(choose_formats({bf16, bf16}, kInt8Rows)).a == kInt8Rows);

@@ -436,11 +436,7 @@ TEST_CASE("bad products are refused by name, as is what a device lacks") {
   CHECK_REFUSED(with("sim:sm90", {.epilogue = {.b_scale = TensorRef{}}}), "its own scales");
   CHECK_REFUSED(with("sim:sm90", {.tiling = {.tile_n = 192}}), "which no kernel has here");
   CHECK_REFUSED(with("sim:sm120", {.max_sms = -1}), "max_sms is -1");
-  CHECK_REFUSED(with("sim:sm100", {.tiling = {.tile_m = 16}}), "which no kernel has here");
-  CHECK_REFUSED(
-      refusal("sim:sm120", [](auto& x, auto& q, auto& d,
-                              auto& stream) { return microscaled_gemm(x, q, d, stream); }),
-      "bf16 times mxfp4 needs sm_90a");
+  CHECK_REFUSED(with("sim:sm100", {.tiling = {.tile_m = 8}}), "which no kernel has here");
   CHECK_REFUSED(refusal("sim:sm90", [](auto&, auto& q, auto& d,
                                        auto& stream) { return microscaled_gemm(d, q, d, stream); }),
                 "a is f32; it must be bf16");

@@ -261,7 +261,7 @@ DEVICE_TEST(
   CHECK(same_bits(deterministic_bits(), untuned));
 }
 
-TEST_CASE("on Blackwell the plain product runs, and an 8-bit output is refused by name") {
+TEST_CASE("on Blackwell the plain product runs, and int8 is refused by name") {
   const HostTensor a = small_integers(DType::kBf16, 20, 72, 1);
   const HostTensor bias = small_integers(DType::kF32, 1, 20, 2);
   const HostTensor sums = must(reference_gemm(a, a));
@@ -272,9 +272,9 @@ TEST_CASE("on Blackwell the plain product runs, and an 8-bit output is refused b
                       matrix_of(DType::kBf16, 20, 20, [&](i64 row, i64 col) {
                         return sums.get(row * 20 + col) + bias.get(col);
                       })));
-    const DeviceTensor x = must(device.upload(a));
-    CHECK_REFUSED(gemm(x, x, must(device.allocate(DType::kE4m3, {20, 20})), device.stream()),
-                  "an 8-bit output needs sm_90a");
+    const DeviceTensor x = must(device.allocate(DType::kI8, {20, 72}));
+    CHECK_REFUSED(gemm(x, x, must(device.allocate(DType::kI32, {20, 20})), device.stream()),
+                  "i8 times i8 needs sm_90a");
   }
 }
 

@@ -16,8 +16,8 @@ constexpr Pair kPairs[] = {
     {kPlain, kPlain, "kind::f16 ", "UTCHMMA.2CTA "},
 };
 
-TEST_CASE("each format compiles for sm_100a with no local memory, by each way of loading") {
-  for (const Pair& pair : kPairs) check_each_way_of_loading(kArch, pair);
+TEST_CASE("NVFP4 compiles for sm_100a with no local memory, by each way of loading") {
+  check_each_way_of_loading(kArch, kPairs[0]);
 }
 
 TEST_CASE("so do the examples, and each kind of operand for many tokens and for a few") {
@@ -33,7 +33,10 @@ TEST_CASE("so do the default kernels" * doctest::test_suite("exhaustive")) {
 TEST_CASE("so do the heaviest epilogues") { check_heavy_epilogues(kArch, kPairs[0]); }
 
 TEST_CASE("so do they for every format" * doctest::test_suite("exhaustive")) {
-  for (const Pair& pair : kPairs) check_heavy_epilogues(kArch, pair);
+  for (const Pair& pair : kPairs) {
+    check_each_way_of_loading(kArch, pair);
+    check_heavy_epilogues(kArch, pair);
+  }
 }
 
 TEST_CASE("each format's kernel has its instruction") {

@@ -27,8 +27,8 @@ constexpr Pair kPairs[] = {
     {kPlain, kPlain, "m16n8k16.row.col.f32.bf16.bf16.f32", "HMMA.16816.F32.BF16"},
 };
 
-TEST_CASE("each format compiles for sm_120a with no local memory, by each way of loading") {
-  for (const Pair& pair : kPairs) check_each_way_of_loading(kArch, pair);
+TEST_CASE("NVFP4 compiles for sm_120a with no local memory, by each way of loading") {
+  check_each_way_of_loading(kArch, kPairs[0]);
 }
 
 TEST_CASE("so do the examples, and each kind of operand for many tokens and for a few") {
@@ -44,7 +44,10 @@ TEST_CASE("so do the default kernels" * doctest::test_suite("exhaustive")) {
 TEST_CASE("so do the heaviest epilogues") { check_heavy_epilogues(kArch, kPairs[0]); }
 
 TEST_CASE("so do they for every format" * doctest::test_suite("exhaustive")) {
-  for (const Pair& pair : kPairs) check_heavy_epilogues(kArch, pair);
+  for (const Pair& pair : kPairs) {
+    check_each_way_of_loading(kArch, pair);
+    check_heavy_epilogues(kArch, pair);
+  }
 }
 
 TEST_CASE("each format's kernel has its instruction, and no multicast") {
