@@ -20,6 +20,10 @@ function(tilepipe_own_target target)
     "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/="
     "-fmacro-prefix-map=${TILEPIPE_INCLUDE_DIR}/=")
   target_link_options(${target} PUBLIC ${TILEPIPE_SANITIZER_FLAGS})
+  # With sanitizers, g++ 12 gives this warning falsely, in its own <regex>.
+  if(TILEPIPE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(${target} PRIVATE -Wno-maybe-uninitialized)
+  endif()
   # A united object holds much that one program never calls.
   target_compile_options(${target} PRIVATE -ffunction-sections)
   target_link_options(${target} PRIVATE LINKER:--gc-sections)
