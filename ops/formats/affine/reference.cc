@@ -82,7 +82,8 @@ absl::StatusOr<HostAffine> reference_quantize_affine(const HostTensor& x, Format
     if (format.packing() == 1) return out.values.set(row * parts.k + col, value);
     const int code =
         std::isnan(value) ? 0 : static_cast<int>(std::clamp(std::rint(value), -8.F, 7.F));
-    out.values.bytes().data()[row * parts.values.cols() + col / 2] ^= (code & 15) << col % 2 * 4;
+    out.values.bytes().data()[row * parts.values.cols() + col / 2] ^=
+        static_cast<u8>((code & 15) << col % 2 * 4);
   });
   return out;
 }

@@ -28,7 +28,7 @@ absl::StatusOr<PackedAffine> upload_packed(const DeviceContext& device, const Ho
     u8* const to = packed.bytes().data() + row * packed.shape().back();
     for (i64 col = 0; col < parts.k; ++col) {
       const i64 nibble = col / kCols * kCols + places[col % kCols];
-      to[nibble / 2] |= (from[col / 2] >> col % 2 * 4 & 15) << nibble % 2 * 4;
+      to[nibble / 2] |= static_cast<u8>((from[col / 2] >> col % 2 * 4 & 15) << nibble % 2 * 4);
     }
   }
   parts.values = packed.view();
