@@ -27,13 +27,13 @@ file(COPY "${ROOT}/tests" "${ROOT}/examples" DESTINATION "${staging}/sources" FI
 file(COPY "${ROOT}/python/src" "${ROOT}/python/tests" "${ROOT}/python/examples" "${ROOT}/python/benchmarks"
      "${ROOT}/python/pyproject.toml" DESTINATION "${staging}/python" PATTERN __pycache__ EXCLUDE)
 
-# Every program holds the library, so unpacked they would be too large.
-execute_process(COMMAND "${CMAKE_COMMAND}" -E tar czf "${OUTPUT}/programs.tar.gz" .
+# Every program holds the library. xz finds much of it repeated; gzip does not look that far back.
+execute_process(COMMAND "${CMAKE_COMMAND}" -E tar cJf "${OUTPUT}/programs.tar.xz" .
                 WORKING_DIRECTORY "${staging}" COMMAND_ERROR_IS_FATAL ANY)
 file(REMOVE_RECURSE "${staging}")
 file(COPY_FILE "${ROOT}/cmake/card-bundle-run.sh" "${OUTPUT}/run")
 
-file(SIZE "${OUTPUT}/programs.tar.gz" bytes)
+file(SIZE "${OUTPUT}/programs.tar.xz" bytes)
 math(EXPR mib "${bytes} / 1048576 + 1")
 if(mib GREATER_EQUAL most_mib)
   message(FATAL_ERROR "${OUTPUT} has ${mib} MiB; it must stay under ${most_mib}")

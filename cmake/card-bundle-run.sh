@@ -47,7 +47,7 @@ done
 mkdir -p -- "$results" && : >"$results/summary.txt" && : >"$results/log.txt" || refuse "cannot write to $results"
 work=$(mktemp -d) || exit 2
 trap 'rm -rf -- "$work"' EXIT
-tar -xzf "$(dirname "${BASH_SOURCE[0]}")/programs.tar.gz" --no-same-owner -C "$work" || exit 2
+tar -xJf "$(dirname "${BASH_SOURCE[0]}")/programs.tar.xz" --no-same-owner -C "$work" || exit 2
 tilepipe=$work/bin/tilepipe
 # A machine with PyTorch and no Toolkit has NVRTC, cuBLASLt and the other peers among pip's packages.
 from_pip=$(timeout 10 python3 -c 'import glob, sys
