@@ -48,7 +48,8 @@ endfunction()
 # Compiles the sources whose paths match as one, so that they share the work on their templates. The
 # first match wins. Within a group, private names must differ from file to file.
 function(tilepipe_unite target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEPIPE_UNITY} UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEPIPE_UNITY} UNITY_BUILD_MODE GROUP
+                        UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
   get_target_property(left ${target} SOURCES)
   list(FILTER left INCLUDE REGEX "\\.cc$")
   while(ARGN)

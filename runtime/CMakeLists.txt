@@ -1,4 +1,5 @@
 set(embedded "${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cc")
+set_source_files_properties("${embedded}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 list(JOIN TILEPIPE_DEVICE_HEADERS "," header_list)
 list(TRANSFORM TILEPIPE_DEVICE_HEADERS PREPEND "${TILEPIPE_INCLUDE_DIR}/tilepipe/" OUTPUT_VARIABLE header_files)
 add_custom_command(
