@@ -28,6 +28,13 @@ TEST_CASE("so are those of each kind of operand on Blackwell") {
   }
 }
 
+// This seed gates microscaled operands into FP8, on a tile of 256 columns.
+TEST_CASE("so is one whose SM120 tile has two atoms of B's scales") {
+  constexpr u64 kSeed = 83;
+  for (const DeviceContext& device : both_simulators("sm120", {.sms = 8, .seed = kSeed}))
+    check_seed(device, kSeed);
+}
+
 TEST_CASE("many more random products are exact" * doctest::test_suite("exhaustive")) {
   for (u64 seed = kKindsOfOperand; seed < 5 * kFormatCount; ++seed) {
     for (const char* arch : {"sm90", "sm100", "sm120"}) {
