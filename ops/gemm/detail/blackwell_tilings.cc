@@ -84,8 +84,8 @@ bool fits_sm100(const GemmConfig& c) {
 
 bool fits_sm120(const GemmConfig& c) {
   // Only a gate into FP8 needs a warp to hold 256 columns.
-  const bool gates_to_fp8 = c.epilogue.gate != Gate::kNone && size_of(c.output) == 1;
-  if (c.tile_n == 256) return gates_to_fp8 && !(promotes(c) && c.summing == Summing::kLineScales);
+  if (c.tile_n == 256)
+    return gates_to_fp8(c) && !(promotes(c) && c.summing == Summing::kLineScales);
   if (c.schedule != Schedule::kPingPong) return true;
   // A team's sums of 128 x 128 leave no registers for a second set, or for threads that copy.
   return c.grouping != Grouping::kDepth && (c.tile_m == 64 || !(promotes(c) || threads_copy(c)));

@@ -34,11 +34,10 @@ constexpr std::array kClusters{ClusterShape{2, 1}, ClusterShape{1, 2}, ClusterSh
 constexpr std::array kSlices{1, 2, 4, 8, 16, 32};
 
 bool fits_registers(const GemmConfig& c) {
-  const bool gates_to_fp8 = c.epilogue.gate != Gate::kNone && size_of(c.output) == 1;
   // Copying threads need registers too, and cannot multicast.
   if (!c.tma_operands) {
     if (c.schedule != Schedule::kCooperative || c.cluster().size() > 1) return false;
-    if (gates_to_fp8) return c.tile_m == 64;
+    if (gates_to_fp8(c)) return c.tile_m == 64;
     if (c.tile_m * c.tile_n > 128 * 128 &&
         (c.promoted() || !c.tma_output || c.epilogue.has_steps()))
       return false;

@@ -234,6 +234,11 @@ int token_tile(const GemmProblem& problem, int least);
 bool can_swap(const GemmConfig& given);
 // Whether a tile that is not swapped is wide enough for B's storage and for the steps.
 bool fits_columns(const GemmConfig& config);
+
+inline bool gates_to_fp8(const GemmConfig& c) {
+  return c.epilogue.gate != Gate::kNone && size_of(c.output) == 1;
+}
+
 // Makes the kernel of a plan with `slices` write them to the workspace, if it can.
 bool slice_in_workspace(const GemmProblem& problem, GemmPlan& plan);
 
