@@ -34,10 +34,11 @@ from ._ops import (
     quantize,
     scatter_add,
 )
+from ._options import GemmOptions
 from ._ptx import PtxKernel, TensorMap
 from ._reports import Report, ReportLine
 from ._triton import run_triton
-from ._types import GemmOptions, Groups, Quantized, Sparse
+from ._types import Groups, Quantized, Sparse
 
 __version__: str = library.tilepipe_version().decode()
 

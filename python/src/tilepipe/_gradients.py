@@ -110,8 +110,11 @@ def _linear_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(gradients)
 
 
-def differentiate_linear(operator: Any) -> None:
-    operator.register_autograd(_linear_gradients, setup_context=_save_for_linear)
+def differentiate(operator: Any, name: str) -> None:
+    if name == "fp8_linear":
+        operator.register_autograd(_linear_gradients, setup_context=_save_for_linear)
+    else:
+        refuse_backward(operator, name)
 
 
 @torch.library.custom_op("tilepipe::_scatter_add_copy", mutates_args=())

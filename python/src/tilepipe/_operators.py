@@ -95,7 +95,7 @@ def _register(function: Callable[..., Any], mutates: Sequence[str] = (), prefix:
     )
     operator.register_fake(partial(_fake, function))
     if not mutates:
-        _gradients.refuse_backward(operator, function.__name__)
+        _gradients.differentiate(operator, function.__name__)
     return operator
 
 
@@ -106,4 +106,4 @@ _register(_launch.prune)
 _register(_launch.scatter_add, mutates=["out"], prefix="_")
 _gradients.define_scatter_add(_schema(_launch.scatter_add, mutates=["out"]))
 _register(_launch.column_sum)
-_gradients.differentiate_linear(_register(_launch.fp8_linear))
+_register(_launch.fp8_linear)

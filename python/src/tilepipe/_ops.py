@@ -14,7 +14,8 @@ from . import _launch
 from ._arrays import NumpyArrays
 from ._errors import InvalidArgumentError
 from ._library import SCALED_FORMATS, position_of, split_format
-from ._types import A, Format, GemmOptions, Groups, Level, Quantized, Sparse
+from ._options import GemmOptions
+from ._types import A, Format, Groups, Level, Quantized, Sparse
 
 _HAS_TORCH = find_spec("torch") is not None
 _NUMPY = NumpyArrays()

@@ -1,7 +1,7 @@
 """What the ops take besides plain tensors. `A` is `torch.Tensor` or `numpy.ndarray`."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -61,32 +61,3 @@ class Groups(Generic[A]):
     alignment: int = 1  # Each expert starts at a multiple of this power of two.
     expected_count: int = 0  # A typical count, to choose the kernel by.
     zero_padding: bool = True  # Otherwise rows that no expert has are left unwritten.
-
-
-class GemmOptions(TypedDict, total=False):
-    """The keywords of a product. Its steps are in f32, in this order:
-
-    activation(a @ b.T * a_scale * b_scale * alpha + beta * c + bias) + residual
-    """
-
-    a_scale: "Tensor | NDArray[Any] | None"  # f32: one value, or one for each row of a.
-    b_scale: "Tensor | NDArray[Any] | None"
-    alpha: float
-    beta: float
-    c: "Tensor | NDArray[Any] | None"
-    bias: "Tensor | NDArray[Any] | None"
-    activation: str | None  # Such as "relu", "gelu", "gelu_tanh" or "silu".
-    # Which rows of b are gates. The result is activation(gate) * value, with N / 2 columns.
-    gate: Literal["interleaved", "halves"] | None
-    # Limits the gate from above and the value on both sides. Its default of 7 limits only
-    # "clamped_swiglu", unless `limit_gate` is set.
-    gate_limit: float
-    limit_gate: bool
-    residual: "Tensor | NDArray[Any] | None"
-    batch_invariant: bool  # A row's bits depend on nothing but that row and b.
-    constant_weights: bool  # No kernel still running writes b, so its loads may start early.
-    fast_accumulation: bool  # FP8 without block scales is summed in the tensor cores alone.
-    max_sms: int
-    # Block-scaled FP8: every scale of a and b is a power of two, as `round_scales_up` makes them.
-    # Blackwell's tensor cores then apply them, and any other scale gives NaN there.
-    power_of_two_scales: bool
