@@ -60,11 +60,16 @@ template <class Weights> class TensorMemoryUnpacker {
   TILEPIPE_DEVICE void unpack(ConsumerStage<Ring>&& stage, int k, Site site = Site::here()) {
     using Element = typename Ring::PayloadType::template Tile<0>::Element;
     using Operand = RegisterTile<Element, kUnpackedCols>;
+    constexpr bool kByteWide =
+        Ring::PayloadType::template Tile<1>::kSize == Weights::kRows * kWeightStageCols;
     // A full stage also says that the last MMAs on its columns are over.
     isa::tcgen05_fence_after_thread_sync(site);
     const isa::TmemAddress to = rows_ + static_cast<int>(stage.tile_index()) * kUnpackedColumns;
     TILEPIPE_UNROLL
     for (int col = 0; col < kWeightStageCols; col += kUnpackedCols) {
+      // Otherwise ptxas starts all the stage's loads at once. For int8 they then take 64 registers,
+      // and with two blocks to an SM a thread has 80.
+      if (kByteWide && col > 0) isa::sync_warp(site);
       Operand operand;
       reader_.unpack(operand, stage, k, col, site);
       Vector<u32, Operand::kPairs> pairs;

@@ -25,6 +25,23 @@ TEST_CASE("so do the examples, and each kind of operand for many tokens and for 
   check_usual_kernels(kArch, kKindsOfOperand);
 }
 
+TEST_CASE("so do two that have few registers: int8 weights for 16 tokens, and MXFP4's quantiser") {
+  const GemmArguments product =
+      must(placeholders_for({.m = 16,
+                             .n = 4096,
+                             .k = 7168,
+                             .format = Format::affine(DType::kI8, Format::kEachRow),
+                             .a_format = kPlain}));
+  check_clean(kArch, kernel_for(kArch, product, {.tiling = {.split_k = 4, .blocks_per_sm = 2}}));
+
+  const std::vector<KernelSpec> listed =
+      must(default_kernels(kArch, {.families = {KernelFamily::kMicroscaled}}));
+  const auto quantiser = std::ranges::find(
+      listed, "QuantizeMicro<MicroFormat::kMxFp4, DType::kBf16>", &KernelSpec::type);
+  REQUIRE(quantiser != listed.end());
+  check_clean(kArch, *quantiser);
+}
+
 TEST_CASE("so do the default kernels" * doctest::test_suite("exhaustive")) {
   check_usual_kernels(kArch, std::size(kRandomFormats) - 2);
   check_default_kernels(kArch);

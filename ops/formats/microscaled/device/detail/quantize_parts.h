@@ -99,7 +99,8 @@ TILEPIPE_DEVICE void for_each_piece(const GlobalMatrix<const In>& x, PatchGrid g
       InputPiece piece{};
       TILEPIPE_UNROLL
       for (int i = 0; i < kPatch.width; ++i) {
-        if (strip.has(pass) && at.col + i < x.cols)
+        // With `at.col + i`, each of the sums would keep a register through all the passes.
+        if (strip.has(pass) && i < x.cols - at.col)
           piece[i] = isa::cvt<float>((strip[pass] + i * x.col_stride).load());
       }
       visit(pass, piece, false);
