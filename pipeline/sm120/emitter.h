@@ -290,13 +290,11 @@ template <EmitterConfig C> class TensorCoreIntrinEmitterSM120 {
       const PackageStep step = kLifecycle[s];
       Package& p = packages[step.package];
       if (step.op == PackageStep::Op::kCopy) {
-        const int scale = step.kblock * kScales;
-        const auto words = kTile.compact_selector_scale_word_offsets(isa::lane_index(), warp_m(),
-                                                                     warp_n(), scale / 4);
+        const auto rows = kTile.compact_selector_scale_rows(isa::lane_index(), warp_m(), warp_n());
         ldmatrix_a(p.a, a_tile, step.kblock, 0, site);
         ldmatrix_b(p.b, b_tile, step.kblock, 0, site);
-        detail::load_scales<kScales>(p.sfa, of_a.ptr + scale % 4, words.sfa, site);
-        detail::load_scales<kScales>(p.sfb, of_b.ptr + scale % 4, words.sfb, site);
+        detail::load_scales<kScales>(p.sfa, of_a, rows.sfa, step.kblock * kScales, site);
+        detail::load_scales<kScales>(p.sfb, of_b, rows.sfb, step.kblock * kScales, site);
       } else {
         mma(p, c, site);
       }

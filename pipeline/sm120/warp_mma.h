@@ -14,7 +14,6 @@
 // emitter then promotes each stage's sums, and an MXFP8 one needs scales that are powers of two.
 #pragma once
 
-#include <tilepipe/layout/tile_layouts.h>
 #include <tilepipe/pipeline/epilogue/promotion.h>
 #include <tilepipe/pipeline/sm120/emitter.h>
 #include <tilepipe/pipeline/tile_pipeline.h>
@@ -160,18 +159,6 @@ template <class Ring, EmitterConfig C> class WarpMma {
     }
   }
 
-  // Atoms of 128 rows, one below another, are not the emitter's chunk of that height.
-  template <int Height, class T, Layout L>
-  TILEPIPE_DEVICE static auto scale_bytes(TensorView<SharedPtr<T>, L> tile) {
-    constexpr int kCols = decltype(tile)::kCols;
-    if constexpr (Height == 256 && kCols % 4 == 0 && detail::stores<detail::Mutable<T>>(C.stype) &&
-                  equivalent(L, scale_factor_layout(256, round_up(kCols, 4)))) {
-      return TensorView<SharedPtr<const u8>, L>{tile.ptr.template as<u8>()};
-    } else {
-      return detail::scale_bytes<C.stype, SfLayout::kBlockscaledChunkKMajor, Height>(tile);
-    }
-  }
-
   // A word of scales serves several K blocks, so the later ones take it from the block before.
   template <bool OfA, int Words, class Tile>
   TILEPIPE_DEVICE void load_scales(u32 (&words)[Words],
@@ -190,7 +177,8 @@ template <class Ring, EmitterConfig C> class WarpMma {
         constexpr int kHeight = sizeof(typename Tile::Element) == 1 ? Tile::kRows
                                 : C.warp_row_tiles == kWarpRows     ? 128
                                                                     : kRows;
-        const auto bytes = scale_bytes<kHeight>(tile);
+        const auto bytes =
+            detail::scale_bytes<C.stype, SfLayout::kBlockscaledChunkKMajor, kHeight>(tile);
         static_assert(kHeight >= kRows && decltype(bytes)::kCols >= kBlocks * C.scale_vec_size,
                       "The scale tile does not cover the emitter's rows and K blocks.");
         const int first = kHeight == kRows ? 0 : OfA ? first_scales_.row : first_scales_.col;

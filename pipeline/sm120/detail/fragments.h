@@ -1,6 +1,7 @@
 // How a warp moves operands and scales from shared tiles into the registers of mma.sync.
 #pragma once
 
+#include <tilepipe/layout/tile_layouts.h>
 #include <tilepipe/pipeline/sm120/config.h>
 #include <tilepipe/pipeline/smem.h>
 #include <tilepipe/runtime/isa/matrix.h>
@@ -138,7 +139,7 @@ template <EmitterConfig C, bool IsA> struct OperandFragments {
 
 // A scale tile as bytes, [row, scale], in the layout that a call names. A tile of u32 is plain
 // words to be read that way; a tile of bytes has a layout of its own, which must agree. The chunk
-// layout has `ChunkRows` rows.
+// layout has `ChunkRows` rows, unless the tile is atoms of 128 rows, one below another.
 template <DType Type, SfLayout Named, int ChunkRows, class T, Layout L>
 constexpr auto scale_bytes(TensorView<SharedPtr<T>, L> tile) {
   using Tile = decltype(tile);
@@ -148,13 +149,16 @@ constexpr auto scale_bytes(TensorView<SharedPtr<T>, L> tile) {
   static_assert(
       kWords || stores<Mutable<T>>(Type) || kSame<Mutable<T>, u8>,
       "The scale tile's elements are not the emitter's: use its stype, u8, or u32 words.");
+  constexpr bool kAtoms =
+      !kWords && Named != SfLayout::kRowMajor &&
+      equivalent(L, scale_factor_layout(round_up(Tile::kRows, 128), round_up(Tile::kCols, 4)));
   constexpr int kRows = Named == SfLayout::kRowMajor ? Tile::kRows : ChunkRows;
   constexpr int kBytes = Tile::kSize * static_cast<int>(sizeof(T));
   static_assert(
-      Named == SfLayout::kRowMajor || kBytes % (4 * kRows) == 0,
+      Named == SfLayout::kRowMajor || kAtoms || kBytes % (4 * kRows) == 0,
       "The scale tile does not fit the chunk layout: it needs whole words for 128 rows, or "
       "in mma_blockscaled_fulltile for the tile's rows.");
-  constexpr Layout kNamed = sf_tile_layout(Named, kRows, kBytes / kRows);
+  constexpr Layout kNamed = kAtoms ? L : sf_tile_layout(Named, kRows, kBytes / kRows);
   static_assert(equivalent(L, kWords ? Layout::row_major(Tile::kRows, Tile::kCols) : kNamed),
                 "The scale tile is not laid out as sf_layout says: make it with sf_tile_layout, or "
                 "as row-major u32 words.");
@@ -168,12 +172,12 @@ template <int Count> TILEPIPE_DEVICE u32 load_scales(SharedPtr<const u8> first, 
   return first.as<Bits>().load(site);
 }
 
-// The same from each of a list of word offsets.
-template <int Count, int Words, class Offsets>
-TILEPIPE_DEVICE void load_scales(u32 (&words)[Words], SharedPtr<const u8> base,
-                                 const Offsets& offsets, Site site) {
+// The same for each of a list of rows, from scale `first` on.
+template <int Count, int Words, class Tile, class Rows>
+TILEPIPE_DEVICE void load_scales(u32 (&words)[Words], Tile bytes, const Rows& rows, int first,
+                                 Site site) {
   TILEPIPE_UNROLL
-  for (int w = 0; w < Words; ++w) words[w] = load_scales<Count>(base + 4 * offsets[w], site);
+  for (int w = 0; w < Words; ++w) words[w] = load_scales<Count>(bytes(rows[w], first, site), site);
 }
 
 }  // namespace tilepipe::detail

@@ -11,6 +11,7 @@ enum class Calls : u8 {
   kSingleAtoms,
   kAliasesFromChunks,
   kFullTile,
+  kFullTileFromAtoms,
 };
 
 // Of the first atoms of the first K block.
@@ -43,6 +44,9 @@ constexpr bool has_full_tile(const EmitterConfig& c) {
 constexpr bool has_chunks(const EmitterConfig& c) {
   return c.is_blockscaled && c.tile_m() <= 128 && c.tile_n() <= 128;
 }
+constexpr bool has_stacked_atoms(const EmitterConfig& c) {
+  return c.is_blockscaled && has_full_tile(c) && c.tile_n() > 128;
+}
 
 template <EmitterConfig C> struct EmitterProduct {
   using Emitter = TensorCoreIntrinEmitterSM120<C>;
@@ -66,14 +70,17 @@ template <EmitterConfig C> struct EmitterProduct {
   template <int Rows> struct Scales {
     static constexpr Layout kRowMajor = Layout::row_major(Rows, kScales);
     static constexpr Layout kCompact = sf_tile_layout(kChunks, round_up(Rows, 32), kScales);
+    static constexpr Layout kAtoms = scale_factor_layout(round_up(Rows, 128), kScales);
     static constexpr Layout kWords = Layout::row_major(32 * kScales / 4, 4);
     typename SMemTileArray<u8, kRowMajor, 1>::Storage rows;
     typename SMemTileArray<u8, kCompact, 1>::Storage compact;
+    typename SMemTileArray<u8, kAtoms, 1>::Storage atoms;
     typename SMemTileArray<u32, kWords, 1>::Storage words;
 
     TILEPIPE_DEVICE void fill(GlobalPtr<const u8> from) {
       copy(rows.view()[0], from, Rows);
       copy(compact.view()[0], from, Rows);
+      if constexpr (has_stacked_atoms(C)) copy(atoms.view()[0], from, Rows);
       for (int i = isa::thread_index(); Rows <= 128 && i < Rows * kScales / 4;
            i += kShape.threads) {
         const int row = i / (kScales / 4);
@@ -175,7 +182,13 @@ template <EmitterConfig C> struct EmitterProduct {
     typename Emitter::Accumulator c;
     LaneRegisters seen{};
     c.clear();
-    if (p.calls != Calls::kFullTile) {
+    if (p.calls == Calls::kFullTileFromAtoms) {
+      if constexpr (has_stacked_atoms(C)) {
+        emitter.template mma_blockscaled_fulltile<kChunks>(smem.a.view()[0], smem.b.view()[0], c,
+                                                           smem.sfa.atoms.view()[0],
+                                                           smem.sfb.atoms.view()[0]);
+      }
+    } else if (p.calls != Calls::kFullTile) {
       by_blocks(emitter, c, p, smem, seen);
     } else if constexpr (has_full_tile(C) && C.is_blockscaled) {
       emitter.template mma_blockscaled_fulltile<kChunks>(smem.a.view()[0], smem.b.view()[0], c,

@@ -121,6 +121,7 @@ void check_every_call(const EmitterConfig& config, Problem problem) {
   if (config.is_blockscaled) all.push_back(Calls::kSingleAtoms);
   if (has_chunks(config)) all.insert(all.end(), {Calls::kMmaFromChunks, Calls::kAliasesFromChunks});
   if (has_full_tile(config)) all.push_back(Calls::kFullTile);
+  if (has_stacked_atoms(config)) all.push_back(Calls::kFullTileFromAtoms);
   const std::vector<double> expected = problem.expected();
   for (const Calls calls : all) {
     INFO("calls ", static_cast<int>(calls));
