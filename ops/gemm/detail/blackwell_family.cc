@@ -26,18 +26,24 @@ template <const GemmFamily& Operands> void describe(const GemmCall& call, GemmPr
                   steps.b_scale != EpilogueConfig::Scales::kEachRow;
 }
 
-template <const GemmFamily& Operands>
+// The kernel that takes a family's operands, on each architecture.
+struct KernelTypes {
+  const char* sm100;
+  const char* sm120;
+};
+constexpr KernelTypes kGemm{"detail::Sm100Gemm", "detail::Sm120Gemm"};
+constexpr KernelTypes kUnpackingGemm{"detail::Sm100UnpackingGemm", "detail::Sm120UnpackingGemm"};
+constexpr KernelTypes kAffineGemm{"detail::Sm100AffineGemm", "detail::Sm120AffineGemm"};
+
+template <const GemmFamily& Operands, const KernelTypes& Types>
 KernelName kernel(const GemmProblem& problem, const GemmConfig& config) {
-  const bool sm100 = problem.family->is_on("sm_100a");
-  const char* header = sm100 ? "ops/gemm/sm100/kernel.h" : "ops/gemm/sm120/kernel.h";
-  if (!Operands.unpacks) return {header, sm100 ? "detail::Sm100Gemm" : "detail::Sm120Gemm"};
-  const std::string arguments = Operands.kernel(problem, config).arguments;
-  if (problem.family->tiles == kAffineFamily.tiles)
-    return {header, sm100 ? "detail::Sm100AffineGemm" : "detail::Sm120AffineGemm", arguments};
-  return {header, sm100 ? "detail::Sm100UnpackingGemm" : "detail::Sm120UnpackingGemm", arguments};
+  const std::string arguments = Operands.unpacks ? Operands.kernel(problem, config).arguments : "";
+  if (problem.family->is_on("sm_100a")) return {"ops/gemm/sm100/kernel.h", Types.sm100, arguments};
+  return {"ops/gemm/sm120/kernel.h", Types.sm120, arguments};
 }
 
-template <const GemmFamily& Operands> GemmFamily family_of(const char* name, const char* arch) {
+template <const GemmFamily& Operands, const KernelTypes& Types>
+GemmFamily family_of(const char* name, const char* arch) {
   GemmFamily family = Operands;
   family.name = name;
   family.arch = arch;
@@ -45,16 +51,17 @@ template <const GemmFamily& Operands> GemmFamily family_of(const char* name, con
   family.describe = describe<Operands>;
   family.candidates = blackwell_candidates;
   family.estimate = blackwell_estimate;
-  family.kernel = kernel<Operands>;
+  family.kernel = kernel<Operands, Types>;
   return family;
 }
 
 std::vector<GemmFamily> make_families() {
   std::vector<GemmFamily> all;
   for (const auto& [name, arch] : {std::pair{"sm100 gemm", "sm_100a"}, {"sm120 gemm", "sm_120a"}}) {
-    all.insert(all.end(),
-               {family_of<kDenseFamily>(name, arch), family_of<kMicroscaledOperands>(name, arch),
-                family_of<kUnpackingFamily>(name, arch), family_of<kAffineFamily>(name, arch)});
+    all.insert(all.end(), {family_of<kDenseFamily, kGemm>(name, arch),
+                           family_of<kMicroscaledOperands, kGemm>(name, arch),
+                           family_of<kUnpackingFamily, kUnpackingGemm>(name, arch),
+                           family_of<kAffineFamily, kAffineGemm>(name, arch)});
   }
   return all;
 }
