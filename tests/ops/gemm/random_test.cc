@@ -35,13 +35,16 @@ TEST_CASE("so is one whose SM120 tile has two atoms of B's scales") {
     check_seed(device, kSeed);
 }
 
+// One seed runs alone with --subcase="seed 84".
 TEST_CASE("many more random products are exact" * doctest::test_suite("exhaustive")) {
   for (u64 seed = kKindsOfOperand; seed < 5 * kFormatCount; ++seed) {
-    for (const char* arch : {"sm90", "sm100", "sm120"}) {
-      const std::vector<DeviceContext> devices =
-          both_simulators(arch, {.sms = 2 + static_cast<int>(seed % 7), .seed = seed});
-      // Each format takes the two simulators in turn.
-      check_seed(devices[seed / kFormatCount % devices.size()], seed);
+    SUBCASE(absl::StrCat("seed ", seed).c_str()) {
+      for (const char* arch : {"sm90", "sm100", "sm120"}) {
+        const std::vector<DeviceContext> devices =
+            both_simulators(arch, {.sms = 2 + static_cast<int>(seed % 7), .seed = seed});
+        // Each format takes the two simulators in turn.
+        check_seed(devices[seed / kFormatCount % devices.size()], seed);
+      }
     }
   }
 }
