@@ -77,11 +77,12 @@ __all__ = [
 
 if TYPE_CHECKING or find_spec("torch") is not None:
     from ._linear import Fp8Linear
+    from ._training import Fp8TrainingLinear
 
-    __all__ += ["Fp8Linear"]
+    __all__ += ["Fp8Linear", "Fp8TrainingLinear"]
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "Fp8Linear":
-            raise AttributeError("tilepipe.Fp8Linear needs PyTorch, which is not installed")
+        if name in ("Fp8Linear", "Fp8TrainingLinear"):
+            raise AttributeError(f"tilepipe.{name} needs PyTorch, which is not installed")
         raise AttributeError(f"module 'tilepipe' has no attribute {name!r}")

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from . import _gemm_gradients
 from ._errors import UnimplementedError
 
 _LIBRARY = torch.library.Library("tilepipe", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -110,9 +111,55 @@ def _linear_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(gradients)
 
 
+def _gemm_names() -> list[str]:
+    return [argument.name for argument in torch.ops.tilepipe.gemm.default._schema.arguments]
+
+
+def _tensors_in(x: Any) -> list[Tensor]:
+    return [part for part in (x if isinstance(x, list) else [x]) if isinstance(part, Tensor)]
+
+
+def _save_for_gemm(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    _save_shapes(ctx, inputs, output)
+    given = dict(zip(_gemm_names(), inputs, strict=True))
+    tensors = {name: parts for name, x in given.items() if (parts := _tensors_in(x))}
+    trained = [name for name, parts in tensors.items() if any(x.requires_grad for x in parts)]
+    possible = _gemm_gradients.differentiable(given)
+    ctx.refused = [name for name in trained if name not in possible]
+    ctx.wanted = {
+        name: (tensors[name][0].shape, tensors[name][0].dtype)
+        for name in trained
+        if name in possible
+    }
+    read = _gemm_gradients.tensors_read(given, ctx.wanted)
+    ctx.settings = {name: None if name in tensors else x for name, x in given.items()}
+    # A None for each tensor that is saved, in a list if its argument is one.
+    ctx.slots = {name: _each(lambda _: None, given[name]) for name in tensors if name in read}
+    ctx.save_for_backward(*(x for name in ctx.slots for x in tensors[name]))
+
+
+def _gemm_backward(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
+    found: dict[str, Tensor] = {}
+    if ctx.wanted:
+        saved = iter(ctx.saved_tensors)
+        tensors = {name: _each(lambda _: next(saved), x) for name, x in ctx.slots.items()}
+        found = _gemm_gradients.gradients(ctx.settings | tensors, ctx.wanted, grads[0])
+    if ctx.refused:
+        rest = _refusals(f"{' and '.join(ctx.refused)} in this gemm", ctx, grads)
+    else:
+        rest = _each(lambda _: None, ctx.needs_input_grad)
+    # The dispatcher leaves out the last arguments if they have their defaults.
+    return tuple(
+        ([found[name]] if isinstance(other, list) else found[name]) if name in found else other
+        for name, other in zip(_gemm_names(), rest, strict=False)
+    )
+
+
 def differentiate(operator: Any, name: str) -> None:
     if name == "fp8_linear":
         operator.register_autograd(_linear_gradients, setup_context=_save_for_linear)
+    elif name == "gemm":
+        operator.register_autograd(_gemm_backward, setup_context=_save_for_gemm)
     else:
         refuse_backward(operator, name)
 
