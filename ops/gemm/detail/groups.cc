@@ -7,6 +7,7 @@
 namespace tilepipe {
 namespace {
 
+using detail::check_groups;
 using detail::GroupedShape;
 using detail::OperandShape;
 
@@ -14,28 +15,6 @@ constexpr i64 kMaxGroups = 1 << 16;
 constexpr int kMaxAlignment = 1 << 12;
 // Of the smallest tile, so that any kernel can count its tiles in an int.
 constexpr i64 kMaxTiles = i64{1} << 30;
-
-absl::Status check_groups(const Groups& groups) {
-  const TensorRef& counts = groups.counts;
-  TILEPIPE_RETURN_IF_ERROR(check_matrix("counts", counts, DType::kI32));
-  if (counts.rank() != 1 || counts.cols() > kMaxGroups ||
-      (counts.cols() > 1 && counts.strides[0] != 1)) {
-    return bad_argument(
-        "counts has the shape %s and the strides %s; it must be a packed vector of at most %d",
-        to_string(counts.shape), to_string(counts.strides), kMaxGroups);
-  }
-  if (groups.layout > Groups::Layout::kAlongK)
-    return bad_argument("the groups' layout is %d; it must be one of its enum's names",
-                        static_cast<int>(groups.layout));
-  if (!std::has_single_bit(static_cast<u32>(groups.alignment)) || groups.alignment < 0 ||
-      groups.alignment > kMaxAlignment) {
-    return bad_argument("the groups' alignment is %d; it must be a power of two up to %d",
-                        groups.alignment, kMaxAlignment);
-  }
-  if (groups.expected_count < 0)
-    return bad_argument("expected_count is %d; it must not be negative", groups.expected_count);
-  return absl::OkStatus();
-}
 
 // `groups` is null where the operand has no such dimension.
 absl::Status check_leading(OperandShape operand, const i64* groups, const char* why) {
@@ -78,6 +57,28 @@ absl::Status add_groups(OperandShape a, OperandShape b, const Groups& groups, Gr
 }
 
 }  // namespace
+
+absl::Status detail::check_groups(const Groups& groups) {
+  const TensorRef& counts = groups.counts;
+  TILEPIPE_RETURN_IF_ERROR(check_matrix("counts", counts, DType::kI32));
+  if (counts.rank() != 1 || counts.cols() > kMaxGroups ||
+      (counts.cols() > 1 && counts.strides[0] != 1)) {
+    return bad_argument(
+        "counts has the shape %s and the strides %s; it must be a packed vector of at most %d",
+        to_string(counts.shape), to_string(counts.strides), kMaxGroups);
+  }
+  if (groups.layout > Groups::Layout::kAlongK)
+    return bad_argument("the groups' layout is %d; it must be one of its enum's names",
+                        static_cast<int>(groups.layout));
+  if (!std::has_single_bit(static_cast<u32>(groups.alignment)) || groups.alignment < 0 ||
+      groups.alignment > kMaxAlignment) {
+    return bad_argument("the groups' alignment is %d; it must be a power of two up to %d",
+                        groups.alignment, kMaxAlignment);
+  }
+  if (groups.expected_count < 0)
+    return bad_argument("expected_count is %d; it must not be negative", groups.expected_count);
+  return absl::OkStatus();
+}
 
 absl::Status check_counts(const Groups& groups, i64 extent, const Stream& stream) {
   TILEPIPE_RETURN_IF_ERROR(check_groups(groups));

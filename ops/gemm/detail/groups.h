@@ -6,6 +6,9 @@
 
 namespace tilepipe::detail {
 
+// All but the values of the counts, which are on the device.
+absl::Status check_groups(const Groups& groups);
+
 struct GroupedShape : ProductExtents {
   i64 k = 0;
   Grouping grouping = Grouping::kNone;
