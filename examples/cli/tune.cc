@@ -12,9 +12,6 @@
 namespace tilepipe::cli {
 namespace {
 
-// With so few rows a product is bound by reading its weights, which in a model are never in L2.
-constexpr i64 kMaxColdRows = 128;
-constexpr size_t kFlushBytes = size_t{256} << 20;
 // The most multiplications that are simulated to see that a choice runs.
 constexpr double kMaxSimulatedWork = 0x1p22;
 
@@ -67,7 +64,7 @@ absl::StatusOr<GemmChoice> tune(const Workbench& bench, const ProductShape& shap
                              show(static_cast<double>(at.done) / static_cast<double>(at.total));
                            },
                        .retune = flags.retune,
-                       .flush_bytes = !simulated && shape.m <= kMaxColdRows ? kFlushBytes : 0,
+                       .flush_bytes = tuning_flush_bytes(shape.m, device),
                        .run_on_simulator = launches};
   GemmChoice choice;
   for (StandIn& form : forms) {

@@ -1,6 +1,5 @@
-// The ops of the C interface. Each reads its arguments, and calls the C++ op.
+// The conversions and sums of the C interface. Each reads its arguments, and calls the C++ op.
 #include <algorithm>
-#include <limits>
 
 #include <tilepipe/ops/capi/detail/call.h>
 #include <tilepipe/ops/capi/detail/device.h>
@@ -14,33 +13,10 @@ using namespace tilepipe::capi;
 
 namespace {
 
-static_assert(TILEPIPE_GEMM_WORKSPACE_BYTES == kMaxWorkspaceBytes);
 static_assert(TILEPIPE_ACTIVATION_CLAMPED_SWIGLU == static_cast<int>(Activation::kClampedSwiglu));
 static_assert(kFormats[TILEPIPE_FORMAT_SPARSE].format.two_of_four);
 static_assert(TILEPIPE_FORMAT_INT4_GROUP + 1 == kFormats.size());
-static_assert(TILEPIPE_GATE_HALVES == static_cast<int>(Gate::kHalves));
-static_assert(TILEPIPE_GROUPS_ALONG_K == static_cast<int>(Groups::Layout::kAlongK));
 static_assert(TILEPIPE_DETERMINISTIC_GPU_TO_GPU == static_cast<int>(DeterministicMode::kGpuToGpu));
-
-absl::StatusOr<GemmOptions> plain_options(const tilepipe_gemm_options& given) {
-  using Limits = std::numeric_limits<int>;
-  GemmOptions options{
-      .epilogue = {.beta = given.beta},
-      .batch_invariant = given.batch_invariant != 0,
-      .constant_weights = given.constant_weights != 0,
-      .fast_accumulation = given.fast_accumulation != 0,
-      .max_sms = static_cast<int>(std::clamp<i64>(given.max_sms, Limits::min(), Limits::max())),
-      .workspace = {given.workspace, given.workspace_bytes},
-      .power_of_two_scales = given.power_of_two_scales != 0};
-  GemmEpilogue& epilogue = options.epilogue;
-  if (given.alpha != nullptr) epilogue.alpha = *given.alpha;
-  epilogue.limit_gate = given.limit_gate != 0;
-  if (given.gate_limit != 0) epilogue.gate_limit = given.gate_limit;
-  TILEPIPE_ASSIGN_OR_RETURN(epilogue.activation, read_enum("activation", given.activation,
-                                                           Activation{kActivationCount - 1}));
-  TILEPIPE_ASSIGN_OR_RETURN(epilogue.gate, read_enum("gate", given.gate, Gate::kHalves));
-  return options;
-}
 
 // Only a 2:4 conversion has a verdict to wait for.
 absl::Status convert(tilepipe_device& device, const Stream& stream, const GemmOperand& operand,
@@ -78,44 +54,6 @@ const tilepipe_format_info* tilepipe_describe_format(int32_t format) {
     return infos;
   }();
   return format >= 0 && format < std::ssize(kInfos) ? &kInfos[format] : nullptr;
-}
-
-tilepipe_code tilepipe_gemm(tilepipe_device* device, void* stream, const tilepipe_operand* a,
-                            const tilepipe_operand* b, const tilepipe_operand* d,
-                            const tilepipe_gemm_options* options) {
-  return guarded([&]() -> absl::Status {
-    TILEPIPE_ASSIGN_OR_RETURN(const auto given, read_struct("options", options));
-    TILEPIPE_ASSIGN_OR_RETURN(GemmOptions chosen, plain_options(given));
-    Groups groups{.counts = {},
-                  .alignment = given.group_alignment == 0 ? 1 : given.group_alignment,
-                  .expected_count = given.expected_count};
-    TILEPIPE_ASSIGN_OR_RETURN(
-        groups.layout, read_enum("group_layout", given.group_layout, Groups::Layout::kAlongK));
-    if (given.counts == nullptr && (given.group_layout != 0 || groups.alignment != 1)) {
-      return bad_argument(
-          "group_layout is %d and group_alignment %d, but counts is null; groups need counts",
-          given.group_layout, given.group_alignment);
-    }
-    Call call(device, stream);
-    Operand left;
-    Operand right;
-    Operand result;
-    call.bind("a", a, Use::kRead, left);
-    call.bind("b", b, Use::kRead, right);
-    call.bind("d", d, Use::kWrite, result);
-    call.bind("a_scale", given.a_scale, chosen.epilogue.a_scale);
-    call.bind("b_scale", given.b_scale, chosen.epilogue.b_scale);
-    call.bind("c", given.c, chosen.epilogue.c);
-    call.bind("bias", given.bias, chosen.epilogue.bias);
-    call.bind("residual", given.residual, chosen.epilogue.residual);
-    if (given.counts != nullptr) call.bind("counts", given.counts, Use::kRead, groups.counts);
-    call.bind(chosen.workspace);
-    return call.run([&](const Stream& in) {
-      return given.counts == nullptr
-                 ? gemm(left.view(), right.view(), result.view(), in, chosen)
-                 : grouped_gemm(left.view(), right.view(), result.view(), groups, in, chosen);
-    });
-  });
 }
 
 tilepipe_code tilepipe_quantize(tilepipe_device* device, void* stream, const DLTensor* x,

@@ -145,6 +145,7 @@ typedef struct tilepipe_operand {
   int32_t interleaved_scales;   // For microscaled formats. Otherwise they are row-major.
   const DLTensor* zero_points;  // For INT8 and INT4, if they have any: int8, shaped as the scales.
   int64_t group_size;           // For a format of groups. 0 is 128.
+  int64_t packed;               // As `tilepipe_prepare` sets it, for parts that it has reordered.
 } tilepipe_operand;
 
 enum {
@@ -192,12 +193,107 @@ typedef struct tilepipe_gemm_options {
   // Block-scaled FP8: every scale of A and B is a power of two, as `round_scales_up` makes them.
   // Blackwell's tensor cores then apply them, and any other scale gives NaN there.
   int64_t power_of_two_scales;
+  int64_t clear_padding;  // Writes zeros to the rows of D that no expert has.
+  // A last step of your own, as `CustomStep`: the text that defines a type, its name, and its
+  // bytes.
+  const char* custom_source;
+  const char* custom_type;
+  const void* custom_members;
+  size_t custom_member_bytes;
 } tilepipe_gemm_options;
 
 // D[M, N] = A[M, K] * B[N, K]^T. The operands may have any formats that the device multiplies.
 tilepipe_code tilepipe_gemm(tilepipe_device* device, void* stream, const tilepipe_operand* a,
                             const tilepipe_operand* b, const tilepipe_operand* d,
                             const tilepipe_gemm_options* options);
+
+// These three take the arguments of `tilepipe_gemm`, and leave D as it is: ops/gemm/planning.h. A
+// text is valid until this thread's next call of one of them.
+//
+// Says which kernel the product gets and why, with the other candidates. It reads no tensor.
+tilepipe_code tilepipe_gemm_explain(tilepipe_device* device, const tilepipe_operand* a,
+                                    const tilepipe_operand* b, const tilepipe_operand* d,
+                                    const tilepipe_gemm_options* options, const char** text);
+// Times the candidates, stores the winner in the tuning table, and explains the choice. It waits.
+// Without `retune`, an entry that the table has already stays.
+tilepipe_code tilepipe_gemm_tune(tilepipe_device* device, void* stream, const tilepipe_operand* a,
+                                 const tilepipe_operand* b, const tilepipe_operand* d,
+                                 const tilepipe_gemm_options* options, int32_t retune,
+                                 const char** text);
+
+typedef struct tilepipe_precompile_options {
+  size_t size;
+  const char* arch;    // "sm_90a", "sm_100a" or "sm_120a", or the name of a simulator.
+  const char* folder;  // A process uses it if $TILEPIPE_PRECOMPILED names it.
+  int32_t sms;         // Of the card. 0 is 132.
+  int32_t candidates;  // Also builds every kernel that tuning could choose.
+} tilepipe_precompile_options;
+
+// Builds the product's kernels and A's quantiser, and lists their files, one to a line. It needs no
+// device and reads no tensor: addresses only tell their alignment and overlap.
+tilepipe_code tilepipe_gemm_precompile(const tilepipe_operand* a, const tilepipe_operand* b,
+                                       const tilepipe_operand* d,
+                                       const tilepipe_gemm_options* options,
+                                       const tilepipe_precompile_options* target,
+                                       const char** text);
+
+// For `rows` tokens of `k`: room to quantise them, and a product's workspace.
+#define TILEPIPE_LINEAR_WORKSPACE_BYTES(rows, k) \
+  (TILEPIPE_GEMM_WORKSPACE_BYTES + 2 * ((size_t)(rows) + 128) * ((size_t)(k) + 128))
+
+typedef struct tilepipe_linear_options {
+  size_t size;
+  const DLTensor* bias;
+  // f32 [1], for tokens in NVFP4, FP8_TENSOR or INT8_TENSOR. Null computes it from all the tokens,
+  // which `batch_invariant` refuses.
+  const DLTensor* input_scale;
+  void* workspace;  // As for a product. Tokens that are quantised need one.
+  size_t workspace_bytes;
+  int32_t token_format;  // What x is quantised to. 0 multiplies it as it is.
+  int32_t batch_invariant;
+  int32_t constant_weights;
+  int32_t power_of_two_scales;  // It also rounds the tokens' scales up.
+} tilepipe_linear_options;
+
+// A linear layer in one call: y[..., N] = x[..., K] * weight[N, K]^T + bias. The leading dimensions
+// of each must have strides that let them be taken as one.
+tilepipe_code tilepipe_linear(tilepipe_device* device, void* stream, const DLTensor* x,
+                              const tilepipe_operand* weight, const DLTensor* y,
+                              const tilepipe_linear_options* options);
+
+// The members are those of `Experts` and `ExpertLayerOptions` in ops/experts/expert_layer.h.
+typedef struct tilepipe_experts {
+  size_t size;
+  const tilepipe_operand* up;    // [E, 2 * inner, hidden]
+  const tilepipe_operand* down;  // [E, hidden, inner]
+  const DLTensor* up_bias;
+  const DLTensor* down_bias;
+  const DLTensor* value_tensor_scale;
+  int32_t gate;        // 0 is halves.
+  int32_t activation;  // 0 is SiLU.
+  float gate_limit;    // 0 is 7.
+  int32_t limit_gate;
+  int64_t first_expert;
+  int64_t total_experts;
+} tilepipe_experts;
+
+typedef struct tilepipe_expert_layer_options {
+  size_t size;
+  void* workspace;
+  size_t workspace_bytes;
+  int32_t batch_invariant;
+  int32_t power_of_two_scales;
+  int64_t max_sms;
+} tilepipe_expert_layer_options;
+
+// Enough for up to so many tokens. It reads no tensor.
+tilepipe_code tilepipe_expert_layer_workspace_bytes(int64_t tokens, int64_t top_k,
+                                                    const tilepipe_experts* experts, size_t* bytes);
+// out[t] = the sum over k of weights[t, k] * expert[ids[t, k]](tokens[t]).
+tilepipe_code tilepipe_expert_layer(tilepipe_device* device, void* stream, const DLTensor* tokens,
+                                    const DLTensor* ids, const DLTensor* weights,
+                                    const tilepipe_experts* experts, const DLTensor* out,
+                                    const tilepipe_expert_layer_options* options);
 
 typedef struct tilepipe_quantize_options {
   size_t size;
@@ -230,6 +326,8 @@ typedef struct tilepipe_read_options {
   size_t size;
   int32_t raw;            // Takes the stored values alone, with no scales or metadata.
   int32_t describe_only;  // Reads no values, and leaves `operand` null.
+  // Gives a quantised weight's numbers as f32, as Transformers holds them: gpt-oss's are [E, K, N].
+  int64_t dequantize;
 } tilepipe_read_options;
 
 // The library allocates it, with all that it points to. It outlives its checkpoint.
@@ -249,6 +347,26 @@ tilepipe_code tilepipe_checkpoint_read(const tilepipe_checkpoint* checkpoint, co
                                        const tilepipe_read_options* options,
                                        const tilepipe_weight** weight);
 void tilepipe_weight_free(const tilepipe_weight* weight);
+// Fails unless every weight can be read, and the weights alone make the model.
+tilepipe_code tilepipe_checkpoint_check(const tilepipe_checkpoint* checkpoint);
+
+// The rules of `tilepipe quantize`, for a Transformers model in the caller's memory. Both texts are
+// JSON objects, and the answer is valid until this thread's next call of this. Weights are listed
+// as [name, shape].
+//
+// "about": "layers", with "weights" and the patterns to "ignore". The answer has the "layers" to
+// quantise, each [name, the name of the group that shares its tensor scale], and stacked "experts".
+//
+// "about": "scheme", with the "format", the quantised "layers", the "others", the model's "config",
+// and perhaps "round_scales_up" and "plain_tokens". The answer has the quantization "config", the
+// "suffixes" of each weight's tensors and "needs_bf16", or else the reason for a "refusal".
+tilepipe_code tilepipe_model_ask(const char* question, const char** answer);
+
+// Gives `stored`, which is on the device, in the form that the device multiplies fastest as B. It
+// waits. The result is in the CPU's memory: copy each part to the device, with its strides. Packed
+// parts may differ between releases and architectures, so never store them.
+tilepipe_code tilepipe_prepare(tilepipe_device* device, void* stream,
+                               const tilepipe_operand* stored, const tilepipe_weight** weight);
 
 enum {
   TILEPIPE_DETERMINISTIC_NOT_GUARANTEED = 0,

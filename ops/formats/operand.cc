@@ -14,8 +14,22 @@ absl::Status copy_into(HostTensor& to, const TensorRef& from) {
   return absl::OkStatus();
 }
 
-// Of a view of host memory whose scales, if it has any, are not interleaved.
-absl::StatusOr<HostOperand> copy_of(const GemmOperand& view) {
+template <class Owner> GemmOperand view_of(const Owner& owner) { return owner; }
+GemmOperand view_of(const detail::PackedAffine& owner) {
+  return detail::as_packed(owner.tensor.view());
+}
+
+// Replaces each part that has a value for each block by `change` of it.
+template <class F> void change_scales(GemmOperand& operand, F change) {
+  if (operand.scales) operand.scales = change(*operand.scales);
+  if (!operand.affine) return;
+  operand.affine->scales = change(operand.affine->scales);
+  if (auto& zero_points = operand.affine->zero_points) zero_points = change(*zero_points);
+}
+
+}  // namespace
+
+absl::StatusOr<HostOperand> detail::copy_of(const GemmOperand& view) {
   if (view.affine) return HostOperand::of(HostAffine::copy_of(view.as_affine()));
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor values, HostTensor::copy_of(view.values));
   if (view.meta) {
@@ -31,21 +45,6 @@ absl::StatusOr<HostOperand> copy_of(const GemmOperand& view) {
     TILEPIPE_RETURN_IF_ERROR(copy_into(micro.tensor_scale, *view.tensor_scale));
   return HostOperand(std::move(micro));
 }
-
-template <class Owner> GemmOperand view_of(const Owner& owner) { return owner; }
-GemmOperand view_of(const detail::PackedAffine& owner) {
-  return detail::as_packed(owner.tensor.view());
-}
-
-// Replaces each part that has a value for each block by `change` of it.
-template <class F> void change_scales(GemmOperand& operand, F change) {
-  if (operand.scales) operand.scales = change(*operand.scales);
-  if (!operand.affine) return;
-  operand.affine->scales = change(operand.affine->scales);
-  if (auto& zero_points = operand.affine->zero_points) zero_points = change(*zero_points);
-}
-
-}  // namespace
 
 GemmOperand::GemmOperand(const MicroRef& micro)
     : values(micro.values),
@@ -148,10 +147,10 @@ absl::StatusOr<HostOperand> HostOperand::matrix(i64 index) const {
   if (index < 0 || index >= matrices)
     return bad_argument("the index is %d; the operand has %d matrices", index, matrices);
   if (one.values.rank() == 2) return *this;
-  if (one.micro_format) return copy_of(one.as_micro().matrix(index));
+  if (one.micro_format) return detail::copy_of(one.as_micro().matrix(index));
   one.values = detail::matrix_in(one.values, index);
   change_scales(one, [&](const TensorRef& part) { return detail::matrix_in(part, index); });
-  return copy_of(one);
+  return detail::copy_of(one);
 }
 
 absl::StatusOr<HostOperand> HostOperand::row_range(i64 begin, i64 end) const {
@@ -170,7 +169,7 @@ absl::StatusOr<HostOperand> HostOperand::row_range(i64 begin, i64 end) const {
                ? grid
                : grid.slice(0, begin / block, begin / block + ceil_div<i64>(end - begin, block));
   });
-  return copy_of(part);
+  return detail::copy_of(part);
 }
 
 absl::StatusOr<HostOperand> HostOperand::transposed() const {
@@ -183,7 +182,7 @@ absl::StatusOr<HostOperand> HostOperand::transposed() const {
   turned.values = turned.values.transposed();
   turned.k = turned.values.cols();
   change_scales(turned, [](const TensorRef& part) { return part.transposed(); });
-  return copy_of(turned);
+  return detail::copy_of(turned);
 }
 
 std::string to_string(const HostOperand& operand) {

@@ -151,6 +151,12 @@ absl::StatusOr<std::vector<KernelSpec>> gemm_kernels(const GemmArguments& argume
   return kernels;
 }
 
+size_t tuning_flush_bytes(i64 rows, const DeviceContext& device) {
+  constexpr i64 kMaxColdRows = 128;
+  constexpr size_t kFlushBytes = size_t{256} << 20;
+  return !device.info().simulated && rows <= kMaxColdRows ? kFlushBytes : 0;
+}
+
 absl::StatusOr<GemmChoice> tune_gemm(const GemmArguments& arguments, const Stream& stream,
                                      const GemmOptions& options, const TuningOptions& tuning) {
   const DeviceContext& device = stream.device();

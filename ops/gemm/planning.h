@@ -78,6 +78,9 @@ absl::StatusOr<std::vector<KernelSpec>> gemm_kernels(const GemmArguments& argume
                                                      const GemmOptions& options = {},
                                                      bool all_candidates = false);
 
+// For `TuningOptions::flush_bytes`. A model's weights never stay in L2, which matters for few rows.
+size_t tuning_flush_bytes(i64 rows, const DeviceContext& device);
+
 // Times the best candidates and stores the winner in the default tuning table, where later calls
 // with the same sizes, types and options find it. D is left as it was.
 absl::StatusOr<GemmChoice> tune_gemm(const GemmArguments& arguments, const Stream& stream,

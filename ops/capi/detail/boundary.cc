@@ -43,6 +43,13 @@ tilepipe_code guarded(absl::FunctionRef<absl::Status()> body) noexcept {
   }
 }
 
+absl::Status check_given(std::initializer_list<std::pair<const char*, const void*>> pointers) {
+  for (const auto& [name, pointer] : pointers) {
+    if (pointer == nullptr) return bad_argument("%s is null; it must not be", name);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status read_struct(const char* name, const void* given, std::span<u8> own,
                          size_t first_size) {
   if (given == nullptr) return absl::OkStatus();

@@ -5,6 +5,7 @@
 
 #include <tilepipe/ops/capi/detail/call.h>
 #include <tilepipe/ops/capi/detail/device.h>
+#include <tilepipe/ops/formats/detail/parts.h>
 
 namespace tilepipe::capi {
 namespace {
@@ -57,11 +58,11 @@ bool is_reachable(const DLDevice& place, const DLDevice& from) {
 }
 
 // The messages lack their subject, which is only spelled out for a failure.
-absl::StatusOr<TensorRef> view_of(const DLTensor* given, const tilepipe_device& device) {
+absl::StatusOr<TensorRef> view_of(const DLTensor* given, const tilepipe_device* device) {
   if (given == nullptr) return bad_argument("is null; it must be a tensor");
-  if (!is_reachable(given->device, device.place)) {
+  if (device != nullptr && !is_reachable(given->device, device->place)) {
     return bad_argument("is on %s; for %s it must be on %s", describe(given->device),
-                        device.context.info().name, describe(device.place));
+                        device->context.info().name, describe(device->place));
   }
   const auto [code, bits, lanes] = given->dtype;
   const auto* known = std::ranges::find(kTypes, bit_cast<u32>(given->dtype),
@@ -84,25 +85,6 @@ absl::StatusOr<TensorRef> view_of(const DLTensor* given, const tilepipe_device& 
                    shape,
                    given->strides == nullptr ? row_major_strides(shape)
                                              : Extents(given->strides, given->strides + rank)};
-}
-
-// The bytes before and after a view's first element that it reaches.
-absl::StatusOr<std::pair<u64, u64>> reach_of(const TensorRef& view) {
-  if (std::ranges::count(view.shape, 0) > 0) return std::pair<u64, u64>{};
-  const i64 element = size_of(view.dtype);
-  std::pair<u64, u64> reach{0, element};
-  for (int i = 0; i < view.rank(); ++i) {
-    const i64 steps = view.shape[i] - 1;
-    if (steps == 0) continue;
-    const i64 most = kMaxReach / element / steps;
-    if (view.strides[i] > most || view.strides[i] < -most) {
-      return bad_argument("has the shape %s and the strides %s; it must lie within 2^48 bytes",
-                          to_string(view.shape), to_string(view.strides));
-    }
-    (view.strides[i] < 0 ? reach.first : reach.second) +=
-        std::abs(view.strides[i]) * steps * element;
-  }
-  return reach;
 }
 
 // Only its own elements, since another thread may be writing those between them.
@@ -132,6 +114,41 @@ TensorRef with_rank(TensorRef grid, int rank) {
 
 }  // namespace
 
+absl::StatusOr<std::pair<u64, u64>> reach_of(const TensorRef& view) {
+  if (std::ranges::count(view.shape, 0) > 0) return std::pair<u64, u64>{};
+  const i64 element = size_of(view.dtype);
+  std::pair<u64, u64> reach{0, element};
+  for (int i = 0; i < view.rank(); ++i) {
+    const i64 steps = view.shape[i] - 1;
+    if (steps == 0) continue;
+    const i64 most = kMaxReach / element / steps;
+    if (view.strides[i] > most || view.strides[i] < -most) {
+      return bad_argument("has the shape %s and the strides %s; it must lie within 2^48 bytes",
+                          to_string(view.shape), to_string(view.strides));
+    }
+    (view.strides[i] < 0 ? reach.first : reach.second) +=
+        std::abs(view.strides[i]) * steps * element;
+  }
+  return reach;
+}
+
+absl::Status for_each_part(GemmOperand& operand,
+                           absl::FunctionRef<absl::Status(TensorRef&)> visit) {
+  absl::Status status;
+  const auto take = [&](std::optional<TensorRef>& part) {
+    if (part && status.ok()) status = visit(*part);
+  };
+  if (operand.meta || !operand.packed) status = visit(operand.values);
+  take(operand.packed ? operand.packed : operand.meta);
+  take(operand.scales);
+  take(operand.tensor_scale);
+  if (operand.affine && status.ok()) {
+    status = visit(operand.affine->scales);
+    take(operand.affine->zero_points);
+  }
+  return status;
+}
+
 GemmOperand Operand::view() const {
   const Format format = kFormats.at(given.format).format;
   if (format.is_affine()) {
@@ -144,8 +161,9 @@ GemmOperand Operand::view() const {
         given.k};
     if (given.group_size != 0) parts.block.col = static_cast<int>(given.group_size);
     if (given.zero_points != nullptr) parts.zero_points = with_rank(zero_points, values.rank());
-    return parts;
+    return given.packed ? detail::as_packed(parts) : parts;
   }
+  if (given.packed && format.two_of_four) return SparseRef{values, {}, scales};
   GemmOperand operand = GemmOperand::of(format, values, scales, tensor_scale);
   if (!format.is_microscaled()) return operand;
   if (given.k != 0) operand.k = given.k;
@@ -155,6 +173,15 @@ GemmOperand Operand::view() const {
     operand.scales->dtype = DType::kUe4m3;
   if (format.tensor_scale && tensor_scale.rank() == 0)
     operand.tensor_scale = {tensor_scale.data, tensor_scale.dtype, {1}};
+  if (given.packed) {
+    // The blocks hold both values and scales, so `scales` only tells the experts and the rows.
+    operand.packed = values;
+    operand.values = {nullptr, DType::kU8, scales.shape};
+    if (scales.rank() > 0) operand.values.shape.back() = ceil_div<i64>(given.k, 2);
+    operand.k = given.k;
+    operand.scales.reset();
+    operand.constant = true;
+  }
   return operand;
 }
 
@@ -170,7 +197,7 @@ Call::Call(const tilepipe_device* device, void* stream) : device_(device), strea
 absl::Status Call::bind_part(const char* name, const char* part, const DLTensor* given, Use use,
                              TensorRef& view) {
   const absl::Status status = [&]() -> absl::Status {
-    TILEPIPE_ASSIGN_OR_RETURN(view, view_of(given, *device_));
+    TILEPIPE_ASSIGN_OR_RETURN(view, view_of(given, device_));
     TILEPIPE_ASSIGN_OR_RETURN(const auto reach, reach_of(view));
     const auto first = bit_cast<u64>(view.data);
     if (reach.second > 0)
@@ -192,7 +219,12 @@ absl::Status Call::bind_parts(const char* name, const tilepipe_operand* given, U
   const auto& [format_name, format] = kFormats[parts.format];
   if (parts.scales != nullptr && format.is_plain())
     return bad_argument("%s has scales, but its format is plain", name);
-  if (parts.tensor_scale != nullptr && !format.tensor_scale)
+  if (parts.packed != 0 && format.packing() == 1 && !format.two_of_four)
+    return bad_argument("%s.packed is set, but %s is never packed", name, format_name);
+  // Packed MXFP4 keeps a factor there that its blocks have no room for.
+  const bool has_tensor_scale = format.tensor_scale || (parts.packed && format.is_microscaled() &&
+                                                        parts.tensor_scale != nullptr);
+  if (parts.tensor_scale != nullptr && !has_tensor_scale)
     return bad_argument("%s.tensor_scale is set, but %s has none", name, format_name);
   if (parts.zero_points != nullptr && !format.is_affine())
     return bad_argument("%s.zero_points is set, but %s has none", name, format_name);
@@ -216,7 +248,7 @@ absl::Status Call::bind_parts(const char* name, const tilepipe_operand* given, U
   TILEPIPE_RETURN_IF_ERROR(bind_part(name, ".scales", parts.scales, use, operand.scales));
   if (parts.zero_points != nullptr)
     return bind_part(name, ".zero_points", parts.zero_points, use, operand.zero_points);
-  if (!format.tensor_scale) return absl::OkStatus();
+  if (!has_tensor_scale) return absl::OkStatus();
   return bind_part(name, ".tensor_scale", parts.tensor_scale, use, operand.tensor_scale);
 }
 

@@ -37,10 +37,18 @@ struct Operand {
 // DLPack's name for a type that an op takes.
 DLDataType dlpack_type(DType type);
 
+// The bytes before and after a view's first element that it reaches.
+absl::StatusOr<std::pair<u64, u64>> reach_of(const TensorRef& view);
+
+// Calls `visit` with each tensor of an operand that has memory behind it.
+absl::Status for_each_part(GemmOperand& operand, absl::FunctionRef<absl::Status(TensorRef&)> visit);
+
 // What is bound must stay where it is until `run`, which also reports the first bad argument.
 class Call {
  public:
   Call(const tilepipe_device* device, void* stream);
+  // For a question that reads no tensor. They may be anywhere, and `status` takes `run`'s place.
+  Call() = default;
 
   void bind(const char* name, const DLTensor* given, Use use, TensorRef& view);
   void bind(const char* name, const tilepipe_operand* given, Use use, Operand& operand);
@@ -52,6 +60,7 @@ class Call {
   // output's element is then an error, and a tensor aligned to 16 bytes starts its own buffer.
   void distrust(std::string kernel) { foreign_ = std::move(kernel); }
 
+  const absl::Status& status() const { return status_; }
   absl::Status run(absl::FunctionRef<absl::Status(const Stream&)> op);
 
  private:
@@ -85,8 +94,8 @@ class Call {
   absl::Status run_on_copies(const Stream& stream,
                              absl::FunctionRef<absl::Status(const Stream&)> op);
 
-  const tilepipe_device* device_;
-  void* stream_;
+  const tilepipe_device* device_ = nullptr;
+  void* stream_ = nullptr;
   absl::Status status_;
   absl::InlinedVector<Bound, 16> bound_;
   Scratch* scratch_ = nullptr;

@@ -21,6 +21,8 @@ absl::Status check_format(Format format, const Extents& shape) {
 absl::Status check_parts(const std::string& name, const GemmOperand& operand) {
   if (operand.micro_format && operand.packed) {
     TILEPIPE_RETURN_IF_ERROR(check_micro_shape(name, *operand.micro_format, operand.shape()));
+    if (operand.tensor_scale)
+      TILEPIPE_RETURN_IF_ERROR(check_tensor_scale(name, operand.as_micro()));
     return check_shape({(name + ".packed").c_str(), *operand.packed},
                        packed_shape(*operand.micro_format, operand.shape()), "to match its values");
   }

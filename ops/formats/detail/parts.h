@@ -16,6 +16,12 @@ absl::Status check_format(Format format, const Extents& shape);
 // The types and the shapes of the parts. Messages call them `name.values` and so on.
 absl::Status check_parts(const std::string& name, const GemmOperand& operand);
 
+// Of a microscaled tensor that has one: f32, for all its matrices or for each.
+absl::Status check_tensor_scale(const std::string& name, const MicroRef& tensor);
+
+// Of a view of host memory whose scales, if it has any, are not interleaved.
+absl::StatusOr<HostOperand> copy_of(const GemmOperand& view);
+
 // `check_output` against each part of a checked operand that a kernel reads.
 absl::Status check_apart(Argument output, const std::string& name, const GemmOperand& operand);
 

@@ -4,6 +4,7 @@
 #include <absl/strings/escaping.h>
 
 #include <tilepipe/ops/detail/views.h>
+#include <tilepipe/ops/formats/detail/parts.h>
 #include <tilepipe/ops/formats/microscaled/tensor.h>
 #include <tilepipe/pipeline/load/bind.h>
 
@@ -234,6 +235,11 @@ absl::Status detail::check_micro(const std::string& name, const MicroRef& tensor
     if (scale.rank() == 0 ? scale.data == nullptr : scale.cols() == 0) return absl::OkStatus();
     return bad_argument("%s.tensor_scale is set, but %s has none", name, name_of(format));
   }
+  return check_tensor_scale(name, tensor);
+}
+
+absl::Status detail::check_tensor_scale(const std::string& name, const MicroRef& tensor) {
+  const TensorRef& scale = tensor.tensor_scale;
   if (scale.rank() != 1 || (scale.cols() != 1 && scale.cols() != tensor.batches())) {
     return bad_argument(
         "%s.tensor_scale has the shape %s; nvfp4 needs [1], or [E] with one for each matrix", name,
