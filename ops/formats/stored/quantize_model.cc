@@ -1,14 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <fnmatch.h>
 #include <set>
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
-#include <absl/strings/str_split.h>
 
 #include <tilepipe/ops/formats/convert.h>
+#include <tilepipe/ops/formats/stored/detail/layer_names.h>
 #include <tilepipe/ops/formats/stored/detail/model_writer.h>
 #include <tilepipe/ops/formats/stored/detail/stored_weight.h>
 #include <tilepipe/ops/formats/stored/detail/target_scheme.h>
@@ -17,78 +14,6 @@ namespace tilepipe {
 namespace {
 
 using namespace detail::stored;
-
-std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
-std::string last_part(const std::string& name) { return name.substr(name.rfind('.') + 1); }
-
-// A file does not say what kind of module a matrix belongs to, but Transformers' names do.
-bool is_inner_linear(const WeightInfo& weight) {
-  constexpr std::array kOthers{"wte",
-                               "wpe",
-                               "shared",
-                               "relative_attention_bias",
-                               "lm_head",
-                               "output",
-                               "head",
-                               "proj_out",
-                               "decoder",
-                               "classifier",
-                               "score",
-                               "vocab_projector",
-                               "gate",
-                               "router",
-                               "shared_expert_gate"};
-  const std::string own = last_part(module_of(weight.name));
-  return weight.shape.size() == 2 && weight.name.ends_with(".weight") &&
-         (is_float(weight.format.element) || weight.format.scale) &&
-         std::ranges::count(kOthers, own) == 0 && !absl::StrContains(own, "embed") &&
-         !absl::StrContains(own, "norm") && !absl::StrContains(weight.name, ".router.");
-}
-
-absl::StatusOr<bool> is_ignored(const std::string& name, const std::string& pattern) {
-  if (pattern.starts_with("re:")) return matches_target(module_of(name), pattern);
-  const auto matches = [&](const std::string& text) {
-    return fnmatch(pattern.c_str(), text.c_str(), 0) == 0 ||
-           fnmatch(("*." + pattern).c_str(), text.c_str(), 0) == 0;
-  };
-  return matches(name) || matches(module_of(name));
-}
-
-// Engines fuse these layers into one product, which has one tensor scale.
-std::string fused_name(const std::string& name) {
-  static const std::map<std::string, std::string> kFirstOf{{"k_proj", "q_proj"},
-                                                           {"v_proj", "q_proj"},
-                                                           {"up_proj", "gate_proj"},
-                                                           {"w3", "w1"},
-                                                           {"kv_a_proj_with_mqa", "q_a_proj"}};
-  const std::string module = module_of(name);
-  const auto first = kFirstOf.find(last_part(module));
-  return first == kFirstOf.end()
-             ? module
-             : module.substr(0, module.size() - first->first.size()) + first->second;
-}
-
-// Whether the model is made of others, such as one for text and one for images.
-bool is_composite(const Json& config) {
-  return config.contains("text_config") || config.contains("vision_config") ||
-         config.contains("audio_config");
-}
-
-// Transformers moves those parts as it loads them: `language_model.model.layers` becomes
-// `model.language_model.layers`. This is a pattern for the module under either name.
-std::string wherever_moved(const std::string& module) {
-  std::string rest;
-  for (const absl::string_view part : absl::StrSplit(module, '.')) {
-    const bool wraps = part == "model" || part == "language_model";
-    if (wraps && rest.empty()) continue;
-    std::string literal;
-    for (const char c : part)
-      literal += absl::ascii_ispunct(c) && c != '_' ? std::string{'\\', c} : std::string{c};
-    const bool optional = wraps || (part == "vision_model" && !rest.empty());
-    rest += rest.empty() ? literal : optional ? "(\\." + literal + ")?" : "\\." + literal;
-  }
-  return R"(re:(model\.|language_model\.)*)" + rest + "$";
-}
 
 class ModelQuantizer {
  public:
@@ -109,8 +34,6 @@ class ModelQuantizer {
 
     ModelSummary summary{
         .converted = std::ssize(chosen_), .left_alone = {}, .method = scheme_.method()};
-    // A head that is tied to the embeddings is in no file.
-    std::set<std::string> others{"lm_head"};
     std::vector<Rewrite> rewrites;
     for (const WeightInfo& weight : weights) {
       if (chosen_.contains(weight.name)) {
@@ -119,15 +42,8 @@ class ModelQuantizer {
         continue;
       }
       rewrites.push_back(as_plain(model_, weight, dtype_in(config), true, reading_));
-      if (weight.shape.size() < 2) continue;
-      summary.left_alone.push_back(weight.name);
-      others.insert(module_of(weight.name));
-      if (summary.method != "fp8" && is_composite(config))
-        others.insert(wherever_moved(module_of(weight.name)));
+      if (weight.shape.size() >= 2) summary.left_alone.push_back(weight.name);
     }
-    if (summary.method != "fp8" &&
-        !absl::StrContains(config.value("architectures", Json()).dump(), "ForCausalLM"))
-      others.insert(R"(re:(.*\.)?(lm_head|proj_out|decoder|vocab_projector)$)");
     if (format_.is_microscaled() && dtype_in(config) != DType::kBf16) {
       warn(absl::StrFormat("the config's dtype was %s and is now bf16, the only type in which "
                            "Transformers runs %s",
@@ -135,7 +51,8 @@ class ModelQuantizer {
            options_.on_warning);
       set_dtype(config, DType::kBf16);
     }
-    config["quantization_config"] = scheme_.config({others.begin(), others.end()});
+    config["quantization_config"] =
+        scheme_.config(modules_left_alone(summary.left_alone, summary.method, config));
     TILEPIPE_ASSIGN_OR_RETURN(
         summary.bytes, write_model_folder(model_, folder, rewrites, config, options_.on_progress));
     return summary;
@@ -147,30 +64,20 @@ class ModelQuantizer {
     if (config.empty())
       return absl::NotFoundError("'" + path +
                                  "' has no config.json, which a quantised model needs");
-    const Json type = config.value("model_type", Json());
-    if (type != "gpt2" && type != "openai-gpt" && type != "imagegpt") return absl::OkStatus();
+    if (!has_conv1d_layers(config)) return absl::OkStatus();
     return absl::UnimplementedError(absl::StrFormat(
         "'%s' is a %s, whose layers are Conv1D; Transformers loads only Linear ones quantised",
-        path, type.get<std::string>()));
+        path, config["model_type"].get<std::string>()));
   }
 
   absl::Status choose(const std::vector<WeightInfo>& weights) {
-    std::set<std::string> ignored;
-    for (const std::string& pattern : options_.ignore) {
-      bool matched = pattern == "lm_head";
-      for (const WeightInfo& weight : weights) {
-        TILEPIPE_ASSIGN_OR_RETURN(const bool matches, is_ignored(weight.name, pattern));
-        if (matches) ignored.insert(weight.name);
-        matched |= matches || (pattern.starts_with("re:") && absl::StrContains(pattern, "lm_head"));
-      }
-      if (matched) continue;
-      return bad_argument("the pattern '%s' matches no weight; the model has %s",
-                          absl::CEscape(pattern), model_.file().list_names(pattern));
-    }
+    const auto list_names = [&](const std::string& near) { return model_.file().list_names(near); };
+    TILEPIPE_ASSIGN_OR_RETURN(const std::set<std::string> ignored,
+                              ignored_by(options_.ignore, weights, list_names));
     std::vector<std::string> unfit;
     for (const WeightInfo& weight : weights) {
       if (ignored.contains(weight.name)) continue;
-      const bool of_experts = weight.shape.size() == 3 && absl::StrContains(weight.name, "experts");
+      const bool of_experts = is_stack_of_experts(weight);
       if (!is_inner_linear(weight) && !of_experts) continue;
       if (of_experts || !scheme_.takes(weight.shape)) {
         unfit.push_back(weight.name);

@@ -17,7 +17,7 @@ using enum Role;
 using Named = std::pair<const char*, Role>;
 
 // After the weight's name.
-constexpr std::array<Named, 10> kSuffixes{{{"_scale_inv", kScales},
+constexpr std::array<Named, 11> kSuffixes{{{"_scale_inv", kScales},
                                            {"_scale", kScales},
                                            {"_scale_2", kTensorScale},
                                            {"_global_scale", kInverseTensorScale},
@@ -25,6 +25,7 @@ constexpr std::array<Named, 10> kSuffixes{{{"_scale_inv", kScales},
                                            {"_shape", kShape},
                                            {"_g_idx", kGroupIndex},
                                            {"_meta", kMeta},
+                                           {"_tilepipe_format", kOwnFormat},
                                            {"_input_scale", kInputScale},
                                            {"_activation_scale", kInputScale}}};
 // Beside a layer's `weight`.

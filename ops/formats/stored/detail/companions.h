@@ -20,6 +20,7 @@ enum class Role : u8 {
   kMeta,          // Of 2:4.
   kInputScale,
   kInverseInputScale,
+  kOwnFormat,      // JSON as bytes, in which a weight that tilepipe saved states its format.
   kOfActivations,  // Says nothing of the weight, and nothing that we use.
 };
 

@@ -38,18 +38,6 @@ std::string with_stand_ins(std::string_view text) {
   return result;
 }
 
-// Discarded if it is not JSON, or is nested so deeply that a copy would overflow the stack.
-Json parsed(const std::string& text) {
-  bool too_deep = false;
-  Json json = Json::parse(
-      text,
-      [&](int depth, auto /*event*/, auto& /*value*/) {
-        return !(too_deep |= depth > kMaxJsonDepth);
-      },
-      false);
-  return too_deep ? Json(Json::value_t::discarded) : json;
-}
-
 // Null if there is none.
 const Json& member(const Json& object, const std::string& key) {
   static const Json kNone;
@@ -147,7 +135,43 @@ absl::StatusOr<Statement> from_own_metadata(const TensorFile& file) {
   return says;
 }
 
+// {"version": 1, "format": "int4-group64", "columns": 200}
+absl::StatusOr<Statement> from_own_tensor(const TensorFile& file, const std::string& name) {
+  TILEPIPE_ASSIGN_OR_RETURN(const HostTensor text, file.read(name));
+  const Json about = parsed({text.bytes().begin(), text.bytes().end()});
+  const std::optional<Format> format = format_called(text_in(member(about, "format")));
+  if (member(about, "version") != 1 || !format || format->is_plain() ||
+      !member(about, "columns").is_number_unsigned()) {
+    return bad_argument("%s must be JSON with a format, its columns and the version 1",
+                        quoted({name}));
+  }
+  return Statement{
+      .source = quoted({name}),
+      .block = format->scale_block,
+      .element = format->element == DType::kI4 ? std::optional(DType::kI4) : std::nullopt,
+      .columns = size_in(member(about, "columns")),
+      .own_format = format};
+}
+
 }  // namespace
+
+Json parsed(const std::string& text) {
+  bool too_deep = false;
+  Json json = Json::parse(
+      text,
+      [&](int depth, auto /*event*/, auto& /*value*/) {
+        return !(too_deep |= depth > kMaxJsonDepth);
+      },
+      false);
+  return too_deep ? Json(Json::value_t::discarded) : json;
+}
+
+std::optional<Format> format_called(const std::string& name) {
+  for (const NamedFormat& known : kFormats) {
+    if (name == known.name) return known.format;
+  }
+  return format_named(name);
+}
 
 absl::StatusOr<Json> read_json(const std::string& path) {
   TILEPIPE_ASSIGN_OR_RETURN(const std::string text, read_text(path));
@@ -241,6 +265,7 @@ absl::StatusOr<Statement> ModelConfig::from_config(const Companions& weight) con
 absl::StatusOr<Statement> ModelConfig::statement_for(const TensorFile& file,
                                                      const Companions& weight) const {
   if (weight.of_torchao) return from_torchao(file, weight);
+  if (weight.has(Role::kOwnFormat)) return from_own_tensor(file, weight[Role::kOwnFormat]);
   const auto stated = [&](const char* key) { return file.metadata().contains(key); };
   if (stated(kFormatKey) || stated(kColumnsKey) || stated(kBlockKey))
     return from_own_metadata(file);

@@ -8,6 +8,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <tilepipe/ops/formats/format.h>
 #include <tilepipe/ops/formats/stored/detail/companions.h>
 
 namespace tilepipe::detail::stored {
@@ -17,6 +18,11 @@ using Json = nlohmann::ordered_json;
 // JSON as Python writes it, whose Infinity and NaN come back from `text_of` as they were.
 absl::StatusOr<Json> read_json(const std::string& path);
 std::string text_of(const Json& json);
+// Discarded if it is not JSON, or is nested so deeply that a copy would overflow the stack.
+Json parsed(const std::string& text);
+
+// By its name in `kFormats` or for `format_named`.
+std::optional<Format> format_called(const std::string& name);
 
 // Of one weight. What is not stated is empty.
 struct Statement {
@@ -30,6 +36,7 @@ struct Statement {
   bool no_tensor_scale = false;
   bool packed_along_rows = false;  // ModelOpt's INT4.
   i64 columns = -1;
+  std::optional<Format> own_format = {};  // From its `kOwnFormat`.
 };
 
 // Whether a name is, or with "re:" starts with a match of, the pattern, as compressed-tensors has

@@ -99,7 +99,7 @@ absl::StatusOr<std::vector<HostTensor>> only(absl::StatusOr<HostTensor> tensor) 
 absl::StatusOr<std::vector<WeightInfo>> weights_to_rewrite(const Checkpoint& model) {
   if (const ModelConfig config(model.file()); config.has_online_transforms()) {
     return absl::UnimplementedError(absl::StrFormat(
-        "'%s' has transforms that run with the model, which a rewritten one would lose",
+        "'%s' has transforms that run with the model, which its weights alone would lose",
         *config.quantized_by()));
   }
   std::vector<WeightInfo> weights;

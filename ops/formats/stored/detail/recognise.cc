@@ -39,9 +39,15 @@ class Recogniser {
   absl::StatusOr<StoredWeight> run() && {
     if (!is_narrow(values_) && !parts_.has(kMeta) && config_.is_uncompressed()) return weight_;
     TILEPIPE_RETURN_IF_ERROR(check_companions());
+    if (parts_.has(kOwnFormat) || (parts_.has(kScales) && is_narrow(values_))) {
+      absl::StatusOr<Statement> says = config_.statement_for(file_, parts_);
+      TILEPIPE_RETURN_IF_ERROR(in_context(file_.describe(parts_.values), says.status()));
+      says_ = *std::move(says);
+    }
     TILEPIPE_RETURN_IF_ERROR(parts_.has(kMeta)     ? sparse()
                              : parts_.has(kScales) ? scaled()
                                                    : unscaled());
+    TILEPIPE_RETURN_IF_ERROR(check_own_format());
     return weight_;
   }
 
@@ -80,12 +86,29 @@ class Recogniser {
     return absl::OkStatus();
   }
 
+  // A name leaves open the type of 2:4 values, of FP8 and of float scales.
+  absl::Status check_own_format() const {
+    if (!says_.own_format) return absl::OkStatus();
+    const auto kind = [](Format of) {
+      if (of.two_of_four) return Format::sparse(kBf16);
+      if (of.is_affine()) of = Format::affine(of.element, of.scale_block);
+      if (of.element == kE5m2) of.element = kE4m3;
+      return of;
+    };
+    if (kind(*says_.own_format) == kind(weight_.format) && says_.columns == weight_.shape.back())
+      return absl::OkStatus();
+    return bad_argument("%s is %s of the shape %s, but %s says %s with %d columns",
+                        file_.describe(parts_.values), name_of(weight_.format),
+                        to_string(weight_.shape), says_.source, name_of(*says_.own_format),
+                        says_.columns);
+  }
+
   absl::Status sparse() {
     TILEPIPE_RETURN_IF_ERROR(allow_only({kMeta}));
     TILEPIPE_RETURN_IF_ERROR(check_version(file_, kSparseName));
     weight_.format = Format::sparse(values_.dtype);
     weight_.shape.back() *= 2;
-    if (!file_.metadata().contains(kFormatKey)) {
+    if (!file_.metadata().contains(kFormatKey) && !says_.own_format) {
       weight_.warning = file_.describe(parts_.values) +
                         " does not state the order of its 2:4 metadata, and is read in tilepipe's. "
                         "PyTorch's has the same shape in another order, and gives wrong values: "
@@ -125,9 +148,6 @@ class Recogniser {
 
   absl::Status scaled() {
     if (!is_narrow(values_)) return refuse_parts({parts_[kScales]});
-    absl::StatusOr<Statement> says = config_.statement_for(file_, parts_);
-    TILEPIPE_RETURN_IF_ERROR(in_context(file_.describe(parts_.values), says.status()));
-    says_ = *std::move(says);
     scales_ = *file_.header_of(parts_[kScales]);
     two_levels_ = parts_.has(kTensorScale) || parts_.has(kInverseTensorScale);
     weight_.swizzled = says_.swizzled;
@@ -358,7 +378,7 @@ class Recogniser {
       return Format::affine(kE4m3, block);
     const DType element = weight_.element == kI8 && weight_.bits <= 4 ? kI4 : weight_.element;
     const DType scale = size_of(weight_.scale) == 2 ? weight_.scale : kF32;
-    if (own && metadata_or(file_, kFormatKey, "") != kFp8Name)
+    if (says_.own_format || (own && metadata_or(file_, kFormatKey, "") != kFp8Name))
       return Format::affine(element, block, scale, parts_.has(kZeroPoints));
 
     Format format = Format::affine(element, {1, block.col}, scale, weight_.zero_points);

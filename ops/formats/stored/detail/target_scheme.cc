@@ -38,7 +38,7 @@ std::string TargetScheme::storage() const {
                                      : "int-quantized";
 }
 
-Json TargetScheme::config(const std::vector<std::string>& others) const {
+Json TargetScheme::config(const std::vector<std::string>& others, bool plain_tokens) const {
   if (is_deepseek()) {
     Json config{{"quant_method", method()},
                 {"fmt", "e4m3"},
@@ -69,11 +69,12 @@ Json TargetScheme::config(const std::vector<std::string>& others) const {
   if (format_.is_microscaled())
     weights["scale_dtype"] = format_.tensor_scale ? "torch.float8_e4m3fn" : "torch.uint8";
   // Only a scale for each token needs neither calibration nor whole groups.
-  const Json scheme{{"targets", Json::array({"Linear"})},
-                    {"weights", weights},
-                    {"input_activations", cols == 0 ? arguments("token", true) : Json()},
-                    {"output_activations", nullptr},
-                    {"format", storage()}};
+  const Json scheme{
+      {"targets", Json::array({"Linear"})},
+      {"weights", weights},
+      {"input_activations", cols == 0 && !plain_tokens ? arguments("token", true) : Json()},
+      {"output_activations", nullptr},
+      {"format", storage()}};
   return {{"quant_method", method()},
           {"format", storage()},
           {"quantization_status", "compressed"},

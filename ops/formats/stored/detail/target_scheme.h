@@ -23,7 +23,8 @@ class TargetScheme {
 
   std::string method() const { return is_deepseek() ? "fp8" : "compressed-tensors"; }
   // `others` are the modules, or compressed-tensors' patterns for them, that stay as they are.
-  Json config(const std::vector<std::string>& others) const;
+  // Formats by row ask for activations in the same format, unless `plain_tokens` is set.
+  Json config(const std::vector<std::string>& others, bool plain_tokens = false) const;
 
   // The values and the scales come first, as bytes that follow each other from row to row.
   std::vector<std::pair<std::string, TensorRef>> headers(const std::string& name,
