@@ -18,7 +18,7 @@ for built in "$TILEPIPE_LIBRARY" "$TILEPIPE_COMMAND"; do
   exit 2
 done
 
-from_pypi=('ml_dtypes==0.5.*' 'mypy==2.3.*' 'pytest==9.*' 'ruff==0.16.*' 'transformers==5.27.*')
+from_pypi=('apache-tvm-ffi==0.1.16' 'ml_dtypes==0.5.*' 'mypy==2.3.*' 'pytest==9.*' 'ruff==0.16.*' 'transformers==5.27.*')
 # These write the checkpoints that the tests read. Their dependencies could bring another PyTorch,
 # so those are named here.
 writers=('accelerate==1.16.*' 'compressed-tensors==0.21.*' 'torchao==0.18.*')
@@ -48,6 +48,12 @@ if [[ ! ${PYTHON:-} ]]; then
     echo "python: installed the tools in $SECONDS s"
   fi
 fi
+
+# Into src/tilepipe/lib, where a wheel has it too.
+cmake -G Ninja -S binding -B "$work/binding" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+  "-DPython_EXECUTABLE=$(command -v "$PYTHON")" "-DCMAKE_INSTALL_PREFIX=$PWD/src" \
+  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "-DTILEPIPE_WERROR=${TILEPIPE_WERROR:-OFF}" >/dev/null
+cmake --build "$work/binding" --target install >"$work/binding.log" || { cat "$work/binding.log"; exit 1; }
 
 pytest=("$PYTHON" -m pytest --quiet -p no:cacheprovider)
 (($# == 0)) || exec "${pytest[@]}" "$@"

@@ -31,18 +31,10 @@ set_target_properties(tilepipe_c PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib"
   LINK_DEPENDS "${exports}")
 
-if(SKBUILD)
-  # A wheel carries Abseil and Boost.Context, whose static libraries on Debian cannot go into a
-  # shared one. An RPATH, unlike a RUNPATH, also serves the libraries that those need in turn.
-  set_target_properties(tilepipe_c PROPERTIES INSTALL_RPATH "$ORIGIN")
-  target_link_options(tilepipe_c PRIVATE LINKER:--disable-new-dtags LINKER:--as-needed)
-  install(TARGETS tilepipe_c LIBRARY DESTINATION tilepipe/lib COMPONENT python)
-  install(CODE "set(library \"$<TARGET_FILE:tilepipe_c>\")" COMPONENT python)
-  install(SCRIPT bundle.cmake COMPONENT python)
-  return()
+# A wheel cannot hold the links of a versioned library.
+if(NOT SKBUILD)
+  set_target_properties(tilepipe_c PROPERTIES SOVERSION ${abi})
 endif()
-
-set_target_properties(tilepipe_c PROPERTIES SOVERSION ${abi})
 if(TILEPIPE_INSTALL)
   include(GNUInstallDirs)
   install(TARGETS tilepipe_c EXPORT tilepipe-targets

@@ -21,20 +21,22 @@ from ._devices import (
     use_deterministic_mode,
     use_simulator,
 )
+from ._dispatch import Prepared
 from ._errors import Error, InvalidArgumentError, UnimplementedError
+from ._experts import expert_layer
 from ._library import library
 from ._ops import (
     column_sum,
     compress,
     decompress,
     dequantize,
-    gemm,
-    gemm_to_fp8,
     prune,
     quantize,
     scatter_add,
 )
-from ._options import GemmOptions
+from ._options import CustomStep, GemmOptions
+from ._prepared import prepare
+from ._product import explain, gemm, gemm_to_fp8, precompile, tune
 from ._ptx import PtxKernel, TensorMap
 from ._reports import Report, ReportLine
 from ._triton import run_triton
@@ -44,10 +46,12 @@ __version__: str = library.tilepipe_version().decode()
 
 __all__ = [
     "Checkpoint",
+    "CustomStep",
     "Error",
     "GemmOptions",
     "Groups",
     "InvalidArgumentError",
+    "Prepared",
     "PtxKernel",
     "Quantized",
     "Report",
@@ -62,8 +66,12 @@ __all__ = [
     "decompress",
     "dequantize",
     "device_name",
+    "expert_layer",
+    "explain",
     "gemm",
     "gemm_to_fp8",
+    "precompile",
+    "prepare",
     "prune",
     "quantize",
     "run_triton",
@@ -71,18 +79,20 @@ __all__ = [
     "set_deterministic_mode",
     "take_profiles",
     "take_trace",
+    "tune",
     "use_deterministic_mode",
     "use_simulator",
 ]
 
 if TYPE_CHECKING or find_spec("torch") is not None:
+    from ._frozen import linear
     from ._linear import Fp8Linear
     from ._training import Fp8TrainingLinear
 
-    __all__ += ["Fp8Linear", "Fp8TrainingLinear"]
+    __all__ += ["Fp8Linear", "Fp8TrainingLinear", "linear"]
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("Fp8Linear", "Fp8TrainingLinear"):
+        if name in ("Fp8Linear", "Fp8TrainingLinear", "linear"):
             raise AttributeError(f"tilepipe.{name} needs PyTorch, which is not installed")
         raise AttributeError(f"module 'tilepipe' has no attribute {name!r}")

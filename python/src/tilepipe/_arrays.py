@@ -25,7 +25,13 @@ class Arrays(Protocol):
         self, like: Array, shape: Sequence[int], dtype: str, strides: Sequence[int] | None = None
     ) -> Array: ...
 
+    def workspace(self, like: Array, size: int) -> Array | None:
+        """The simulator has its own, so that on the CPU it holds nothing."""
+
     def describe(self, array: Array) -> DLTensor: ...
+
+    def lend(self, array: Array | None) -> Any:
+        """As the binding takes it."""
 
     def device_and_stream(self, array: Array) -> tuple[Device, int | None]: ...
 
@@ -46,6 +52,13 @@ class NumpyArrays:
         last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         memory = np.empty(last + 1, dtype)
         return np.ndarray(shape, dtype, memory, 0, [stride * memory.itemsize for stride in strides])
+
+    def workspace(self, like: Array, size: int) -> None:
+        return None
+
+    def lend(self, array: Array | None) -> DLTensor | None:
+        # NumPy's own DLPack has none of ml_dtypes' types.
+        return None if array is None else self.describe(array)
 
     def describe(self, array: Array) -> DLTensor:
         if not isinstance(array, np.ndarray):

@@ -21,6 +21,7 @@ class Device:
         listed = (ctypes.c_char_p * (len(suppress) + 1))(*map(str.encode, suppress))
         chosen = DeviceOptions(suppress=listed, **options)
         library.tilepipe_device_open(name.encode(), chosen, handle)
+        self.address = handle.value
         # At exit the driver may already have shut down.
         closing: Any = weakref.finalize(self, library.tilepipe_device_close, handle)
         closing.atexit = False
@@ -41,6 +42,8 @@ _open_simulator = functools.lru_cache(maxsize=4)(Device)
 
 
 def gpu(ordinal: int) -> Device:
+    if device := _gpus.get(ordinal):
+        return device
     with _lock:
         if ordinal not in _gpus:
             _gpus[ordinal] = Device("gpu", ordinal=ordinal)

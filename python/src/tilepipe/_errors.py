@@ -1,6 +1,7 @@
 """The exceptions. Each has the sentence that the C++ op gives."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from ._reports import Report
 
@@ -30,6 +31,19 @@ class UnimplementedError(Error, NotImplementedError):
     """The device has no kernel for this call."""
 
     code = UNIMPLEMENTED
+
+
+def in_python_words(message: str, names: Mapping[str, str]) -> str:
+    """With the caller's `names` for a product's a, b and d, and 'along_k' for kAlongK."""
+    if "\n" in message:  # A report or a compiler's output, which quotes source.
+        return message
+    operand = r"\b(?:a(?=\.\w| is | has | and b| must |$)|b|d)\b"
+    message = re.sub(operand, lambda found: names.get(found[0], found[0]), message)
+    return re.sub(
+        r"\bk([A-Z][A-Za-z]+)",
+        lambda found: repr(re.sub(r"(?<=.)([A-Z])", r"_\1", found[1]).lower()),
+        message,
+    )
 
 
 def error_of(code: int, message: str) -> Error:

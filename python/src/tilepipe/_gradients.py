@@ -90,27 +90,6 @@ def tied(result: Tensor, origin: Tensor) -> Tensor:
     return _tie(result, origin) if torch.is_grad_enabled() else result
 
 
-def _save_for_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, weight, scales, *_ = inputs
-    ctx.save_for_backward(weight, scales)
-    _save_shapes(ctx, inputs, output)
-
-
-def _linear_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    """Straight through the rounding of x. The weight is frozen."""
-    needs = ctx.needs_input_grad
-    gradients: list[Tensor | None] = [None] * len(needs)
-    if needs[1] or needs[2]:
-        gradients = list(_refusals("Fp8Linear's weight and weight_scale_inv", ctx, grad))
-    if needs[0]:
-        dtype = str(grad.dtype).removeprefix("torch.")
-        weight = torch.ops.tilepipe.dequantize(list(ctx.saved_tensors), "fp8-128x128", dtype)
-        gradients[0] = grad @ weight
-    if needs[3]:
-        gradients[3] = grad.sum(0, dtype=torch.float32)
-    return tuple(gradients)
-
-
 def _gemm_names() -> list[str]:
     return [argument.name for argument in torch.ops.tilepipe.gemm.default._schema.arguments]
 
@@ -156,9 +135,7 @@ def _gemm_backward(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
 
 
 def differentiate(operator: Any, name: str) -> None:
-    if name == "fp8_linear":
-        operator.register_autograd(_linear_gradients, setup_context=_save_for_linear)
-    elif name == "gemm":
+    if name == "gemm":
         operator.register_autograd(_gemm_backward, setup_context=_save_for_gemm)
     else:
         refuse_backward(operator, name)

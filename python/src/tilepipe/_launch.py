@@ -1,44 +1,80 @@
 """The ops on flat arguments. Each allocates its results, and calls the C interface to fill them.
 
 These functions are PyTorch's operators, with schemas made from their annotations; they are also the
-fake implementations of those, and the ops for NumPy. An operand is a list of its parts.
+fake implementations of those, the ops for NumPy, and what eager calls run directly. An operand is a
+list of its parts, and its format begins with "packed " if `prepare` has reordered them.
 """
 
 from __future__ import annotations
 
+import ctypes
 import math
-from ctypes import c_double, c_float, pointer
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from . import _library as capi
 from . import _storage as storage
 from ._arrays import Array, Arrays
+from ._binding import fail, op
 from ._errors import InvalidArgumentError
-from ._library import library, position_of, properties_of
+from ._library import Properties, position_of, properties_of
+
+PACKED = "packed "
+_IN_BLOCKS = (PACKED + "mxfp4", PACKED + "nvfp4")
 
 
-def _pointers(arrays: Arrays, **tensors: Array | None) -> dict[str, Any]:
-    return {name: pointer(arrays.describe(t)) for name, t in tensors.items() if t is not None}
+@cache
+def _described(format: str) -> tuple[tuple[int, int, bool], Properties]:
+    """The first three members of an operand, and the format's properties."""
+    stored = format.removeprefix(PACKED)
+    kind, group_size = capi.split_format(stored)
+    of = properties_of(stored)
+    return (capi.FORMATS.index(kind), group_size, stored != format), of
 
 
-def _operand(arrays: Arrays, parts: list[Array], format: str, k: int = 0) -> capi.Operand:
-    of = properties_of(format)
-    third = "zero_points" if format.startswith("int") else "tensor_scale"
-    members = _pointers(arrays, **dict(zip(("values", "scales", third), parts, strict=False)))
-    if of.microscaled and len(parts) > 1:
+def operand(arrays: Arrays, parts: list[Array], format: str, k: int = 0) -> tuple[Any, ...]:
+    """As the binding takes one."""
+    first, of = _described(format)
+    values, scales, third = (*map(arrays.lend, parts), None, None)[:3]
+    interleaved = False
+    if of.microscaled and not first[2] and len(parts) > 1:
         _, rows, cols = storage.split(parts[0].shape)
         k = k or cols * of.packing
-        members.update(interleaved_scales=storage.is_interleaved(parts[1], format, rows, k))
-    kind, group_size = capi.split_format(format)
-    return capi.Operand(k=k, format=capi.FORMATS.index(kind), group_size=group_size, **members)
+        interleaved = storage.is_interleaved(parts[1], format, rows, k)
+    if "int" in format:
+        return (*first, k, interleaved, values, scales, None, third)
+    return (*first, k, interleaved, values, scales, third, None)
+
+
+def rows_of(parts: list[Array], format: str) -> tuple[list[int], int]:
+    """An operand's leading sizes and its rows. Where values are in blocks, the scales tell."""
+    *leading, rows, _ = 1, 1, *parts[format in _IN_BLOCKS].shape
+    return leading[2:], rows
+
+
+def _call(name: str, arrays: Arrays, like: Array, *arguments: Any) -> None:
+    device, stream = arrays.device_and_stream(like)
+    if code := op(name)(device.address, stream, *arguments):
+        fail(code)
+
+
+def members(**given: Any) -> list[Any]:
+    """A struct as the binding takes one. None leaves a member 0."""
+    return [*(x for pair in given.items() if pair[1] is not None for x in pair), None]
 
 
 def _level(arrays: Arrays, deterministic: str) -> int:
     return max(position_of("deterministic", deterministic, capi.LEVELS), arrays.wants_determinism())
 
 
+def _check_gate_limit(gate_limit: float) -> None:
+    if not ctypes.c_float(gate_limit).value > 0:
+        raise InvalidArgumentError(f"gate_limit is {gate_limit:g}; it must be positive")
+
+
 def _product_type(arrays: Arrays, a: Array, a_format: str) -> str:
-    name = arrays.name_of(a.dtype) if not properties_of(a_format).scale_type else ""
+    name = arrays.name_of(a.dtype) if not _described(a_format)[1].scale_type else ""
     if name in ("float16", "float32"):
         return name
     return "int32" if name in ("int8", "uint8") else "bfloat16"
@@ -75,59 +111,202 @@ def gemm(
     max_sms: int = 0,
     limit_gate: bool = False,
     power_of_two_scales: bool = False,
+    custom_source: str | None = None,
+    custom_type: str | None = None,
+    custom_members: str | None = None,
+    *,
+    out: Array | None = None,
+    instead: Callable[..., int] | None = None,
 ) -> list[Array]:
+    """`custom_members` is in hexadecimal. `instead` is called in the product's place."""
     like = a[0]
-    leading, m, _ = storage.split(like.shape)
-    experts, n, _ = storage.split(b[0].shape)
-    if counts is None and experts and (not leading or leading == [1]):
-        leading = experts
-    elif counts is not None and group_layout == "along_k":
-        leading = list(counts.shape)
-    shape = [*leading, m, n if gate is None else n // 2]
-    if requantize:
-        d = storage.empty_scaled(arrays, like, shape, "fp8-1x128")
+    if out is not None:
+        d = [out]
     else:
-        d = [arrays.empty(like, shape, dtype or _product_type(arrays, like, a_format))]
+        leading, m = rows_of(a, a_format)
+        experts, n = rows_of(b, b_format)
+        if counts is None and experts and (not leading or leading == [1]):
+            leading = experts
+        elif counts is not None and group_layout == "along_k":
+            leading = list(counts.shape)
+        shape = [*leading, m, n if gate is None else n // 2]
+        if requantize:
+            d = storage.empty_scaled(arrays, like, shape, "fp8-1x128")
+        else:
+            d = [arrays.empty(like, shape, dtype or _product_type(arrays, like, a_format))]
     if not arrays.has_data:
         return d
 
-    if beta != 0 and c is None:
-        raise InvalidArgumentError(f"beta is {beta:g}, but there is no c; it needs one")
-    if not c_float(gate_limit).value > 0:
-        raise InvalidArgumentError(f"gate_limit is {gate_limit:g}; it must be positive")
-    if counts is not None and zero_padding and group_layout != "along_k":
-        for part in d:
-            part[...] = 0
-    # It comes from the caller's allocator, and so is ordered in the stream and kept for a graph.
-    workspace = arrays.empty(like, [capi.GEMM_WORKSPACE_BYTES], "uint8")
-    options = capi.GemmOptions(
-        **_pointers(arrays, a_scale=a_scale, b_scale=b_scale, c=c, bias=bias),
-        **_pointers(arrays, residual=residual, counts=counts),
-        alpha=pointer(c_float(alpha)),
-        workspace=arrays.describe(workspace).data,
-        workspace_bytes=capi.GEMM_WORKSPACE_BYTES,
-        beta=float(beta),
-        gate_limit=float(gate_limit),
-        limit_gate=bool(limit_gate),
-        activation=position_of("activation", activation, capi.ACTIVATIONS),
-        gate=position_of("gate", gate, capi.GATES),
-        group_layout=position_of("the groups' layout", group_layout, capi.GROUP_LAYOUTS),
-        group_alignment=group_alignment,
-        expected_count=expected_count,
-        batch_invariant=bool(batch_invariant),
-        constant_weights=bool(constant_weights),
-        fast_accumulation=bool(fast_accumulation),
-        max_sms=max_sms,
-        power_of_two_scales=bool(power_of_two_scales),
+    if beta != 0 and c is None and out is None:
+        raise InvalidArgumentError(f"beta is {beta:g}, but there is no c; it needs one, or out")
+    _check_gate_limit(gate_limit)
+    lend = arrays.lend
+    step = bytes.fromhex(custom_members or "")
+    arguments = (
+        *operand(arrays, a, a_format, a_k),
+        *operand(arrays, b, b_format, b_k),
+        *operand(arrays, d, "fp8-1x128" if requantize else "plain"),
+        *members(
+            workspace=arrays.workspace(like, capi.GEMM_WORKSPACE_BYTES),
+            workspace_bytes=capi.GEMM_WORKSPACE_BYTES,
+            bias=lend(bias),
+            a_scale=lend(a_scale),
+            b_scale=lend(b_scale),
+            alpha=None if alpha == 1 else float(alpha),
+            beta=float(beta) or None,
+            c=lend(c),
+            residual=lend(residual),
+            activation=position_of("activation", activation, capi.ACTIVATIONS) or None,
+            gate=position_of("gate", gate, capi.GATES) or None,
+            gate_limit=None if gate_limit == 7 else float(gate_limit),
+            limit_gate=bool(limit_gate) or None,
+            counts=lend(counts),
+            group_layout=position_of("the groups' layout", group_layout, capi.GROUP_LAYOUTS)
+            or None,
+            group_alignment=None if counts is None else group_alignment,
+            expected_count=expected_count or None,
+            clear_padding=None if counts is None else bool(zero_padding),
+            batch_invariant=bool(batch_invariant) or None,
+            constant_weights=bool(constant_weights) or None,
+            fast_accumulation=bool(fast_accumulation) or None,
+            max_sms=max_sms or None,
+            power_of_two_scales=bool(power_of_two_scales) or None,
+            custom_source=custom_source and custom_source.encode(),
+            custom_type=custom_type and custom_type.encode(),
+            custom_members=step or None,
+            custom_member_bytes=len(step) or None,
+        ),
     )
-    library.tilepipe_gemm(
-        *arrays.device_and_stream(like),
-        _operand(arrays, a, a_format, a_k),
-        _operand(arrays, b, b_format, b_k),
-        _operand(arrays, d, "fp8-1x128" if requantize else "plain"),
-        options,
-    )
+    if instead is None:
+        device, stream = arrays.device_and_stream(like)
+        code = op("gemm")(device.address, stream, *arguments)
+    else:
+        code = instead(*arguments)
+    if code:
+        fail(code, d="d" if out is None else "out")
     return d
+
+
+def gemm_out(arrays: Arrays, out: Array, *arguments: Any, **keywords: Any) -> None:
+    gemm(arrays, *arguments, **keywords, out=out)
+
+
+def linear(
+    arrays: Arrays,
+    x: Array,
+    weight: list[Array],
+    format: str,
+    k: int,
+    bias: Array | None,
+    dtype: str,
+    tokens: str = "plain",
+    input_scale: Array | None = None,
+    batch_invariant: bool = False,
+    constant_weights: bool = False,
+    power_of_two_scales: bool = False,
+) -> Array:
+    """Every layer of a model calls this for each token, so it is written for speed."""
+    *leading, depth = x.shape
+    y = arrays.empty(x, (*leading, rows_of(weight, format)[1]), dtype)
+    if not arrays.has_data:
+        return y
+    size = capi.linear_workspace_bytes(math.prod(leading), depth)
+    lend = arrays.lend
+    options = ["workspace", arrays.workspace(x, size), "workspace_bytes", size]
+    if bias is not None:
+        options += "bias", lend(bias)
+    if tokens != "plain":
+        options += "token_format", _described(tokens)[0][0]
+    if input_scale is not None:
+        options += "input_scale", lend(input_scale)
+    if batch_invariant:
+        options += "batch_invariant", 1
+    if constant_weights:
+        options += "constant_weights", 1
+    if power_of_two_scales:
+        options += "power_of_two_scales", 1
+    device, stream = arrays.device_and_stream(x)
+    stored = operand(arrays, weight, format, k)
+    if code := op("linear")(device.address, stream, lend(x), *stored, lend(y), *options, None):
+        fail(code, a="x", b="weight", d="the result")
+    return y
+
+
+def fp8_linear(
+    arrays: Arrays,
+    x: Array,
+    weight: Array,
+    weight_scale_inv: Array,
+    bias: Array | None,
+    dtype: str,
+    batch_invariant: bool = False,
+    constant_weights: bool = False,
+    power_of_two_scales: bool = False,
+) -> Array:
+    options = batch_invariant, constant_weights, power_of_two_scales
+    parts = [weight, weight_scale_inv]
+    return linear(arrays, x, parts, "fp8-128x128", 0, bias, dtype, "fp8-1x128", None, *options)
+
+
+def expert_layer(
+    arrays: Arrays,
+    tokens: Array,
+    ids: Array,
+    weights: Array,
+    up: list[Array],
+    down: list[Array],
+    up_format: str,
+    down_format: str,
+    up_k: int,
+    down_k: int,
+    dtype: str,
+    up_bias: Array | None = None,
+    down_bias: Array | None = None,
+    value_tensor_scale: Array | None = None,
+    gate: str = "halves",
+    activation: str = "silu",
+    gate_limit: float = 7.0,
+    limit_gate: bool = False,
+    first_expert: int = 0,
+    total_experts: int = 0,
+    batch_invariant: bool = False,
+    power_of_two_scales: bool = False,
+    max_sms: int = 0,
+) -> Array:
+    out = arrays.empty(tokens, tokens.shape, dtype)
+    if not arrays.has_data:
+        return out
+    _check_gate_limit(gate_limit)
+    lend = arrays.lend
+    experts = (
+        *("up", *operand(arrays, up, up_format, up_k)),
+        *("down", *operand(arrays, down, down_format, down_k)),
+        *members(
+            up_bias=lend(up_bias),
+            down_bias=lend(down_bias),
+            value_tensor_scale=lend(value_tensor_scale),
+            gate=1 + position_of("gate", gate, capi.GATES[1:]),
+            activation=1 + position_of("activation", activation, capi.ACTIVATIONS[1:]),
+            gate_limit=float(gate_limit),
+            limit_gate=bool(limit_gate),
+            first_expert=first_expert,
+            total_experts=total_experts,
+        ),
+    )
+    size = ctypes.c_size_t()
+    choices = storage.split(ids.shape)[1:]
+    if code := op("expert_layer_workspace_bytes")(*choices, *experts, ctypes.addressof(size)):
+        fail(code)
+    options = members(
+        workspace=arrays.workspace(tokens, size.value),
+        workspace_bytes=size.value,
+        batch_invariant=bool(batch_invariant),
+        power_of_two_scales=bool(power_of_two_scales),
+        max_sms=max_sms,
+    )
+    inputs = map(lend, (tokens, ids, weights))
+    _call("expert_layer", arrays, tokens, *inputs, *experts, lend(out), *options)
+    return out
 
 
 def _fill_tensor_scale(arrays: Arrays, scales: Array, given: Array, format: str) -> None:
@@ -152,7 +331,7 @@ def quantize(
 ) -> list[Array]:
     """A given `tensor_scale` is not among the results, which may not alias an argument."""
     position_of("format", capi.split_format(format)[0], capi.FORMATS[1:])
-    of = properties_of(format)
+    of = _described(format)[1]
     if of.two_of_four:
         parts = storage.empty_sparse(arrays, x)
     else:
@@ -165,14 +344,9 @@ def quantize(
         if given and not of.has_tensor_scale:
             _fill_tensor_scale(arrays, parts[1], given[0], format)
             extra = []
-        library.tilepipe_quantize(
-            *arrays.device_and_stream(x),
-            arrays.describe(x),
-            _operand(arrays, parts + extra, format, storage.split(x.shape)[2]),
-            capi.QuantizeOptions(
-                round_scales_up=bool(round_scales_up), given_tensor_scale=bool(given)
-            ),
-        )
+        out = operand(arrays, parts + extra, format, storage.split(x.shape)[2])
+        options = members(round_scales_up=bool(round_scales_up), given_tensor_scale=bool(given))
+        _call("quantize", arrays, x, arrays.lend(x), *out, *options)
     return parts
 
 
@@ -182,41 +356,14 @@ def dequantize(arrays: Arrays, x: list[Array], format: str, dtype: str, k: int =
     cols *= 2 if of.two_of_four else of.packing
     out = arrays.empty(x[0], [*leading, rows, k or cols], dtype)
     if arrays.has_data:
-        library.tilepipe_dequantize(
-            *arrays.device_and_stream(x[0]), _operand(arrays, x, format, k), arrays.describe(out)
-        )
+        _call("dequantize", arrays, x[0], *operand(arrays, x, format, k), arrays.lend(out))
     return out
-
-
-def fp8_linear(
-    arrays: Arrays,
-    x: Array,
-    weight: Array,
-    weight_scale_inv: Array,
-    bias: Array | None,
-    dtype: str,
-    batch_invariant: bool = False,
-    constant_weights: bool = False,
-    power_of_two_scales: bool = False,
-) -> Array:
-    return gemm(
-        arrays,
-        quantize(arrays, x, "fp8-1x128", round_scales_up=power_of_two_scales),
-        [weight, weight_scale_inv],
-        "fp8-1x128",
-        "fp8-128x128",
-        dtype=dtype,
-        bias=bias,
-        batch_invariant=batch_invariant,
-        constant_weights=constant_weights,
-        power_of_two_scales=power_of_two_scales,
-    )[0]
 
 
 def prune(arrays: Arrays, x: Array) -> Array:
     out = arrays.empty(x, x.shape, arrays.name_of(x.dtype))
     if arrays.has_data:
-        library.tilepipe_prune(*arrays.device_and_stream(x), *map(arrays.describe, (x, out)))
+        _call("prune", arrays, x, *map(arrays.lend, (x, out)))
     return out
 
 
@@ -229,25 +376,19 @@ def scatter_add(
     deterministic: str = "off",
 ) -> None:
     if arrays.has_data:
-        options = capi.ScatterAddOptions(
-            alpha=pointer(c_double(alpha)), deterministic=_level(arrays, deterministic)
-        )
-        library.tilepipe_scatter_add(
-            *arrays.device_and_stream(out), *map(arrays.describe, (out, index, source)), options
-        )
+        options = members(alpha=float(alpha), deterministic=_level(arrays, deterministic))
+        _call("scatter_add", arrays, out, *map(arrays.lend, (out, index, source)), *options)
 
 
 def column_sum(arrays: Arrays, x: Array, dtype: str, deterministic: str = "off") -> Array:
     cols = storage.split(x.shape)[2]
     out = arrays.empty(x, [cols], dtype)
     if arrays.has_data:
-        workspace = arrays.empty(x, [capi.column_sum_workspace_bytes(cols)], "uint8")
-        options = capi.ColumnSumOptions(
-            workspace=arrays.describe(workspace).data,
-            workspace_bytes=len(workspace),
+        size = capi.column_sum_workspace_bytes(cols)
+        options = members(
+            workspace=arrays.workspace(x, size),
+            workspace_bytes=size,
             deterministic=_level(arrays, deterministic),
         )
-        library.tilepipe_column_sum(
-            *arrays.device_and_stream(x), *map(arrays.describe, (x, out)), options
-        )
+        _call("column_sum", arrays, x, *map(arrays.lend, (x, out)), *options)
     return out

@@ -1,4 +1,4 @@
-"""The C interface, ops/capi/tilepipe.h, through ctypes."""
+"""The C interface, ops/capi/tilepipe.h, through ctypes. Its ops go through `_binding`."""
 
 import ctypes
 import os
@@ -7,7 +7,6 @@ from ctypes import (
     POINTER,
     c_char,
     c_char_p,
-    c_double,
     c_float,
     c_int32,
     c_int64,
@@ -52,6 +51,10 @@ def column_sum_workspace_bytes(columns: int) -> int:
     return (1 << 20) + 4 * columns
 
 
+def linear_workspace_bytes(rows: int, k: int) -> int:
+    return GEMM_WORKSPACE_BYTES + 2 * (rows + 128) * (k + 128)
+
+
 def position_of(name: str, value: object, choices: Sequence[object]) -> int:
     if value not in choices:
         listed = " or ".join(map(repr, choices))
@@ -72,6 +75,9 @@ class DLTensor(ctypes.Structure):
         ("strides", POINTER(c_int64)),
         ("byte_offset", c_uint64),
     )
+
+    def __tvm_ffi_opaque_ptr__(self) -> int:
+        return ctypes.addressof(self)
 
 
 def dl_tensor(
@@ -126,44 +132,16 @@ class Operand(Struct):
         ("k", c_int64),
         *_members(c_int32, "format interleaved_scales"),
         ("zero_points", POINTER(DLTensor)),
-        ("group_size", c_int64),
-    )
-
-
-class GemmOptions(Struct):
-    _fields_ = (
-        ("size", c_size_t),
-        *_members(POINTER(DLTensor), "a_scale b_scale"),
-        ("alpha", POINTER(c_float)),
-        *_members(POINTER(DLTensor), "c bias residual counts"),
-        ("workspace", c_void_p),
-        ("workspace_bytes", c_size_t),
-        *_members(c_float, "beta gate_limit"),
-        *_members(c_int32, "activation gate group_layout group_alignment expected_count"),
-        *_members(c_int32, "batch_invariant constant_weights fast_accumulation"),
-        *_members(c_int64, "max_sms limit_gate power_of_two_scales"),
-    )
-
-
-class QuantizeOptions(Struct):
-    _fields_ = (("size", c_size_t), *_members(c_int32, "round_scales_up given_tensor_scale"))
-
-
-class ScatterAddOptions(Struct):
-    _fields_ = (("size", c_size_t), ("alpha", POINTER(c_double)), ("deterministic", c_int64))
-
-
-class ColumnSumOptions(Struct):
-    _fields_ = (
-        ("size", c_size_t),
-        ("workspace", c_void_p),
-        ("workspace_bytes", c_size_t),
-        ("deterministic", c_int64),
+        *_members(c_int64, "group_size packed"),
     )
 
 
 class ReadOptions(Struct):
-    _fields_ = (("size", c_size_t), *_members(c_int32, "raw describe_only"))
+    _fields_ = (
+        ("size", c_size_t),
+        *_members(c_int32, "raw describe_only"),
+        ("dequantize", c_int64),
+    )
 
 
 class Weight(Struct):
@@ -224,18 +202,8 @@ def _load() -> ctypes.CDLL:
         if code != 0:
             raise error_of(code, loaded.tilepipe_last_error().decode(errors="replace"))
 
-    # After the device and the stream, each argument of an op is a pointer to one of these.
-    ops: dict[str, tuple[type[ctypes.Structure], ...]] = {
-        "gemm": (Operand, Operand, Operand, GemmOptions),
-        "quantize": (DLTensor, Operand, QuantizeOptions),
-        "dequantize": (Operand, DLTensor),
-        "prune": (DLTensor, DLTensor),
-        "scatter_add": (DLTensor, DLTensor, DLTensor, ScatterAddOptions),
-        "column_sum": (DLTensor, DLTensor, ColumnSumOptions),
-    }
     status = object()
     signatures: dict[str, tuple[Any, ...]] = {
-        **{name: (status, c_void_p, c_void_p, *map(POINTER, ops[name])) for name in ops},
         "device_open": (status, c_char_p, POINTER(DeviceOptions), POINTER(c_void_p)),
         "device_check": (status, c_void_p),
         "device_close": (None, c_void_p),
@@ -261,6 +229,8 @@ def _load() -> ctypes.CDLL:
             POINTER(ReadOptions),
             POINTER(POINTER(Weight)),
         ),
+        "checkpoint_check": (status, c_void_p),
+        "model_ask": (status, c_char_p, POINTER(c_char_p)),
         "weight_free": (None, POINTER(Weight)),
         "set_deterministic_mode": (None, c_int32),
         "use_deterministic_mode": (c_int32,),
@@ -311,6 +281,11 @@ PROPERTIES = {
 FORMATS = tuple(PROPERTIES)
 ACTIVATIONS = (None, *(name.decode() for name in _listed(library.tilepipe_activation_name)[1:]))
 SCALED_FORMATS = tuple(name for name in FORMATS if PROPERTIES[name].scale_type)
+
+
+def format_named(name: str, block: str = "128x128") -> str:
+    """The package's name for a format, which may be spelled as for the command."""
+    return f"fp8-{block}" if name == "fp8-block" else name
 
 
 def split_format(format: str) -> tuple[str, int]:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from ._errors import InvalidArgumentError, UnimplementedError
 from ._gradients import refuse_tangents
-from ._ops import column_sum, gemm, quantize
+from ._ops import column_sum, quantize
+from ._product import gemm
 from ._types import Quantized
 
 _STRIPS = "fp8-1x128"

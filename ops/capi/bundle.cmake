@@ -1,9 +1,0 @@
-# Part of a wheel's install: copies the shared Abseil and Boost libraries that ${library} needs to
-# its side. A wheel cannot hold links, so each goes under the name that it is loaded by.
-file(GET_RUNTIME_DEPENDENCIES LIBRARIES "${library}" RESOLVED_DEPENDENCIES_VAR needed
-     PRE_INCLUDE_REGEXES "^lib(absl|boost)_" PRE_EXCLUDE_REGEXES ".")
-foreach(path IN LISTS needed)
-  get_filename_component(name "${path}" NAME)
-  file(REAL_PATH "${path}" file)
-  file(INSTALL "${file}" DESTINATION "${CMAKE_INSTALL_PREFIX}/tilepipe/lib" RENAME "${name}")
-endforeach()
