@@ -3,7 +3,11 @@
 from collections import Counter
 
 import torch
+from torch._functorch import config
 from torch.utils._python_dispatch import TorchDispatchMode
+
+# This cache outlives the process, and its keys ignore an operator's backward formula.
+config.enable_autograd_cache = False
 
 
 def compiled(function, **options):

@@ -8,6 +8,7 @@ Every product here is that operator again, and the rest is PyTorch's elementwise
 backward pass can itself be traced and differentiated. The experts' counts stay on the device.
 """
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from ctypes import c_float
 from functools import cached_property, partial
@@ -143,7 +144,7 @@ class _Product:
             groups = self.batch[0] if self.batch else 1
         if len(shape) == 2 and groups != 1:
             return shape[0], shape[1]
-        return 1, shape.numel()
+        return 1, math.prod(shape)
 
     def scaled(self, x: Tensor, *names: str) -> Tensor:
         """`x`, which is shaped as z, times those of these scales that the call has."""
@@ -180,8 +181,9 @@ class _Product:
         """The column sums of each contiguous expert's rows."""
         if x.dtype == torch.float32:
             # Only Hopper multiplies f32, and as tf32. Two bf16 terms keep more bits than that.
-            high = x.bfloat16()
-            return self._expert_sums(high) + self._expert_sums((x - high).bfloat16())
+            # The first is cut by a mask, since Inductor drops a cast to bf16 and back.
+            high = (x.detach().view(torch.int32) & -0x10000).view(torch.float32)
+            return self._expert_sums(high.bfloat16()) + self._expert_sums((x - high).bfloat16())
         return self.multiply([x.new_ones(1, self.rows)], [x.T], torch.float32, "along_k")[:, 0]
 
     def through_activation(self, grad: Tensor) -> Tensor:
