@@ -11,7 +11,6 @@ from pathlib import Path
 
 import torch
 from transformers import AutoTokenizer, GPT2LMHeadModel
-from transformers.pytorch_utils import Conv1D
 
 import tilepipe
 
@@ -26,17 +25,11 @@ MAX_DIVERGENCE = 0.1
 
 
 def swap_layers(model: GPT2LMHeadModel, head: bool) -> int:
-    """The head shares the embedding's weights, and FP8 checkpoints usually leave it alone."""
-    swapped = 0
-    for name, layer in list(model.named_modules()):
-        if isinstance(layer, Conv1D):  # A linear layer that stores its weight as [in, out].
-            model.set_submodule(name, tilepipe.Fp8Linear.from_weight(layer.weight.T, layer.bias))
-        elif head and isinstance(layer, torch.nn.Linear):
-            model.set_submodule(name, tilepipe.Fp8Linear.from_linear(layer))
-        else:
-            continue
-        swapped += 1
-    return swapped
+    """The head shares the embedding's weights, so `quantize_model` leaves it alone."""
+    tilepipe.quantize_model(model, "fp8-block")
+    if head:
+        model.lm_head = tilepipe.Linear.from_linear(model.lm_head, "fp8-block")
+    return sum(isinstance(layer, tilepipe.Linear) for layer in model.modules())
 
 
 @torch.no_grad()

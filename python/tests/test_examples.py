@@ -49,8 +49,8 @@ def test_a_small_gpt2(gpt2, small_model, where, capsys, monkeypatch):
     assert fp8 == pytest.approx(original, rel=0.05)
 
     # Its check must notice layers that are wrong.
-    forward = gpt2.tilepipe.Fp8Linear.forward
-    monkeypatch.setattr(gpt2.tilepipe.Fp8Linear, "forward", lambda *given: -forward(*given))
+    forward = gpt2.tilepipe.Linear.forward
+    monkeypatch.setattr(gpt2.tilepipe.Linear, "forward", lambda *given: -forward(*given))
     assert gpt2.main(arguments) == 1
 
 

@@ -114,6 +114,15 @@ class Checkpoint:
                 zero_points,
             )
 
+    def _check(self) -> None:
+        """Raises unless every weight can be read, and the weights alone make the model."""
+        library.tilepipe_checkpoint_check(self._handle)
+
+    def _dequantized(self, name: str) -> Any:
+        """As f32, in the shape that Transformers holds it in. This needs no device."""
+        with self._weight(name, dequantize=True) as weight:
+            return self._copy(weight.operand[0].values[0])
+
     @contextmanager
     def _weight(self, name: str, **options: bool) -> Iterator[capi.Weight]:
         weight = ctypes.POINTER(capi.Weight)()

@@ -1,43 +1,343 @@
-"""`Fp8Linear`, which takes the place of a `torch.nn.Linear`."""
+"""`Linear` and `Fp8Linear`, which take the place of a `torch.nn.Linear`."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
-from ._errors import InvalidArgumentError
-from ._gradients import refuse_tangents
-from ._operators import TorchArrays
-from ._ops import quantize
-from ._storage import empty_scaled
+from . import _layer_state as layer_state
+from . import _ops as ops
+from . import _saving as saving
+from ._devices import simulator
+from ._dispatch import flatten
+from ._errors import Error, InvalidArgumentError, UnimplementedError
+from ._frozen import linear
+from ._library import format_named
+from ._prepared import prepare
+from ._tensors import BLOCK_FP8, format_of, parts_of
+from ._types import Format, Quantized, Sparse
 
-_FORMAT = "fp8-128x128"
-_PARTS = ("weight", "weight_scale_inv")
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Stored = Quantized[Tensor] | Sparse[Tensor]
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+_EMPTY_GROUPS = 0xEE  # The 2:4 metadata of two groups of zeros.
 
 
-class Fp8Linear(nn.Module):
-    """y = x @ weight.T + bias in block-scaled FP8.
+@dataclass(frozen=True)
+class WeightSummary:
+    """`Linear.weight`, for models that ask a layer what input it takes. It has no values."""
+
+    shape: torch.Size
+    dtype: torch.dtype  # Of the plain layer that this one stands for.
+    device: torch.device
+    ndim = 2
+    requires_grad = False
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
+        raise UnimplementedError(
+            f"{getattr(function, '__name__', function)} was given the weight of a tilepipe.Linear, "
+            "which is no tensor; call the layer, or keep it plain with ignore="
+        )
+
+
+def _can_run(device: torch.device) -> bool:
+    if device.type != "cpu":
+        return device.type == "cuda"
+    try:
+        simulator()
+    except Error:
+        return False
+    return True
+
+
+def _with_parts(weight: Stored, change: Callable[[Tensor], Tensor]) -> Stored:
+    parts: dict[str, Any] = {name: change(part) for name, part in parts_of(weight).items()}
+    return replace(weight, **parts)
+
+
+def _quantized(weight: Tensor, format: Format, prune: bool, round_up: bool) -> Stored:
+    if format == "sparse":
+        return ops.compress(ops.prune(weight) if prune else weight)
+    return ops.quantize(weight, format, interleave_scales=False, round_scales_up=round_up)
+
+
+class Linear(nn.Module):
+    """y = x @ weight.T + bias, with a frozen weight in any format.
+
+        layer = Linear.from_linear(linear, "nvfp4")
+
+    x is bf16, f16 or f32 with any leading dimensions, and y has its type, or autocast's. The bias
+    gets its gradient, and x gets that of a plain layer with the dequantised weight, so that layers
+    before this one, and adapters beside it, can be trained.
+
+    The weight is prepared for its device when it gets there; the state has it as it is stored. The
+    keywords are those of `tilepipe.linear`. With `power_of_two_scales` the layer rounds up the
+    scales that it computes, and a weight that it is given must have such.
+    """
+
+    bias: nn.Parameter | None
+    # These are also for a layer that was pickled without them.
+    tokens: Format | None = None
+    _calibrated: float | None = None
+    power_of_two_scales = False
+    _suffixes: tuple[str, ...] | None = None  # Of the state's tensors, if not tilepipe's own.
+    _was_conv1d = False
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        format: Format,
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        tokens: Format | None = None,
+        input_scale: float | None = None,
+        batch_invariant: bool = False,
+        constant_weights: bool = False,
+        power_of_two_scales: bool = False,
+    ) -> None:
+        """A layer of zeros, to load a state into. `dtype` is that of the bias and of 2:4 values."""
+        super().__init__()
+        self.in_features = in_features
+        self.out_features = out_features
+        self.tokens = tokens
+        if input_scale is not None and not 0 < input_scale < math.inf:
+            raise InvalidArgumentError(
+                f"input_scale is {input_scale}; it must be positive and finite"
+            )
+        self._calibrated = None if input_scale is None else float(input_scale)
+        self.batch_invariant = batch_invariant
+        self.constant_weights = constant_weights
+        self.power_of_two_scales = power_of_two_scales
+        zeros = torch.zeros(out_features, device=device, dtype=dtype)
+        self.register_parameter("bias", nn.Parameter(zeros) if bias else None)
+
+        def allocated(part: Tensor) -> Tensor:
+            return torch.zeros(part.shape, dtype=part.dtype, device=zeros.device)
+
+        plain = torch.empty(out_features, in_features, device="meta", dtype=dtype)
+        shapes = _quantized(plain, format, False, False)
+        if tokens is not None:
+            linear(plain, shapes, tokens=tokens)  # Refuses a name that is none.
+        weight = _with_parts(shapes, allocated)
+        if isinstance(weight, Sparse):
+            weight.meta.view(torch.uint8).fill_(_EMPTY_GROUPS)
+        elif power_of_two_scales and format_of(weight) == BLOCK_FP8:
+            weight.scales.fill_(1)
+        self._hold(weight, zeros.new_empty(0), is_blank=True)
+
+    @classmethod
+    def from_weight(
+        cls,
+        weight: Tensor | Stored,
+        bias: Tensor | None = None,
+        format: Format | None = None,
+        *,
+        prune: bool = False,
+        **options: Any,
+    ) -> Self:
+        """`weight` is [out, in]. A tensor, with any strides, is quantised on its own device.
+
+        For the format "sparse" it must be 2:4 already, unless `prune` is set. A `Quantized` or a
+        `Sparse` is taken as it is, and may share memory with the layer.
+        """
+        if not isinstance(weight, Tensor | Quantized | Sparse):
+            raise TypeError(
+                f"weight is a {type(weight).__name__}; it must be a tensor, a Quantized or a Sparse"
+            )
+        if len(weight.shape) != 2 or (bias is not None and bias.shape != weight.shape[:1]):
+            raise InvalidArgumentError(
+                f"weight has the shape {list(weight.shape)} and bias "
+                f"{None if bias is None else list(bias.shape)}; they must be [out, in] and [out]"
+            )
+        if isinstance(weight, Tensor) == (format is None):
+            raise InvalidArgumentError(
+                f"format is {format!r} for a {type(weight).__name__}; a plain weight needs one, "
+                "and any other has its own"
+            )
+        if prune and format != "sparse":
+            raise InvalidArgumentError(f"prune is set, but format is {format!r}; it needs 'sparse'")
+        format = format_named(format or "") if isinstance(weight, Tensor) else format_of(weight)
+        layer = cls._on_meta(weight.shape[1], weight.shape[0], format, options)
+        if isinstance(weight, Tensor):
+            dtype = weight.dtype
+            weight = _quantized(weight.detach(), format, prune, layer.power_of_two_scales)
+        else:
+            plain = weight.values if isinstance(weight, Sparse) else bias
+            dtype = torch.bfloat16 if plain is None else plain.dtype
+            weight = layer_state.frozen(weight, layer.power_of_two_scales)
+        layer._hold(weight, torch.empty(0, dtype=dtype, device=weight.device))
+        if bias is not None:
+            layer.bias = nn.Parameter(bias.detach().clone(), requires_grad=bias.requires_grad)
+        return layer
+
+    @classmethod
+    def from_linear(cls, linear: nn.Linear, format: Format | None = None, **options: Any) -> Self:
+        """Leaves `linear` as it is, and shares no memory with it."""
+        return cls.from_weight(linear.weight, linear.bias, format, **options).train(linear.training)
+
+    @classmethod
+    def _on_meta(cls, k: int, n: int, format: Format, options: dict[str, Any]) -> Self:
+        return cls(k, n, format, False, "meta", None, **options)
+
+    @property
+    def stored(self) -> Stored:
+        """The weight as it is saved. It is on the CPU if the device has a reordered form."""
+        stored: Stored = getattr(self._operand, "stored", self._operand)
+        return stored
+
+    @property
+    def format(self) -> Format:
+        return format_of(self.stored)
+
+    @property
+    def input_scale(self) -> float | None:
+        return self._calibrated
+
+    @property
+    def weight(self) -> Any:
+        shape = torch.Size((self.out_features, self.in_features))
+        return WeightSummary(shape, self._like.dtype, self._like.device)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(
+            x,
+            self._operand,
+            self._parameters["bias"],
+            tokens=self.tokens,
+            input_scale=self._input_scale,
+            batch_invariant=self.batch_invariant,
+            constant_weights=self.constant_weights,
+            power_of_two_scales=self.power_of_two_scales,
+        )
+
+    def extra_repr(self) -> str:
+        tokens = "" if self.tokens is None else f", tokens={self.tokens!r}"
+        return f"{self._sizes()}, format={self.format!r}{tokens}"
+
+    def _try_out(self) -> None:
+        """Raises now, and not at the first call, if the device has no kernel for these options."""
+        if _can_run(self._like.device):
+            self(self._like.new_empty(0, self.in_features))
+
+    def _sizes(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"bias={self.bias is not None}"
+        )
+
+    def _hold(self, stored: Stored, like: Tensor, is_blank: bool = False) -> None:
+        """`like` is empty, and has the layer's device and the type of a plain weight."""
+        self._operand = self._place(stored.to(like.device), is_blank)
+        self._like, self._input_scale = like, None
+        if self.input_scale is not None:
+            self._input_scale = like.new_full((1,), self.input_scale, dtype=torch.float32)
+
+    def _place(self, stored: Stored, is_blank: bool) -> Any:
+        operand = prepare(stored) if _can_run(stored.device) and not is_blank else stored
+        # Only so that PyTorch and Transformers count the memory.
+        self._buffers.clear()
+        for i, part in enumerate(flatten(operand)[0]):
+            self.register_buffer(f"_part{i}", part, persistent=False)
+        return operand
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """`half()` and `to(dtype)` convert the bias alone."""
+
+        def keeping_type(part: Tensor) -> Tensor:
+            bits = part.detach().view(_INTEGERS[part.itemsize])
+            result = fn(bits)
+            return result.view(part.dtype) if result.dtype == bits.dtype else part
+
+        like = fn(self._like)
+        if self._like.is_meta and not like.is_meta:  # Only `to_empty` gets this far.
+            self._hold(_with_parts(self.stored, keeping_type), like, is_blank=True)
+        elif like.device != self._like.device:
+            self._hold(self.stored, like)
+        else:
+            self._like = like
+            for part in self.buffers(recurse=False):
+                keeping_type(part)  # `share_memory` works in place.
+        parts = list(self.buffers(recurse=False))
+        return super()._apply(  # type: ignore[no-untyped-call]
+            lambda tensor: tensor if any(tensor is part for part in parts) else fn(tensor), recurse
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A prepared weight is for one device and one release."""
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {**state, "_operand": self.stored, "_buffers": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._hold(self.stored, self._like)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        saving.amend_config(self, may_rename=True)
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not (keep_vars and prefix + "weight" in destination):
+            destination.update(layer_state.encoded(self.stored, prefix + "weight", self._suffixes))
+
+    @property
+    def _tied_weights_keys(self) -> None:
+        """`save_pretrained` asks every module for this, even if it is given the state."""
+        saving.amend_config(self, may_rename=False)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        name = prefix + "weight"
+        given = {key: state_dict[key] for key in layer_state.keys_for(name) if key in state_dict}
+        stored = None
+        if given:
+            stored = layer_state.decoded(given, name, self.stored, self.power_of_two_scales)
+        else:
+            missing_keys.extend(layer_state.encoded(self.stored, name, self._suffixes))
+        rest = {key: value for key, value in state_dict.items() if key not in given}
+        super()._load_from_state_dict(
+            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        if stored is None:
+            return
+        like = self._like
+        if not local_metadata.get("assign_to_params_buffers"):
+            stored = _with_parts(stored, torch.clone)
+        elif self.bias is not None and prefix + "bias" in rest:
+            like = self.bias.detach().new_empty(0)
+        elif like.is_meta:
+            like = like.new_empty(0, device=stored.device)
+        self._hold(stored, like)
+
+
+class Fp8Linear(Linear):
+    """A `Linear` in block-scaled FP8, whose weight is two buffers.
 
         layer = Fp8Linear.from_linear(linear)
 
     The weight has a scale for each 128 x 128, and each call quantises x with one for each 1 x 128.
-    x is bf16, f16 or f32 with any leading dimensions, and y has its type, or autocast's. The state
-    has the names of DeepSeek-V3's and Qwen3's checkpoints: weight, weight_scale_inv and bias.
-
-    The weight is frozen. The bias gets its gradient, and x gets that of a plain layer with the
-    dequantised weight, so that layers before this one, and adapters beside it, can be trained.
-
-    `batch_invariant`, `constant_weights` and `power_of_two_scales` are as in `GemmOptions`. With
-    the last, the layer rounds up the scales that it computes, and a loaded state must have such.
+    The state has the names of DeepSeek-V3's and Qwen3's checkpoints: weight, weight_scale_inv and
+    bias.
     """
 
-    weight: Tensor
     weight_scale_inv: Tensor
-    bias: nn.Parameter | None
-    power_of_two_scales = False  # For a layer that was pickled without it.
 
     def __init__(
         self,
@@ -46,102 +346,77 @@ class Fp8Linear(nn.Module):
         bias: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
-        *,
-        batch_invariant: bool = False,
-        constant_weights: bool = False,
-        power_of_two_scales: bool = False,
+        **options: Any,
     ) -> None:
         """A layer of zeros, to load a state into. `dtype` is that of the bias."""
-        super().__init__()
-        self.in_features = in_features
-        self.out_features = out_features
-        self.batch_invariant = batch_invariant
-        self.constant_weights = constant_weights
-        self.power_of_two_scales = power_of_two_scales
-        zeros = torch.zeros(out_features, device=device, dtype=dtype)
-        for name, part in zip(_PARTS, self._empty_parts(zeros), strict=True):
-            self.register_buffer(name, part.zero_())
-        if power_of_two_scales:
-            self.weight_scale_inv.fill_(1)
-        self.register_parameter("bias", nn.Parameter(zeros) if bias else None)
+        super().__init__(in_features, out_features, BLOCK_FP8, bias, device, dtype, **options)
 
     @classmethod
-    def from_weight(cls, weight: Tensor, bias: Tensor | None = None, **options: bool) -> Fp8Linear:
-        """Quantises `weight`, [out, in] with any strides, on its own device."""
-        if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
-            raise InvalidArgumentError(
-                f"weight has the shape {list(weight.shape)} and bias "
-                f"{None if bias is None else list(bias.shape)}; they must be [out, in] and [out]"
-            )
-        layer = cls(weight.shape[1], weight.shape[0], False, "meta", None, **options)
-        round_up = layer.power_of_two_scales
-        quantized = quantize(weight.detach(), "fp8-128x128", round_scales_up=round_up)
-        layer.weight, layer.weight_scale_inv = quantized.values, quantized.scales
-        if bias is not None:
-            layer.bias = nn.Parameter(bias.detach().clone(), requires_grad=bias.requires_grad)
-        return layer
+    def from_weight(
+        cls,
+        weight: Tensor | Stored,
+        bias: Tensor | None = None,
+        format: Format | None = None,
+        **options: Any,
+    ) -> Self:
+        default = BLOCK_FP8 if isinstance(weight, Tensor) else None
+        return super().from_weight(weight, bias, format or default, **options)
 
     @classmethod
-    def from_linear(cls, linear: nn.Linear, **options: bool) -> Fp8Linear:
-        """Leaves `linear` as it is, and shares no memory with it."""
-        return cls.from_weight(linear.weight, linear.bias, **options).train(linear.training)
+    def _on_meta(cls, k: int, n: int, format: Format, options: dict[str, Any]) -> Self:
+        if format != BLOCK_FP8:
+            raise InvalidArgumentError(f"format is {format!r}; for that, use tilepipe.Linear")
+        return cls(k, n, False, "meta", None, **options)
+
+    @property
+    def stored(self) -> Stored:
+        return Quantized(BLOCK_FP8, self.weight, self.weight_scale_inv)
+
+    @property
+    def weight(self) -> Any:
+        return self._buffers["weight"]
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim == 0 or x.shape[-1] != self.in_features:
-            raise InvalidArgumentError(
-                f"x has the shape {list(x.shape)}; its last size must be {self.in_features}"
-            )
-        refuse_tangents("Fp8Linear", x, self.weight, self.weight_scale_inv, self.bias)
-        kind = x.device.type
-        autocast = kind != "meta" and torch.is_autocast_enabled(kind)
-        y: Tensor = torch.ops.tilepipe.fp8_linear(
-            x.unsqueeze(0).flatten(0, -2),
-            self.weight,
-            self.weight_scale_inv,
-            self.bias,
-            TorchArrays().name_of(torch.get_autocast_dtype(kind) if autocast else x.dtype),
-            self.batch_invariant,
-            self.constant_weights,
-            self.power_of_two_scales,
+        weight, buffers = self._operand, self._buffers
+        # Assignment, `functional_call` and offloading all replace buffers.
+        if (
+            weight.values is not buffers["weight"]
+            or weight.scales is not buffers["weight_scale_inv"]
+        ):
+            weight = self.stored
+        return linear(
+            x,
+            weight,
+            self._parameters["bias"],
+            tokens=self.tokens,
+            input_scale=self._input_scale,
+            batch_invariant=self.batch_invariant,
+            constant_weights=self.constant_weights,
+            power_of_two_scales=self.power_of_two_scales,
         )
-        return y.view(*x.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
-        return (
-            f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}"
-        )
+        return self._sizes()
 
-    def _empty_parts(self, like: Tensor) -> list[Tensor]:
-        return empty_scaled(TorchArrays(), like, [self.out_features, self.in_features], _FORMAT)
+    def _place(self, stored: Stored, is_blank: bool) -> Any:
+        """The right strides are all that this format needs."""
+        assert isinstance(stored, Quantized)
+        weight = replace(stored, scales=stored.scales.float()).to(stored.device)
+        self._buffers.update(weight=weight.values, weight_scale_inv=weight.scales)
+        return weight
 
-    def _restore_layout(self) -> None:
-        """Moved and assigned parts come packed, which would take a slower kernel."""
-        for name, wanted in zip(_PARTS, self._empty_parts(self.weight), strict=True):
-            part: Tensor = getattr(self, name)
-            if part.stride() != wanted.stride() or part.dtype != wanted.dtype:
-                setattr(self, name, wanted.copy_(part))
+    def _follow_buffers(self) -> None:
+        self._hold(self.stored, torch.empty(0, device=self.weight.device))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """`half()` and `to(dtype)` convert the bias alone."""
-        parts = (self.weight, self.weight_scale_inv)
+        self._follow_buffers()
+        return super()._apply(fn, recurse)
 
-        def keep_type(tensor: Tensor) -> Tensor:
-            result = fn(tensor)
-            if result.dtype != tensor.dtype and any(tensor is part for part in parts):
-                return tensor.to(result.device)
-            return result
-
-        super()._apply(keep_type, recurse)  # type: ignore[no-untyped-call]
-        self._restore_layout()
-        return self
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        """Packed, as safetensors needs them."""
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if not keep_vars:
-            for name in _PARTS:
-                destination[prefix + name] = destination[prefix + name].contiguous()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        nn.Module.__setstate__(self, state)  # type: ignore[no-untyped-call]
+        if "_operand" in state:  # Otherwise it is an older one, which has its buffers.
+            self._hold(self._operand, self._operand.values.new_empty(0, dtype=torch.float32))
+        self._follow_buffers()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         weight = state_dict.get(prefix + "weight", self.weight)
@@ -151,5 +426,5 @@ class Fp8Linear(nn.Module):
                 f"{prefix}weight is {weight.dtype}; it must be torch.float8_e4m3fn, so load it "
                 "into a plain layer and use Fp8Linear.from_linear"
             )
-        super()._load_from_state_dict(state_dict, prefix, *others)
-        self._restore_layout()
+        nn.Module._load_from_state_dict(self, state_dict, prefix, *others)
+        self._follow_buffers()

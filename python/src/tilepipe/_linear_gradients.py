@@ -69,7 +69,7 @@ def _backward(bias: int, what: str) -> Any:
 
 def differentiate(linear: Any, fp8_linear: Any) -> None:
     linear.register_autograd(
-        _backward(4, "a frozen layer's weight and scales"), setup_context=_save_for_linear
+        _backward(4, "Fp8Linear's weight and scales, or any frozen layer's"), setup_context=_save_for_linear
     )
     fp8_linear.register_autograd(
         _backward(3, "Fp8Linear's weight and weight_scale_inv"), setup_context=_save_for_fp8_linear
