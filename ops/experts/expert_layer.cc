@@ -13,8 +13,9 @@ namespace tilepipe {
 namespace detail {
 namespace {
 
-// Up to so many tokens for each expert, one tile of the kernel for few tokens holds them all.
-constexpr i64 kFewTokensEach = 64;
+// Up to so many rows for each expert, the kernel for few tokens gains more than a launch for the
+// gate costs. The cost model puts that point at about 32 on all three architectures.
+constexpr i64 kFewTokensEach = 32;
 
 const Module& expert_module() {
   static const Module kModule =

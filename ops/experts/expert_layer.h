@@ -63,8 +63,8 @@ absl::Status expert_layer(const TensorRef& tokens, const TensorRef& ids, const T
                           const Experts& experts, const TensorRef& out, const Stream& stream,
                           const ExpertLayerOptions& options);
 
-// Enough for up to so many tokens, on any device and with any options. It reads only the shapes and
-// the formats of `experts.up` and `experts.down`, so their addresses may be null.
+// Enough for up to so many tokens, on any device and with any options. It reads only `gate` and the
+// shapes and formats of `up` and `down`, so the experts' addresses may be null.
 absl::StatusOr<size_t> expert_layer_workspace_bytes(i64 tokens, i64 top_k, const Experts& experts);
 
 // For `precompile`: the kernels that this call gets on a card of `arch` with `sms` SMs and no

@@ -1,0 +1,5 @@
+set(suites gpu exhaustive)
+if(TILEPIPE_HAS_CUDA)
+  list(APPEND suites disassembly)
+endif()
+tilepipe_add_test(experts_test SOURCES experts_test.cc kernels_test.cc SUITES ${suites})
