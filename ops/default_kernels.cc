@@ -2,8 +2,11 @@
 
 #include <tilepipe/ops/default_kernels.h>
 #include <tilepipe/ops/detail/arguments.h>
+#include <tilepipe/ops/experts/expert_layer.h>
 #include <tilepipe/ops/formats/convert.h>
+#include <tilepipe/ops/formats/detail/parts.h>
 #include <tilepipe/ops/gemm/detail/blackwell_family.h>
+#include <tilepipe/ops/gemm/padding.h>
 #include <tilepipe/ops/gemm/pairing.h>
 #include <tilepipe/ops/gemm/planning.h>
 #include <tilepipe/ops/reduce/column_sum.h>
@@ -42,6 +45,11 @@ class DefaultKernels {
       case KernelFamily::kReductions:
         add_kernels(column_sum_kernels(all_));
         add_kernels(scatter_kernels(all_));
+        break;
+      case KernelFamily::kExperts:
+        status_.Update(add_expert_layers(kPlainBf16, false));
+        status_.Update(add_expert_layers(Format::fp8(Fp8Block::k128x128), false));
+        status_.Update(add_expert_layers(Format::microscaled(MicroFormat::kMxFp4), true));
         break;
     }
   }
@@ -82,6 +90,7 @@ class DefaultKernels {
 
   void add_layers(Format format, DType output) {
     add_kernels(conversion_kernels(format, all_));
+    add_kernels(clear_padding_kernels());
     add_layers(usual_format_of_a(kPlainBf16, format), format, output);
   }
   void add_layers(Format a, Format b, DType output) {
@@ -128,6 +137,7 @@ class DefaultKernels {
   }
 
   void add_microscaled(Format format) {
+    add_kernels(clear_padding_kernels());
     add_kernels(conversion_kernels(format, all_));
     for (const MicroFormat of_a : kMicroFormats) {
       const Format a = Format::microscaled(of_a);
@@ -180,6 +190,34 @@ class DefaultKernels {
     }
   }
 
+  // gpt-oss-120b's, or else DeepSeek-V3's.
+  absl::Status add_expert_layers(Format format, bool of_gpt_oss) {
+    using Sizes = std::array<i64, 4>;
+    const auto [count, top_k, hidden, inner] =
+        of_gpt_oss ? Sizes{128, 4, 2880, 2880} : Sizes{256, 8, 7168, 2048};
+    detail::Placeholders place;
+    TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand up,
+                              place.operand(format, {count, 2 * inner, hidden}, arch_));
+    TILEPIPE_ASSIGN_OR_RETURN(const GemmOperand down,
+                              place.operand(format, {count, hidden, inner}, arch_));
+    Experts experts{up, down};
+    if (of_gpt_oss) {
+      experts.up_bias = place.tensor(DType::kBf16, {count, 2 * inner});
+      experts.down_bias = place.tensor(DType::kBf16, {count, hidden});
+      experts.gate = Gate::kInterleaved;
+      experts.activation = Activation::kClampedSwiglu;
+    }
+    for (i64 tokens = 1; tokens <= 8192; tokens *= 2) {
+      const TensorRef x = place.tensor(DType::kBf16, {tokens, hidden});
+      for (const DType ids : {DType::kI32, DType::kI64}) {
+        add_kernels(expert_layer_kernels(
+            x, place.tensor(ids, {tokens, top_k}), place.tensor(DType::kF32, {tokens, top_k}),
+            experts, x, arch_, options_.sms, {.batch_invariant = options_.batch_invariant}));
+      }
+    }
+    return absl::OkStatus();
+  }
+
   std::string arch_;
   const DefaultKernelOptions& options_;
   bool all_;
@@ -191,7 +229,8 @@ class DefaultKernels {
 }  // namespace
 
 std::string name_of(KernelFamily family) {
-  constexpr std::array kNames{"dense", "fp8-block", "microscaled", "sparse", "reductions"};
+  constexpr std::array kNames{"dense",  "fp8-block",  "microscaled",
+                              "sparse", "reductions", "experts"};
   const auto index = static_cast<size_t>(family);
   return index < kNames.size() ? kNames[index] : "unknown";
 }

@@ -19,13 +19,14 @@ enum class KernelFamily : u8 {
   kMicroscaled,  // MXFP8, MXFP4 and NVFP4 products, and their quantisers.
   kSparse,       // 2:4 products and conversions.
   kReductions,   // Column sums and scatter-add.
+  kExperts,      // Whole expert layers: DeepSeek-V3's in bf16 and FP8, and gpt-oss's in MXFP4.
 };
 
-inline constexpr std::array kKernelFamilies{KernelFamily::kDense, KernelFamily::kFp8Block,
+inline constexpr std::array kKernelFamilies{KernelFamily::kDense,       KernelFamily::kFp8Block,
                                             KernelFamily::kMicroscaled, KernelFamily::kSparse,
-                                            KernelFamily::kReductions};
+                                            KernelFamily::kReductions,  KernelFamily::kExperts};
 
-// "dense", "fp8-block", "microscaled", "sparse" or "reductions"
+// "dense", "fp8-block", "microscaled", "sparse", "reductions" or "experts"
 std::string name_of(KernelFamily family);
 
 struct DefaultKernelOptions {
