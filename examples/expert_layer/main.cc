@@ -45,7 +45,7 @@ absl::StatusOr<Model> load_model(const std::vector<std::string>& words) {
   const std::string prefix(absl::StripSuffix(words[1], "."));
   TILEPIPE_ASSIGN_OR_RETURN(const TensorFile file, TensorFile::open(words[0]));
   TILEPIPE_ASSIGN_OR_RETURN(Weights weights, read_weights(file, prefix));
-  const auto most = static_cast<int>(std::min<size_t>(weights.experts.size(), kWarpThreads));
+  const auto most = static_cast<int>(std::min<i64>(weights.router.shape()[0], kWarpThreads));
   int top_k = std::min(8, most);
   if (words.size() == 3 && (!absl::SimpleAtoi(words[2], &top_k) || top_k < 1 || top_k > most))
     return bad_argument("TOP_K is '%s'; it must be 1 to %d", absl::CEscape(words[2]), most);
@@ -68,9 +68,10 @@ absl::StatusOr<HostTensor> random_tokens(const Extents& shape, double likeness, 
 
 absl::Status run(const DeviceContext& device, const Model& model) {
   const auto& [weights, top_k] = model;
-  const Extents shape{device.info().simulated ? 45 : 256, weights.hidden};
+  const Extents shape{device.info().simulated ? 45 : 256, weights.router.shape()[1]};
+  const i64 experts = weights.router.shape()[0];
   absl::PrintF("%d tokens of %d, each to %d of %d experts of %d\n", shape[0], shape[1], top_k,
-               weights.experts.size(), weights.inner);
+               experts, weights.experts.down.cols());
   TILEPIPE_ASSIGN_OR_RETURN(const ExpertLayer layer,
                             ExpertLayer::make(device, weights, shape[0], top_k));
   TILEPIPE_ASSIGN_OR_RETURN(const Matrix x, random_matrix(device, DType::kBf16, shape, 0));
@@ -87,13 +88,16 @@ absl::Status run(const DeviceContext& device, const Model& model) {
     TILEPIPE_RETURN_IF_ERROR(device.write(x.device.view().data, tokens.bytes()));
     TILEPIPE_RETURN_IF_ERROR(stream.launch(graph));
 
-    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor counts, layer.routing.counts.download());
+    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor ids, layer.ids.download());
+    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor shares, reference_routing(weights, tokens, ids));
+    const std::vector<double> chosen = doubles_of(ids);
     absl::PrintF("counts:");
-    for (i64 i = 0; i < counts.size(); ++i) absl::PrintF(" %g", counts.get(i));
+    for (i64 i = 0; i < experts; ++i)
+      absl::PrintF(" %d", std::ranges::count(chosen, static_cast<double>(i)));
     absl::PrintF("\n");
-    TILEPIPE_ASSIGN_OR_RETURN(const HostTensor chosen, layer.routing.experts.download());
     // The tensor cores' error moves a few of the inner values to the next FP8 code.
-    TILEPIPE_RETURN_IF_ERROR(check(out, 0x1p-6, reference_layer(weights, tokens, chosen)));
+    TILEPIPE_RETURN_IF_ERROR(
+        check(out, 0x1p-6, reference_expert_layer(tokens, ids, shares, weights.experts)));
   }
   return absl::OkStatus();
 }

@@ -8,12 +8,14 @@
 // Each FP8 `weight` has a `weight_scale_inv` for its blocks of 128 x 128.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
 #include <string>
 #include <vector>
 
+#include <tilepipe/ops/experts/reference.h>
 #include <tilepipe/ops/formats/checkpoint.h>
 #include <tilepipe/ops/formats/fp8/reference.h>
 
@@ -24,9 +26,7 @@ inline constexpr std::array kProjections{kGate, kUp, kDown};
 
 struct Weights {
   HostTensor router;  // bf16
-  std::vector<std::array<HostFp8, 3>> experts;
-  i64 hidden = 0;
-  i64 inner = 0;
+  HostExperts experts;
 };
 
 inline std::string weight_name(const std::string& prefix, i64 expert, Projection projection) {
@@ -38,6 +38,34 @@ inline Extents shape_of(Projection projection, i64 hidden, i64 inner) {
   return projection == kDown ? Extents{hidden, inner} : Extents{inner, hidden};
 }
 
+// [experts, rows, cols], where each expert has the rows of these projections, one below another.
+inline absl::StatusOr<HostOperand> read_stacked(const TensorFile& file, const std::string& prefix,
+                                                i64 experts, const Extents& one,
+                                                const std::vector<Projection>& projections) {
+  const Extents shape{experts, std::ssize(projections) * one[0], one[1]};
+  HostFp8 stack{{}, {}, Fp8Block::k128x128};
+  TILEPIPE_ASSIGN_OR_RETURN(stack.values, HostTensor::zeros(DType::kE4m3, shape));
+  TILEPIPE_ASSIGN_OR_RETURN(stack.scales,
+                            HostTensor::zeros(DType::kF32, scale_shape(shape, stack.block)));
+  u8* values = stack.values.bytes().data();
+  u8* scales = stack.scales.bytes().data();
+  for (i64 expert = 0; expert < experts; ++expert) {
+    for (const Projection projection : projections) {
+      const std::string name = weight_name(prefix, expert, projection);
+      TILEPIPE_ASSIGN_OR_RETURN(const HostFp8 matrix, read_fp8(file, name));
+      if (matrix.values.shape() != one || matrix.values.dtype() != DType::kE4m3 ||
+          matrix.block != Fp8Block::k128x128) {
+        return bad_argument("%s is %s %s in blocks of %s; it must be e4m3 %s in blocks of 128x128",
+                            name, name_of(matrix.values.dtype()), to_string(matrix.values.shape()),
+                            name_of(matrix.block), to_string(one));
+      }
+      values = std::ranges::copy(matrix.values.bytes(), values).out;
+      scales = std::ranges::copy(matrix.scales.bytes(), scales).out;
+    }
+  }
+  return HostOperand(std::move(stack));
+}
+
 inline absl::StatusOr<Weights> read_weights(const TensorFile& file, const std::string& prefix) {
   const std::string router_name = prefix + ".gate.weight";
   TILEPIPE_ASSIGN_OR_RETURN(const HostTensor router, file.read(router_name));
@@ -47,27 +75,19 @@ inline absl::StatusOr<Weights> read_weights(const TensorFile& file, const std::s
                         router_name, name_of(router.dtype()), to_string(router.shape()));
   }
   TILEPIPE_ASSIGN_OR_RETURN(HostTensor rounded, router.converted(DType::kBf16));
-  Weights weights{std::move(rounded), {}, router.shape()[1]};
-  for (i64 expert = 0; expert < router.shape()[0]; ++expert) {
-    weights.experts.emplace_back();
-    for (const Projection projection : kProjections) {
-      const std::string name = weight_name(prefix, expert, projection);
-      TILEPIPE_ASSIGN_OR_RETURN(HostFp8 matrix, read_fp8(file, name));
-      if (expert == 0 && projection == kGate) weights.inner = matrix.values.view().rows();
-      // The fused gate takes two halves, each of whole blocks.
-      if (weights.inner == 0 || weights.inner % 128 != 0)
-        return bad_argument("%s has %d rows; it needs 128, 256 and so on", name, weights.inner);
-      const Extents shape = shape_of(projection, weights.hidden, weights.inner);
-      if (matrix.values.shape() != shape || matrix.values.dtype() != DType::kE4m3 ||
-          matrix.block != Fp8Block::k128x128) {
-        return bad_argument("%s is %s %s in blocks of %s; it must be e4m3 %s in blocks of 128x128",
-                            name, name_of(matrix.values.dtype()), to_string(matrix.values.shape()),
-                            name_of(matrix.block), to_string(shape));
-      }
-      weights.experts.back()[projection] = std::move(matrix);
-    }
-  }
-  return weights;
+  const i64 experts = router.shape()[0];
+  const i64 hidden = router.shape()[1];
+  const std::string first_name = weight_name(prefix, 0, kGate);
+  TILEPIPE_ASSIGN_OR_RETURN(const HostFp8 first, read_fp8(file, first_name));
+  const i64 inner = first.values.view().rows();
+  // Two matrices stack only where the first ends with a whole block of scales.
+  if (inner == 0 || inner % 128 != 0)
+    return bad_argument("%s has %d rows; it needs 128, 256 and so on", first_name, inner);
+  TILEPIPE_ASSIGN_OR_RETURN(const HostOperand up,
+                            read_stacked(file, prefix, experts, {inner, hidden}, {kGate, kUp}));
+  TILEPIPE_ASSIGN_OR_RETURN(const HostOperand down,
+                            read_stacked(file, prefix, experts, {hidden, inner}, {kDown}));
+  return Weights{std::move(rounded), {up, down}};
 }
 
 inline absl::Status write_random_weights(const std::string& path, const std::string& prefix,
