@@ -27,9 +27,9 @@ using timing::Row;
 
 constexpr const char* kBlackwellSuite = "blackwell";  // "all" has it only on such a card.
 // In the order of "all": the most wanted figures first, in case a run is cut short.
-constexpr std::array kGpuSuites{"dense",   kBlackwellSuite, "middle",  "fp8",  "decode",
-                                "grouped", "quantize",      "awkward", "host", "fp4",
-                                "sparse",  "compress",      "scatter", "tile", "invariant"};
+constexpr std::array kGpuSuites{
+    "dense",   kBlackwellSuite, "middle", "fp8",    "decode",   "grouped", "experts", "quantize",
+    "awkward", "host",          "fp4",    "sparse", "compress", "scatter", "tile",    "invariant"};
 constexpr std::array kHostSuites{"compile", "sim", "counts"};
 constexpr int kGpuTimeoutSeconds = 30;
 constexpr int kHostTimeoutSeconds = 600;
@@ -101,7 +101,8 @@ class Run {
     for (const std::string& suite : suites) {
       std::ranges::move(timing::product_cases(suite, flags_.small, card_.arch),
                         std::back_inserter(cases_));
-      for (const auto source : {timing::conversion_cases, timing::small_op_cases})
+      for (const auto source :
+           {timing::expert_cases, timing::conversion_cases, timing::small_op_cases})
         std::ranges::move(source(suite, flags_.small), std::back_inserter(cases_));
     }
     if (!card_.simulated) warm_cache();

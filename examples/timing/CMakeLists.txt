@@ -1,7 +1,7 @@
 # Timing beside NVIDIA's libraries, for the command and the examples. They are opened at run time.
 add_library(tilepipe_timing STATIC awkward.cc chart.cc compare.cc conversions.cc counts.cc
-            cusparselt.cc listing.cc peers_absent.cc problem.cc products.cc race.cc report.cc
-            session.cc small_ops.cc winners.cc)
+            cusparselt.cc experts.cc listing.cc peers_absent.cc problem.cc products.cc race.cc
+            report.cc session.cc small_ops.cc winners.cc)
 tilepipe_own_target(tilepipe_timing)
 target_link_libraries(tilepipe_timing PUBLIC tilepipe::ops)
 

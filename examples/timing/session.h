@@ -24,6 +24,7 @@ struct Case {
 std::vector<Case> product_cases(const std::string& suite, bool small,
                                 const std::string& arch = "sm_90a");
 std::vector<Case> conversion_cases(const std::string& suite, bool small);
+std::vector<Case> expert_cases(const std::string& suite, bool small);
 std::vector<Case> small_op_cases(const std::string& suite, bool small);
 // The suite "counts". Its cases open devices of their own, and `small` keeps a few quick ones.
 std::vector<Case> count_cases(bool small);

@@ -72,7 +72,7 @@ TEST_CASE("every suite runs on the simulator, whose time never passes for a GPU'
     CHECK_EQ(row.met(), "");
     suites.insert(row.suite);
   }
-  CHECK_EQ(suites.size(), 15);
+  CHECK_EQ(suites.size(), 16);
   const Outcome drawn = bench({"--from", path("out.csv"), "--chart", path("sim.svg")});
   CHECK_EQ(drawn.status, 2);
   CHECK_FALSE(std::filesystem::exists(path("sim.svg")));
