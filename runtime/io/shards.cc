@@ -4,6 +4,7 @@
 #include <regex>
 #include <set>
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
@@ -49,7 +50,8 @@ absl::StatusOr<Metadata> read_weight_map(const std::string& path) {
   Metadata map;
   for (const auto& [name, shard] : index["weight_map"].items()) {
     const fs::path file = shard.is_string() ? shard.get<std::string>() : "";
-    if (file.empty() || file.is_absolute() || std::ranges::count(file, "..") > 0) {
+    if (file.empty() || file.is_absolute() || std::ranges::count(file, "..") > 0 ||
+        std::ranges::any_of(file.native(), absl::ascii_iscntrl)) {
       return bad_argument("'%s' puts '%s' in '%s'; a shard must be a file in the index's folder",
                           path, absl::Utf8SafeCEscape(name), absl::Utf8SafeCEscape(file.string()));
     }

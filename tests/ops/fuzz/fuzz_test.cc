@@ -59,6 +59,12 @@ TEST_CASE("a tensor's name puts no control character into a message") {
                   "\x1bweight f32\n\x1binput_scale f32 2"});
 }
 
+TEST_CASE("an index names no shard with a control character, and none that leads back to it") {
+  for (const std::string shard : {"\\u001b", "1\\u0000", ".", "model.safetensors.index.json"})
+    check_refusals("index",
+                   {R"({"weight_map":{"a.weight_scale":"2","a.weight":")" + shard + "\"}}"});
+}
+
 TEST_CASE("a stored FP4 tensor has no value after an odd K, and no signed scale") {
   check_refusals("quantized", {"tilepipe_columns=3\nw u8 2 2|\x01\x01\x01\x11\nw_scale u8 2 1",
                                "w u8 2 8\nw_scale e4m3 2 1|\x38\xb8\nw_scale_2 f32|?"});

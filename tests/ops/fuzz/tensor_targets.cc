@@ -152,10 +152,7 @@ bool run_quantized(const std::string& input) {
   return any;
 }
 
-bool run_checkpoint(const std::string& input) {
-  const std::optional<TensorFile> file = described_file(input);
-  if (!file) return false;
-  const Checkpoint checkpoint(*file);
+bool check_weights(const Checkpoint& checkpoint) {
   const ReadOptions quiet{.on_warning = [](const std::string& /*text*/) {}};
   bool any = false;
   for (const std::string& name : checkpoint.names()) {
@@ -174,6 +171,47 @@ bool run_checkpoint(const std::string& input) {
     any = true;
   }
   return any;
+}
+
+bool run_checkpoint(const std::string& input) {
+  const std::optional<TensorFile> file = described_file(input);
+  return file && check_weights(Checkpoint(*file));
+}
+
+// A folder with these files, each described by its lines.
+std::filesystem::path model_folder(const std::string& name, const Metadata& files) {
+  const std::filesystem::path folder = fresh_path(name);
+  std::filesystem::create_directory(folder);
+  for (const auto& [file, lines] : files)
+    std::filesystem::copy_file(described_file(lines).value().path(), folder / file);
+  return folder;
+}
+
+bool check_model(const std::filesystem::path& file, const std::string& contents) {
+  std::filesystem::rename(file_with("input", contents), file);
+  const absl::StatusOr<Checkpoint> model = Checkpoint::open(file.parent_path());
+  return accepted(model) && check_weights(*model);
+}
+
+bool run_config(const std::string& input) {
+  const auto folder = [](const char* name) {
+    return model_folder(name, {{"model.safetensors",
+                                "a.weight e4m3 2 64|8\na.weight_scale f32 2 2|?\n"
+                                "b.weight_packed i32 2 8|\x1f\nb.weight_scale bf16 2 2|?\n"
+                                "b.weight_shape u8 2|\x02\x40\n"
+                                "c.weight e4m3 2 64|8\nc.weight_scale_inv f32 1 1|?"}});
+  };
+  static const std::filesystem::path kOfTransformers = folder("transformers");
+  static const std::filesystem::path kOfModelOpt = folder("modelopt");
+  check_model(kOfModelOpt / "hf_quant_config.json", input);
+  return check_model(kOfTransformers / "config.json", input);
+}
+
+bool run_index(const std::string& input) {
+  static const std::filesystem::path kFolder = model_folder(
+      "shards",
+      {{"1", "a.weight e4m3 2 64|8\nb f32 1"}, {"2", "a.weight_scale f32 2 1|?\nb f32 2"}});
+  return check_model(kFolder / "model.safetensors.index.json", input);
 }
 
 bool run_sparse(const std::string& input) {
@@ -266,6 +304,19 @@ std::vector<Target> tensor_targets() {
          "weight u8 2 16|7\nweight_scale f16 2 2|<")},
        words("f32 f16 bf16 e4m3 e5m2 e2m1 ue8m0 i8 u8 i32 i64 0 1 128 weight weight_scale_inv "
              "weight_scale_2 weight_meta NVFP4Tensor Int8Tensor [0,0] [3,5] \x1b \xff")},
+      {"config",
+       run_config,
+       {R"({"quantization_config":{"quant_method":"fp8","weight_block_size":[128,128]},"x":NaN})",
+        (R"({"quantization_config":{"quant_method":"compressed-tensors","ignore":["re:c.*"],)"
+         R"("config_groups":{"0":{"targets":["Linear"],"weights":{"num_bits":4,"group_size":32}}}}})"),
+        R"({"quantization":{"quant_algo":"FP8","group_size":32,"exclude_modules":["b*"]}})"},
+       words(R"("re:(a|b)+" "symmetric":false, "strategy":"channel", "block_structure":"1x32", )"
+             R"("text_config":{ "transform_config":{"a":1}, modelopt NVFP4 -1 0 null [ { \u001b)")},
+      {"index",
+       run_index,
+       {R"({"weight_map":{"a.weight":"1","a.weight_scale":"2","b":"2"}})",
+        R"({"metadata":{"n":[1]},"weight_map":{"a.weight":"./1","b":"1","a.weight_scale":"2","c":"3"}})"},
+       words(R"("1" "2" "." .. / "model.safetensors.index.json" null [ { , \u001b \u0000)")},
       {"sparse",
        run_sparse,
        {"weight f16 2 8|abc\nweight_meta i16 2 1|\x48\x9c",
