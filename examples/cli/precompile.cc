@@ -4,6 +4,7 @@
 #include <set>
 
 #include <tilepipe/ops/formats/convert.h>
+#include <tilepipe/ops/gemm/padding.h>
 
 #include "commands.h"
 #include "outputs.h"
@@ -33,6 +34,7 @@ class KernelList {
         TILEPIPE_RETURN_IF_ERROR(add(gemm_kernels(product.arguments(), flags_.arch, flags_.sms,
                                                   options, flags_.candidates)));
     }
+    if (shape.experts > 0) TILEPIPE_RETURN_IF_ERROR(add(clear_padding_kernels()));
     TILEPIPE_RETURN_IF_ERROR(add(conversion_kernels(forms[0].arguments().a.format())));
     return add(conversion_kernels(shape.format));
   }

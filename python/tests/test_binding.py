@@ -22,6 +22,7 @@ def test_the_declarations_match_the_header():
         f"TILEPIPE_ABI_VERSION == {capi.ABI_VERSION}",
         f"TILEPIPE_GEMM_WORKSPACE_BYTES == {capi.GEMM_WORKSPACE_BYTES}",
         f"TILEPIPE_COLUMN_SUM_WORKSPACE_BYTES(9) == {capi.column_sum_workspace_bytes(9)}",
+        f"TILEPIPE_LINEAR_WORKSPACE_BYTES(5, 9) == {capi.linear_workspace_bytes(5, 9)}",
     ]
     for struct in capi.Struct.__subclasses__():
         name = "tilepipe" + re.sub("([A-Z])", r"_\1", struct.__name__).lower()
@@ -44,6 +45,19 @@ def test_the_declarations_match_the_header():
     ops = next(path for path in (PROJECT / "ops", PROJECT.parent / "ops") if path.exists())
     command = ["c++", "-fsyntax-only", "-I", ops, "-x", "c++", "-"]
     subprocess.run(command, input=source, text=True, check=True)
+
+
+def test_the_binding_can_set_every_member_of_its_structs():
+    ops = next(path for path in (PROJECT / "ops", PROJECT.parent / "ops") if path.exists())
+    header = re.sub("//.*", "", (ops / "capi/tilepipe.h").read_text())
+    binding = (PROJECT / "binding/binding.cc").read_text()
+    structs = re.findall(r"bool members\((\w+)& of, auto visit\) {(.*?)}", binding, re.DOTALL)
+    assert len(structs) == 8
+    for name, body in structs:
+        declared = re.findall(
+            r"(\w+);", re.search(rf"struct {name} {{(.*?)}}", header, re.DOTALL)[1]
+        )
+        assert sorted(re.findall(r"MEMBER\((\w+)\)", body)) == sorted(declared[1:]), name
 
 
 @pytest.mark.parametrize("dtype", capi.DL_TYPES)

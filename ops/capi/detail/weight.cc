@@ -49,7 +49,8 @@ absl::Status OwnedWeight::set_parts(const GemmOperand& view) {
   if (number == std::ssize(kFormats))
     return absl::UnimplementedError(name_of(view.format()) + " has no number in the C interface");
   const auto& affine = view.affine;
-  parts_ = {.size = sizeof(tilepipe_operand),
+  // No more than it needs, since a program with an older header may copy it, size and all.
+  parts_ = {.size = view.packed ? sizeof(tilepipe_operand) : offsetof(tilepipe_operand, packed),
             .values = add(view.packed && !view.meta ? view.packed : view.values),
             .scales = add(beside_values(view)),
             .tensor_scale = add(view.tensor_scale),

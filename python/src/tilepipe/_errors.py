@@ -34,9 +34,10 @@ class UnimplementedError(Error, NotImplementedError):
 
 
 def in_python_words(message: str, names: Mapping[str, str]) -> str:
-    """With the caller's `names` for a product's a, b and d, and 'along_k' for kAlongK."""
+    """With the caller's `names` for a, b and d, up for experts.up, and 'along_k' for kAlongK."""
     if "\n" in message:  # A report or a compiler's output, which quotes source.
         return message
+    message = re.sub(r"\bexperts\.(?=\w)", "", message)
     operand = r"\b(?:a(?=\.\w| is | has | and b| must |$)|b|d)\b"
     message = re.sub(operand, lambda found: names.get(found[0], found[0]), message)
     return re.sub(

@@ -84,12 +84,47 @@ static void multiplies_into_a_view(tilepipe_device* device) {
   CHECK_IDLE(.limit_gate = 1, "gate_limit is 7, but there is no gate");
   CHECK_IDLE(.group_layout = TILEPIPE_GROUPS_MASKED, "but counts is null");
   CHECK_IDLE(.group_alignment = 128, "but counts is null");
+  CHECK_IDLE(.clear_padding = 1, "but counts is null");
+  CHECK_IDLE(.custom_type = "Cap", "custom_source is null");
   CHECK_IDLE(.power_of_two_scales = 1, "both must be block-scaled FP8");
   // A program from before that member has no room for it.
   options = (tilepipe_gemm_options){
       offsetof(tilepipe_gemm_options, power_of_two_scales), .alpha = &alpha, .bias = &bias_tensor,
       .activation = TILEPIPE_ACTIVATION_RELU, .power_of_two_scales = 1};
   CHECK(tilepipe_gemm(device, NULL, operands, operands + 1, operands + 2, &options) == TILEPIPE_OK);
+}
+
+// Two matrices of one token each, by INT4 weights that the library has reordered.
+static void runs_a_prepared_layer(tilepipe_device* device) {
+  const DLDataType f16 = {kDLFloat, 16, 1};
+  const DLDataType u8 = {kDLUInt, 8, 1};
+  uint16_t x[2][2] = {{0x3c00, 0x4000}, {0x4200, 0}};  // 1, 2; 3, 0
+  uint8_t nibbles = 0x7b;                              // 3, -1
+  float scale = 0.5F;
+  float y[2] = {0};
+  const DLTensor values = tensor(&nibbles, u8, 2, (int64_t[]){1, 1}, NULL);
+  const DLTensor scales = tensor(&scale, kF32, 2, (int64_t[]){1, 1}, NULL);
+  const tilepipe_operand stored = {sizeof stored, &values, &scales,
+                                   .format = TILEPIPE_FORMAT_INT4_ROW};
+  const tilepipe_weight* weight = NULL;
+  CHECK(tilepipe_prepare(device, NULL, &stored, &weight) == TILEPIPE_OK && weight->operand->packed);
+  DLTensor in = tensor(x, f16, 3, (int64_t[]){2, 1, 2}, NULL);
+  DLTensor out = tensor(y, kF32, 3, (int64_t[]){2, 1, 1}, NULL);
+  CHECK(tilepipe_linear(device, NULL, &in, weight->operand, &out, NULL) == TILEPIPE_OK);
+  CHECK(y[0] == 0.5F && y[1] == 4.5F);
+
+  const tilepipe_weight* again = NULL;
+  CHECK_REFUSED(tilepipe_prepare(device, NULL, weight->operand, &again), TILEPIPE_INVALID_ARGUMENT,
+                "prepared already");
+  const tilepipe_linear_options fp8 = {sizeof fp8, .token_format = TILEPIPE_FORMAT_FP8_ROW};
+  CHECK_REFUSED(tilepipe_linear(device, NULL, &in, &stored, &out, &fp8), TILEPIPE_INVALID_ARGUMENT,
+                "these tokens need 512");
+  float more[4];
+  in = tensor(x, f16, 3, (int64_t[]){2, 2, 2}, (int64_t[]){0, 2, 1});
+  out = tensor(more, kF32, 3, (int64_t[]){2, 2, 1}, NULL);
+  CHECK_REFUSED(tilepipe_linear(device, NULL, &in, &stored, &out, NULL), TILEPIPE_INVALID_ARGUMENT,
+                "its rows must be evenly spaced");
+  tilepipe_weight_free(weight);
 }
 
 // The file has FP8's 2 and -1 in one row, with the scale 0.25 in the name that compressed-tensors
@@ -300,6 +335,7 @@ int main(void) {
 
   multiplies_into_a_view(device);
   quantises_to_fp8(device);
+  runs_a_prepared_layer(device);
   reads_a_checkpoint(device, "capi_test.safetensors");
   takes_structs_of_a_later_release(device);
   refuses_bad_tensors(device);

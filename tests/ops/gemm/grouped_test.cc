@@ -1,6 +1,7 @@
 // Batches and experts.
 #include <numeric>
 
+#include <tilepipe/ops/gemm/padding.h>
 #include <tilepipe/pipeline/load/bind.h>
 #include <tilepipe/runtime/device/kernel.h>
 
@@ -158,6 +159,39 @@ DEVICE_TEST("masked experts have their own rows and bias, and padding need not b
     CHECK(same_values(reshaped(must(d.download()), {280, 136}),
                       expected_rows(a, b, counts, 70, true, &bias)));
   }
+}
+
+DEVICE_TEST("clear_padding writes zeros to the rows that no expert has, and to no other") {
+  std::mt19937_64 random(4);
+  for (int i = 0; i < 24; ++i) {
+    const bool masked = i % 3 == 0;
+    const int alignment = masked ? 1 : 1 << random() % 4;
+    const i64 rows = 1 + static_cast<i64>(random() % (masked ? 6 : 90));
+    // Up to more experts than a warp has lanes. A GPU cuts counts that are negative or too large.
+    Counts counts(i == 1 ? 0 : 1 + random() % 40);
+    for (double& count : counts) count = static_cast<double>(random() % 7) - 2;
+    const i64 experts = std::ssize(counts);
+    const i64 cols = i % 2 == 0 ? 264 : 5;
+    INFO("case ", i);
+
+    const Extents shape = masked ? Extents{experts, rows, cols} : Extents{rows, cols};
+    HostTensor expected = filled(DType::kBf16, shape, 0);
+    i64 end = 0;
+    for (i64 expert = 0; expert < experts; ++expert) {
+      const i64 first = masked ? expert * rows : round_up<i64>(end, alignment);
+      end = std::min(first + std::max<i64>(static_cast<i64>(counts[expert]), 0),
+                     masked ? first + rows : rows);
+      for (i64 at = first * cols; at < end * cols; ++at) expected.set(at, 7);
+    }
+    const DeviceTensor d = must(device.upload(filled(DType::kBf16, shape, 7)));
+    const DeviceTensor sizes = upload_counts(device, counts);
+    REQUIRE_OK(clear_padding(d, {sizes, masked ? Layout::kMasked : Layout::kContiguous, alignment},
+                             device.stream()));
+    CHECK(same_values(must(d.download()), expected));
+  }
+  const DeviceTensor d = must(device.allocate(DType::kBf16, {4, 8}));
+  CHECK_REFUSED(clear_padding(d, {upload_counts(device, {1, 2}), Layout::kMasked}, device.stream()),
+                "d has the shape [4, 8]");
 }
 
 DEVICE_TEST("groups along K give each expert's weight gradient, and can accumulate") {
