@@ -12,8 +12,9 @@ import tilepipe
 from tilepipe import Fp8Linear, Linear
 
 ERROR = 2**-7  # Rounding the weights, and the result, to bf16.
-FORMATS = ["fp8-block", "nvfp4", "int4-group", "sparse"]
-OTHERS = ["mxfp4", "mxfp8", "fp8-row", "fp8-tensor", "int8-row", "int8-group32", "int4-row"]
+FORMATS = ["fp8-block", "nvfp4", "sparse"]
+OTHERS = ["mxfp4", "mxfp8", "fp8-row", "fp8-tensor", "int8-row", "int8-group32"]
+OTHERS += ["int4-row", "int4-group"]
 EVERY = FORMATS + [pytest.param(format, marks=pytest.mark.exhaustive) for format in OTHERS]
 
 
@@ -113,7 +114,7 @@ def test_its_weight_tells_a_type_and_a_device_but_has_no_values():
 
 
 def test_it_is_compiled_and_exported():
-    layer, _ = layer_in("int4-group")
+    layer, _ = layer_in("nvfp4")
     x = normal(M, K)
     with torch.no_grad():
         assert same_bits(torch.compile(layer, fullgraph=True, backend="aot_eager")(x), layer(x))

@@ -112,15 +112,9 @@ def test_a_llama_is_quantised_saved_and_loaded(tmp_path, format, most, refusal):
         assert_same_state(load_model(tmp_path / "command"), model)
 
 
-@pytest.mark.parametrize(
-    ("format", "dtype"),
-    [
-        ("nvfp4", torch.float32),
-        slow("nvfp4", torch.float16),
-        *(slow(f, t) for f in ("fp8-block", "int4-group") for t in (torch.float16, torch.float32)),
-    ],
-    ids=str,
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("format", ["nvfp4", "fp8-block", "int4-group"])
 def test_a_model_keeps_its_type(tmp_path, format, dtype):
     model = quantize_model(llama(dtype=dtype), format)
     assert model.get_submodule(DOWN).weight.dtype == dtype
@@ -201,6 +195,44 @@ def test_layers_swapped_by_hand(tmp_path, inner, given_state, refusal):
     del config["quantization_config"], config["tilepipe"]
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert same_bits(run(load_model(tmp_path)), run(model))
+
+
+def test_a_plain_layer_stays_plain_with_or_without_the_head(tmp_path):
+    model = quantize_model(llama(), "nvfp4", ignore="down_proj")
+    for saved, kind in ((model, transformers.AutoModel), (model.model, AUTO)):
+        saved.save_pretrained(tmp_path)
+        down = load(tmp_path, kind).base_model.layers[0].mlp.down_proj
+        assert same_bits(down.weight, model.get_submodule(DOWN).weight)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("arch", ["sm90", "sm100", "sm120"])
+def test_quantised_tokens_and_their_scales_are_saved(tmp_path, arch):
+    model = llama()
+    original = run(model)
+    with tilepipe.use_simulator(arch, sms=4):
+        quantize_model(model, "nvfp4", tokens="nvfp4", input_scale=2**-7)
+        model.save_pretrained(tmp_path)
+        assert same_bits(run(load_model(tmp_path)), run(model))
+        assert not same_bits(run(load_model(tmp_path, input_scale=0.01)), run(model))
+        assert relative_error(run(model), original) < 0.3
+
+
+def test_a_microscaled_model_is_bf16_for_transformers_alone(stored, tmp_path):
+    with tilepipe.use_simulator(None):
+        load_model(stored, dtype=torch.float32).save_pretrained(tmp_path)
+        assert load_model(tmp_path).dtype == torch.float32
+    assert same_bits(run(load(tmp_path)), run(load(stored)))
+
+
+def test_a_calibrated_scale_goes_with_its_tokens(stored, tmp_path):
+    tensors = load_file(stored / "model.safetensors")
+    tensors[f"{DOWN}.input_global_scale"] = torch.tensor([4.0])
+    save_file(tensors, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text((stored / "config.json").read_text())
+    with tilepipe.use_simulator(None):
+        assert load_model(tmp_path, tokens="nvfp4").get_submodule(DOWN).input_scale == 1 / 4
+        assert load_model(tmp_path).get_submodule(DOWN).input_scale is None
 
 
 def test_a_head_swapped_by_hand(tmp_path):
@@ -318,8 +350,9 @@ def test_a_folder_that_does_not_fit_is_refused(stored, tmp_path, change, message
 @pytest.mark.parametrize(
     ("preset", "refusal"),
     [
-        ("W4A16_ASYM", "zero points"),
-        *(slow(preset, None) for preset in ("W4A16", "NVFP4A16", "MXFP4A16", "FP8_DYNAMIC")),
+        ("W4A16", None),
+        slow("W4A16_ASYM", "zero points"),
+        *(slow(preset, None) for preset in ("NVFP4A16", "MXFP4A16", "FP8_DYNAMIC")),
         slow("FP8_BLOCK", None),
         slow("W8A16", None),
         slow("FP8", "no scheme"),
@@ -349,7 +382,8 @@ def test_a_folder_of_compressed_tensors(tmp_path, preset, refusal):
     check_saving(ours, tmp_path / "ours", refusal)
 
 
-@pytest.mark.parametrize("recipe", ["Int8WeightOnlyConfig", slow("Float8WeightOnlyConfig")])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("recipe", ["Int8WeightOnlyConfig", "Float8WeightOnlyConfig"])
 def test_a_folder_of_torchao(tmp_path, recipe):
     llama().save_pretrained(tmp_path / "plain")
     config = transformers.TorchAoConfig(getattr(ao, recipe)(version=2))
@@ -426,7 +460,8 @@ def test_other_families(tmp_path, family, format):
     quantize_model(model, format, ignore=["*vision*"] if family == "llava" else [])
     assert 0 < relative_error(run(model), original) < 0.3
     if (family, format) != ("t5", "nvfp4"):
-        check_saving(model, tmp_path / "saved", kind=kind)
+        refusal = r"take '.*\.wo' to be plain" if family == "t5" else None
+        check_saving(model, tmp_path / "saved", refusal, kind)
         return
     model.save_pretrained(tmp_path / "saved")
     assert same_bits(run(load_model(tmp_path / "saved")), run(model))

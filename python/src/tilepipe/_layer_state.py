@@ -1,4 +1,4 @@
-"""A layer's weight in its `state_dict`: under tilepipe's names, or those that Transformers reads."""
+"""A layer's weight in its `state_dict`: under tilepipe's names, or Transformers'."""
 
 from __future__ import annotations
 

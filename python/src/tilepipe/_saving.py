@@ -73,6 +73,15 @@ def _oddity(layer: Linear) -> str | None:
     return None
 
 
+def _in_other_classes(model: Any) -> list[str]:
+    """The names of its plain linear layers in a model with a head if it has none, or without."""
+    names = [name for name, m in model.base_model.named_modules() if isinstance(m, nn.Linear)]
+    if model.base_model is model:
+        return [f"{model.base_model_prefix}.{name}" for name in names]
+    quantized = layers_of(model)
+    return [name for name in names if name not in quantized]
+
+
 def _scheme(model: Any, layers: dict[str, Linear], may_rename: bool) -> dict[str, Any]:
     """The library's answer: a scheme that Transformers loads, or the reason for a refusal."""
     formats = sorted({layer.format for layer in layers.values()})
@@ -81,14 +90,14 @@ def _scheme(model: Any, layers: dict[str, Linear], may_rename: bool) -> dict[str
     for name, layer in layers.items():
         if oddity := _oddity(layer):
             return {"refusal": f"{name!r} {oddity}"}
-    config = {name: {} for name in model.config.sub_configs}
+    parts: dict[str, Any] = {name: {} for name in model.config.sub_configs}
     scheme = ask(
         "scheme",
         format=formats[0],
         layers=quantized_weights(layers),
         others=plain_weights(model),
         config={
-            **config,
+            **parts,
             "model_type": model.config.model_type,
             "architectures": [type(model).__name__],
         },
@@ -102,6 +111,14 @@ def _scheme(model: Any, layers: dict[str, Linear], may_rename: bool) -> dict[str
         is_fixed = not may_rename or "weight" in layer._buffers  # As an `Fp8Linear`'s are.
         if is_fixed and now != tuple(scheme["suffixes"]):
             return {"refusal": f"it needs other names for the tensors of {name!r}"}
+    if "ignore" in scheme["config"]:
+        scheme["config"]["ignore"] += _in_other_classes(model)
+        return scheme
+    # Its own FP8 takes each of these for the start or the end of a name as well.
+    plain = [*scheme["config"]["modules_to_not_convert"], *(model._keep_in_fp32_modules or ())]
+    for name in layers:
+        if any(name.endswith(each) or name.startswith(f"{each}.") for each in plain):
+            return {"refusal": f"on a GPU it would take {name!r} to be plain"}
     return scheme
 
 

@@ -92,7 +92,7 @@ def placed(weight: Weight, device: Any) -> Weight:
         if str(device) != "cpu":
             raise InvalidArgumentError(f"device is {device!r}; NumPy's arrays are on 'cpu'")
         arrays: Any = NumpyArrays()
-        like = weight.values
+        like: Array = weight.values
     else:
         import torch
 
@@ -189,8 +189,9 @@ def _write(path: Path, tensors: Mapping[str, Array], metadata: Mapping[str, str]
         wrapper = hasattr(tensor, "__tensor_flatten__")
         if dtype is None or wrapper or getattr(tensor, "is_meta", False):
             raise InvalidArgumentError(
-                f"tensors[{name!r}] is a {type(tensor).__name__} of {getattr(tensor, 'dtype', None)}"
-                f" on {getattr(tensor, 'device', None)}; it must be what a safetensors file holds"
+                f"tensors[{name!r}] is a {type(tensor).__name__} "
+                f"({getattr(tensor, 'dtype', 'no type')}, on {getattr(tensor, 'device', 'cpu')}); "
+                "it must be what a safetensors file holds"
             )
         shape = list(tensor.shape)
         if dtype == "F4":
@@ -245,7 +246,7 @@ def read_weight(
             weight = checkpoint.read(name) if info.format != "f32" else None
         except Error as error:
             message = str(error).replace(f"'{file}'", "tensors")
-            error.args = (message.replace(f"'{config_file}'", "config"), *error.args[1:])
+            error.args = (message.replace(f"'{config_file}'", "config"),)
             raise
     if not isinstance(weight, kind):
         why = (info.warning or f"{name!r} is {info.format}").replace(f"'{file}'", "tensors")
