@@ -306,6 +306,20 @@ def test_a_size_of_zero(empty):
 
 
 @exhaustive
+def test_more_leading_dimensions():
+    a, b = normal(2, 1, M, K).requires_grad_(), normal(G, N, K).requires_grad_()
+    upstream = normal(2, G, M, N)
+    found = torch.autograd.grad(gemm(a, b), (a, b), upstream)
+    expected = (
+        (upstream.double() @ b.double()).sum(1, True),
+        (upstream.double().mT @ a.double()).sum(0),
+    )
+    assert all(
+        relative_error(*pair) < tolerance("a", BF16) for pair in zip(found, expected, strict=True)
+    )
+
+
+@exhaustive
 def test_a_c_that_is_not_read_gets_zeros():
     case = make("matrices", {"c": "all", "beta": 0.0})
     assert torch.equal(case.gradients(case.ours, case.tensors)["c"], torch.zeros(M, N, dtype=BF16))
@@ -313,6 +327,9 @@ def test_a_c_that_is_not_read_gets_zeros():
 
 def frozen(x, format):
     """The operand, and the numbers that it stands for."""
+    if format.startswith("prepared "):
+        operand, numbers = frozen(x, format.removeprefix("prepared "))
+        return tilepipe.prepare(operand), numbers
     if format == "sparse":
         pruned = tilepipe.prune(x.detach())
         return tilepipe.compress(pruned), pruned
@@ -330,6 +347,9 @@ def frozen(x, format):
             ("matrices", "b", "int8-row"),
             ("matrices", "b", "sparse"),
             ("matrices", "a", "sparse"),
+            ("matrices", "b", "prepared sparse"),
+            ("matrices", "b", "prepared int4-group32"),
+            ("aligned", "b", "prepared nvfp4"),
             ("aligned", "b", "nvfp4"),
             ("masked", "b", "int4-group32"),
         ]
@@ -381,7 +401,12 @@ def test_a_second_derivative_through_the_bias_gradient_is_refused():
 @pytest.mark.parametrize("prepare", [lambda function: function, compiled])
 def test_what_has_no_gradient_is_refused(prepare):
     a, b = make("matrices", {}).tensors.values()
+    twice = tilepipe.CustomStep(
+        "struct Twice { TILEPIPE_DEVICE float operator()(float x) const { return 2 * x; } };",
+        "Twice",
+    )
     refused = {
+        "a in this gemm": lambda a, b: gemm(a, b.detach(), custom=twice),
         "a and b in this gemm": lambda a, b: tilepipe.gemm_to_fp8(a, b).scales,
         "b in this gemm": lambda a, b: gemm(a, tilepipe.quantize(b, "fp8-128x128")),
     }

@@ -18,6 +18,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ._launch import PACKED
+
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 _SCALES = ("a_scale", "b_scale")
 _STEPS = (*_SCALES, "c", "bias", "residual")
@@ -212,11 +214,14 @@ class _Product:
 
     def _plain(self, name: str, dtype: torch.dtype) -> Tensor:
         parts, format, k = (self.given[name + suffix] for suffix in ("", "_format", "_k"))
-        plain: Tensor = (
-            parts[0].to(dtype)
-            if format == "plain"
-            else torch.ops.tilepipe.dequantize(parts, format, _name_of(dtype), k)
-        )
+        if format == "plain":
+            plain: Tensor = parts[0].to(dtype)
+        elif format.startswith(PACKED):
+            # Only the product's kernel reads prepared weights.
+            identity = torch.eye(k, dtype=dtype, device=parts[0].device)
+            plain = self.multiply([identity], parts, dtype, None, b_format=format, b_k=k).mT
+        else:
+            plain = torch.ops.tilepipe.dequantize(parts, format, _name_of(dtype), k)
         return plain
 
     def of_operand(
