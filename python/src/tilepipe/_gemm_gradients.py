@@ -199,7 +199,7 @@ class _Product:
             return activation.backward(grad, z)
 
         axis, half = (-2 if given["gate"] == "halves" else -1), grad.shape[-1]
-        gate, value = z.unflatten(-1, (2, half) if axis == -2 else (half, 2)).unbind(axis)
+        gate, value = torch.unflatten(z, -1, (2, half) if axis == -2 else (half, 2)).unbind(axis)
         limit = c_float(given["gate_limit"]).value
         swiglu = given["activation"] == "clamped_swiglu"
         if not (swiglu or given["limit_gate"] or limit != _DEFAULT_GATE_LIMIT):
