@@ -206,12 +206,7 @@ std::vector<Case> expert_cases(const std::string& suite, bool small) {
   if (suite != "experts") return cases;
   const std::vector<i64> batches =
       small ? std::vector<i64>{6} : std::vector<i64>{1, 4, 16, 64, 4096};
-  // The first format is the one that the model is published in.
-  const auto add = [&](ExpertModel model, std::vector<const char*> formats) {
-    if (small) {
-      model = {model.name, 10, 3, 192, 160, model.as_gpt_oss};
-      formats.resize(1);
-    }
+  const auto add = [&](const ExpertModel& model, const std::vector<const char*>& formats) {
     for (const char* name : formats) {
       const Format format = format_named(name).value_or(Format{});
       const auto run = [=](Session& session, Row row) -> absl::Status {
@@ -231,6 +226,10 @@ std::vector<Case> expert_cases(const std::string& suite, bool small) {
                        run});
     }
   };
+  if (small) {
+    add({"gpt-oss", 10, 3, 192, 160, true}, {"mxfp4"});
+    return cases;
+  }
   add({"DeepSeek-V3", 256, 8, 7168, 2048, false}, {"fp8-block", "bf16", "nvfp4", "int4-group"});
   add({"gpt-oss", 128, 4, 2880, 2880, true}, {"mxfp4", "bf16", "fp8-block"});
   return cases;

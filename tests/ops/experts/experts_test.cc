@@ -76,12 +76,13 @@ TEST_CASE("rows go by expert and then by choice, with the bytes of quantize_fp8"
 TEST_CASE("ids outside the rank add nothing, and a token with no other gets zeros") {
   HostExperts experts = random_experts("bf16");
   experts.first_expert = 20;
-  Batch batch = random_batch(experts, {.tokens = 4});
+  Batch batch = random_batch(experts);
   const double aliased = 0x1p32 + 21;  // Its low word is an id of this rank.
-  const std::vector<double> ids{19, 30, -1, aliased, -0x1p63, 0x1p62, 20, 29, 20, 25, 25, 25};
-  batch.ids = must(HostTensor::of(DType::kI64, {4, 3}, ids));
-  batch.weights = matrix_of(DType::kF32, 4, 3,
-                            [](i64 t, i64 k) { return t < 2 ? NAN : static_cast<double>(k + 1); });
+  const std::array<double, 12> ids{19, 30, -1, aliased, -0x1p63, 0x1p62, 20, 29, 20, 25, 25, 25};
+  for (i64 i = 0; i < std::ssize(ids); ++i) {
+    batch.ids.set(i, ids[i]);
+    batch.weights.set(i, i < 6 ? NAN : static_cast<double>(i));
+  }
   batch.tokens.set(0, NAN);
   DeviceLayer layer(simulator(), experts);
   const HostTensor out = layer.run(batch);
@@ -129,13 +130,13 @@ TEST_CASE("strides, the weights' type and an output over the tokens change no bi
   CHECK(same_bits(must(tokens.download()), usual));
 }
 
-TEST_CASE("one token is spread along its columns, and a thread may count several experts") {
-  for (const auto& [shape, tokens] : {std::pair{LayerShape{10, 2056, 8}, 1}, {{600, 24, 8}, 40}}) {
-    const HostExperts experts = random_experts("bf16", shape);
-    const Batch batch = random_batch(experts, {.tokens = tokens, .top_k = 9, .ids = shape.experts});
-    check_layer(DeviceLayer(simulator(), experts).run(batch), experts, batch);
-  }
+void check_sizes(const std::string& format, const LayerShape& shape, i64 tokens) {
+  const HostExperts experts = random_experts(format, shape);
+  const Batch batch = random_batch(experts, {.tokens = tokens, .top_k = 9, .ids = shape.experts});
+  check_layer(DeviceLayer(simulator(), experts).run(batch), experts, batch);
 }
+
+TEST_CASE("one token is spread along its columns") { check_sizes("bf16", {2, 1064, 8}, 1); }
 
 DEVICE_TEST("a captured expert layer follows new tokens, ids and weights") {
   const HostExperts experts = random_experts("fp8-block");
@@ -172,7 +173,6 @@ TEST_CASE("an expert layer has the simulator's bits (Hopper GPU)" * doctest::tes
                   DeviceLayer(simulator({.sms = device.info().sms}), experts).run(batch)));
 }
 
-// A good call, which `change` spoils.
 struct Arguments {
   TensorRef tokens;
   TensorRef ids;
@@ -240,13 +240,13 @@ TEST_CASE("a bad expert layer is refused before any launch, and no tokens launch
 }
 
 void check_everywhere(const HostExperts& experts, const BatchShape& shape = {},
-                      const LayerCall& call = {}, bool prepared = true) {
+                      const LayerCall& call = {}) {
   const Batch batch = random_batch(experts, shape);
   for (const std::string arch : {"sm90", "sm100", "sm120"}) {
     CAPTURE(arch);
     std::vector<HostTensor> outs;
     for (const DeviceContext& device : both_simulators(arch))
-      outs.push_back(DeviceLayer(device, experts, prepared).run(batch, call));
+      outs.push_back(DeviceLayer(device, experts).run(batch, call));
     check_layer(outs[0], experts, batch, call.options);
     CHECK(same_bits(outs.front(), outs.back()));
   }
@@ -263,6 +263,16 @@ TEST_SUITE("exhaustive") {
     check_everywhere(experts, {.tokens = 100, .ids = 2});
     check_launches(experts, 4, {.tokens = 100, .ids = 2});
   }
+  TEST_CASE("everywhere: many tokens, whose gate of halves is in the bf16 product") {
+    const HostExperts experts = with_biases(random_experts("bf16", {.experts = 2}));
+    check_everywhere(experts, {.tokens = 100, .ids = 2});
+    check_launches(experts, 4, {.tokens = 100, .ids = 2});
+  }
+  TEST_CASE("everywhere: many tokens, whose interleaved gate requantises a ragged block") {
+    const HostExperts experts = as_gpt_oss(random_experts("fp8-block", {.experts = 2}));
+    check_everywhere(experts, {.tokens = 100, .ids = 2});
+    check_launches(experts, 4, {.tokens = 100, .ids = 2});
+  }
   TEST_CASE("everywhere: scales that are powers of two") {
     HostExperts experts = as_gpt_oss(random_experts("fp8-block"));
     for (HostOperand* weights : {&experts.up, &experts.down}) {
@@ -272,6 +282,13 @@ TEST_SUITE("exhaustive") {
     check_everywhere(experts, {}, {{.power_of_two_scales = true}});
   }
 
+  TEST_CASE("a thread may count several experts") { check_sizes("bf16", {4096, 24, 8}, 40); }
+  TEST_CASE("gpt-oss's 2880 may be either size") {
+    for (const char* format : {"fp8-block", "mxfp4"}) {
+      check_sizes(format, {2, 2880, 64}, 2);
+      check_sizes(format, {2, 64, 2880}, 2);
+    }
+  }
   TEST_CASE("odd sizes in f16, with i32 ids, biases and a limited GELU") {
     HostExperts experts = with_biases(random_experts("f16", {3, 45, 13}), DType::kF16);
     experts.activation = Activation::kGelu;

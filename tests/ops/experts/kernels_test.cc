@@ -102,7 +102,7 @@ void check_small_kernels(const Model& model, const std::string& arch) {
 
 TEST_CASE("the small kernels do not spill, and have their wide loads in flight together" *
           doctest::test_suite("disassembly")) {
-  check_small_kernels({kFp8}, "sm_90a");
+  check_small_kernels({.up = kBf16, .ids = DType::kI32}, "sm_90a");
 }
 
 TEST_CASE("so it is in other types, on every architecture" * doctest::test_suite("exhaustive")) {
