@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 OPS = ("gemm", "quantize", "linear")
-ROUNDS = 5
+ROUNDS = 3
 
 
 def calls() -> dict[str, Callable[[], object]]:

@@ -8,6 +8,7 @@
 //   Any other struct     The name and the value of each member that is set, and then None
 //   Any other pointer    An integer or None
 #include <array>
+#include <bit>
 #include <concepts>
 #include <forward_list>
 #include <memory_resource>
@@ -112,7 +113,7 @@ class Reader {
     if (const auto tensor = value.try_cast<DLTensor*>()) {
       to = reinterpret_cast<T*>(static_cast<char*>((*tensor)->data) + (*tensor)->byte_offset);
     } else {
-      to = reinterpret_cast<T*>(value == nullptr ? 0 : value.cast<intptr_t>());
+      to = std::bit_cast<T*>(value == nullptr ? 0 : value.cast<intptr_t>());
     }
   }
 

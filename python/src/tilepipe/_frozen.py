@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -12,7 +9,7 @@ from . import _launch
 from ._dispatch import Prepared, flatten, run, with_origins
 from ._errors import InvalidArgumentError
 from ._library import FORMATS, format_named, position_of
-from ._linear_gradients import EagerLinear
+from ._linear_gradients import eager_linear
 from ._operators import TORCH, are_plain, is_observed
 from ._types import Quantized, Sparse
 
@@ -74,18 +71,17 @@ def linear(
     if wanted != x.dtype:
         x = x.to(wanted)
     if not x.is_contiguous() and x.ndim > 2:
-        x = x.flatten(0, -2).unflatten(0, x.shape[:-1])
+        x = x.flatten(0, -2).view(x.shape)
 
-    arguments = (x, parts, format, k, bias, TORCH.name_of(dtype), tokens, input_scale,
+    arguments = (TORCH, x, parts, format, k, bias, TORCH.name_of(dtype), tokens, input_scale,
                  batch_invariant, constant_weights, power_of_two_scales)  # fmt: skip
-    y: Any
+    y: Tensor
     grad = torch.is_grad_enabled()
-    if is_observed() or not (
-        are_plain((x, bias), False) and are_plain((*parts, input_scale), grad)
-    ):
-        y = run("linear", x, *arguments)
+    frozen = parts if input_scale is None else (*parts, input_scale)
+    if is_observed() or not (are_plain((x, bias), False) and are_plain(frozen, grad)):
+        y = run("linear", x, *arguments[1:])
     elif grad and (x.requires_grad or (bias is not None and bias.requires_grad)):
-        y = EagerLinear.apply(x, bias, parts, format, partial(_launch.linear, TORCH, *arguments))
+        y = eager_linear(x, bias, arguments)
     else:
-        y = _launch.linear(TORCH, *arguments)
+        y = _launch.linear(*arguments)
     return with_origins(y, weight) if grad else y  # type: ignore[no-any-return]

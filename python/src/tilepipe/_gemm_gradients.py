@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._launch import PACKED
+from ._dense import dense, name_of
 
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 _SCALES = ("a_scale", "b_scale")
@@ -58,10 +58,6 @@ _ACTIVATIONS = {
     "silu": _swish(1),
     "clamped_swiglu": _swish(_SWIGLU_SLOPE),
 }
-
-
-def _name_of(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _is_curved(given: Mapping[str, Any]) -> bool:
@@ -108,7 +104,7 @@ class _Product:
             passed += ["counts", "group_alignment", "expected_count"]
             more["group_layout"] = layout
         more.update({name: self.given[name] for name in passed})
-        d: Tensor = torch.ops.tilepipe.gemm(a, b, dtype=_name_of(dtype), **more)[0]
+        d: Tensor = torch.ops.tilepipe.gemm(a, b, dtype=name_of(dtype), **more)[0]
         return d
 
     def recompute(self, *steps: str) -> Tensor:
@@ -212,24 +208,13 @@ class _Product:
             of_value = torch.where(value.abs() > limit, 0, grad * activation.forward(low_gate))
         return torch.stack([of_gate, of_value], axis).flatten(-2)
 
-    def _plain(self, name: str, dtype: torch.dtype) -> Tensor:
-        parts, format, k = (self.given[name + suffix] for suffix in ("", "_format", "_k"))
-        if format == "plain":
-            plain: Tensor = parts[0].to(dtype)
-        elif format.startswith(PACKED):
-            # Only the product's kernel reads prepared weights.
-            identity = torch.eye(k, dtype=dtype, device=parts[0].device)
-            plain = self.multiply([identity], parts, dtype, None, b_format=format, b_k=k).mT
-        else:
-            plain = torch.ops.tilepipe.dequantize(parts, format, _name_of(dtype), k)
-        return plain
-
     def of_operand(
         self, name: str, shape: torch.Size, of_sums: Tensor, unit: Tensor | None
     ) -> Tensor:
         """The gradient of a or b. `of_sums` has their type, and is in multiples of `unit`."""
         dtype, layout = of_sums.dtype, self.layout
-        other = self._plain(_OTHER[name], dtype)
+        parts, format, k = (self.given[_OTHER[name] + end] for end in ("", "_format", "_k"))
+        other = dense(parts, format, k, dtype)
         steps = {"alpha": self.given["alpha"], "a_scale": unit}
         left = of_sums if name == "a" else of_sums.mT
         if layout == "along_k":

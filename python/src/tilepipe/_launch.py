@@ -36,9 +36,12 @@ def _described(format: str) -> tuple[tuple[int, int, bool], Properties]:
 def operand(arrays: Arrays, parts: list[Array], format: str, k: int = 0) -> tuple[Any, ...]:
     """As the binding takes one."""
     first, of = _described(format)
-    values, scales, third = (*map(arrays.lend, parts), None, None)[:3]
+    lend, count = arrays.lend, len(parts)
+    values = lend(parts[0])
+    scales = lend(parts[1]) if count > 1 else None
+    third = lend(parts[2]) if count > 2 else None
     interleaved = False
-    if of.microscaled and not first[2] and len(parts) > 1:
+    if of.microscaled and not first[2] and count > 1:
         _, rows, cols = storage.split(parts[0].shape)
         k = k or cols * of.packing
         interleaved = storage.is_interleaved(parts[1], format, rows, k)
@@ -49,8 +52,7 @@ def operand(arrays: Arrays, parts: list[Array], format: str, k: int = 0) -> tupl
 
 def rows_of(parts: list[Array], format: str) -> tuple[list[int], int]:
     """An operand's leading sizes and its rows. Where values are in blocks, the scales tell."""
-    *leading, rows, _ = 1, 1, *parts[format in _IN_BLOCKS].shape
-    return leading[2:], rows
+    return storage.split(parts[format in _IN_BLOCKS].shape)[:2]
 
 
 def _call(name: str, arrays: Arrays, like: Array, *arguments: Any) -> None:
@@ -207,7 +209,8 @@ def linear(
 ) -> Array:
     """Every layer of a model calls this for each token, so it is written for speed."""
     *leading, depth = x.shape
-    y = arrays.empty(x, (*leading, rows_of(weight, format)[1]), dtype)
+    stored_shape = weight[format in _IN_BLOCKS].shape
+    y = arrays.empty(x, (*leading, stored_shape[-2] if len(stored_shape) > 1 else 1), dtype)
     if not arrays.has_data:
         return y
     size = capi.linear_workspace_bytes(math.prod(leading), depth)

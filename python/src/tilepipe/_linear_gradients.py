@@ -5,29 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _launch
+from ._dense import dense
 from ._gradients import _refusals, _save_shapes
-from ._launch import PACKED
-
-
-def _dense(weight: list[Tensor], format: str, k: int, like: Tensor) -> Tensor:
-    """The numbers that the weight stands for, [N, K], in the type of `like`."""
-    dtype = str(like.dtype).removeprefix("torch.")
-    if format == "plain":
-        return weight[0].to(like.dtype)
-    if format == "sparse":
-        stored = str(weight[0].dtype).removeprefix("torch.")
-        return torch.ops.tilepipe.dequantize(weight, format, stored).to(like.dtype)  # type: ignore[no-any-return]
-    if not format.startswith(PACKED):
-        return torch.ops.tilepipe.dequantize(weight, format, dtype, k)  # type: ignore[no-any-return]
-    # Only the product's kernel reads packed parts.
-    kind = weight[0].dtype if format.endswith("sparse") else torch.bfloat16
-    identity = torch.eye(k, dtype=kind, device=like.device)
-    return torch.ops.tilepipe.linear(identity, weight, format, k, None, dtype).T  # type: ignore[no-any-return]
 
 
 def _of_x_and_bias(ctx: Any, grad: Tensor, of_x: bool, of_bias: bool) -> tuple[Any, Any]:
     return (
-        grad @ _dense(list(ctx.saved_tensors), ctx.format, ctx.k, grad) if of_x else None,
+        grad @ dense(list(ctx.saved_tensors), ctx.format, ctx.k, grad.dtype) if of_x else None,
         grad.unsqueeze(0).flatten(0, -2).sum(0, dtype=torch.float32).sum_to_size(ctx.bias_shape)
         if of_bias
         else None,
@@ -35,8 +20,11 @@ def _of_x_and_bias(ctx: Any, grad: Tensor, of_x: bool, of_bias: bool) -> tuple[A
 
 
 def _save(ctx: Any, x: Tensor, weight: list[Tensor], format: str, bias: Tensor | None) -> None:
-    ctx.save_for_backward(*weight)
-    ctx.format, ctx.k, ctx.bias_shape = format, x.shape[-1], None if bias is None else bias.shape
+    if x.requires_grad:
+        ctx.save_for_backward(*weight)
+        ctx.format, ctx.k = format, x.shape[-1]
+    if bias is not None:
+        ctx.bias_shape = bias.shape
 
 
 def _save_for_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -69,23 +57,26 @@ def _backward(bias: int, what: str) -> Any:
 
 def differentiate(linear: Any, fp8_linear: Any) -> None:
     linear.register_autograd(
-        _backward(4, "Fp8Linear's weight and scales, or any frozen layer's"), setup_context=_save_for_linear
+        _backward(4, "Fp8Linear's weight and scales, or any frozen layer's"),
+        setup_context=_save_for_linear,
     )
     fp8_linear.register_autograd(
         _backward(3, "Fp8Linear's weight and weight_scale_inv"), setup_context=_save_for_fp8_linear
     )
 
 
-class EagerLinear(torch.autograd.Function):
-    """The same formula without the dispatcher. `run` computes the result."""
+class _EagerLinear(torch.autograd.Function):
+    """The same formula without the dispatcher. `arguments` are those of `_launch.linear`."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, bias: Tensor | None, weight: list[Tensor], format: str, run: Any
-    ) -> Any:
-        _save(ctx, x, weight, format, bias)
-        return run()
+    def forward(ctx: Any, x: Tensor, bias: Tensor | None, arguments: tuple[Any, ...]) -> Any:
+        _save(ctx, x, arguments[2], arguments[3], bias)
+        return _launch.linear(*arguments)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        return *_of_x_and_bias(ctx, grad, *ctx.needs_input_grad[:2]), None, None, None
+        return *_of_x_and_bias(ctx, grad, *ctx.needs_input_grad[:2]), None
+
+
+# `Function.apply` only adds what torch.func's transforms need, and those go to the operator.
+eager_linear: Any = super(torch.autograd.Function, _EagerLinear).apply  # type: ignore[misc]

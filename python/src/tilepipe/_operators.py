@@ -38,12 +38,12 @@ class TorchArrays:
         if kind is None:
             raise InvalidArgumentError(f"dtype is {dtype}; it must be one of PyTorch's")
         if strides is None:
-            return torch.empty(shape, dtype=kind, device=like.device)
+            return like.new_empty(size=shape, dtype=kind)
         return torch.empty_strided(shape, strides, dtype=kind, device=like.device)
 
     def workspace(self, like: Tensor, size: int) -> Tensor:
         # From the caller's allocator, it is ordered in the stream and kept for a graph.
-        return torch.empty(size if like.is_cuda else 0, dtype=torch.uint8, device=like.device)
+        return like.new_empty(size if like.is_cuda else 0, dtype=torch.uint8)
 
     if hasattr(Tensor, "__dlpack_c_exchange_api__"):
 

@@ -202,9 +202,9 @@ def _write_out(product: _Product) -> None:
 
 
 def _results(product: _Product) -> list[Any]:
-    parts = run("gemm", product.a[0], *product.arguments(), **product.keywords)
+    parts: list[Any] = run("gemm", product.a[0], *product.arguments(), **product.keywords)
     leading = product.leading
-    return parts if leading is None else [unfolded(part, leading) for part in parts]  # type: ignore[no-any-return]
+    return parts if leading is None else [unfolded(part, leading) for part in parts]
 
 
 def gemm(
