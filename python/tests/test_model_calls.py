@@ -1,6 +1,7 @@
 """`quantize_model` and `load_model`, and what `save_pretrained` then writes."""
 
 import copy
+import ctypes
 import json
 
 import pytest
@@ -17,6 +18,7 @@ from torchao import quantization as ao
 
 import tilepipe
 from tilepipe import Fp8Linear, Linear, load_model, quantize_model
+from tilepipe._library import library
 
 TOKENS = torch.arange(3, 99, 20)[None]
 AUTO = transformers.AutoModelForCausalLM
@@ -283,6 +285,21 @@ def test_bad_arguments_change_nothing(arguments, error, message):
         quantize_model(model, **{"format": "nvfp4", **arguments})
     assert not layers(model)
     assert not hasattr(model.config, "quantization_config")
+
+
+@pytest.mark.parametrize(
+    ("question", "message"),
+    [
+        (None, "question is null"),
+        (b"[", "not the JSON that"),
+        (b'{"about": "weather"}', 'about is "weather"'),
+        (b'{"about": "layers", "ignore": [], "weights": [["a"]]}', "not the JSON that"),
+        (b'{"about": "scheme", "format": "fp5"}', "format is 'fp5'"),
+    ],
+)
+def test_the_library_refuses_a_bad_question(question, message):
+    with pytest.raises(ValueError, match=message):
+        library.tilepipe_model_ask(question, ctypes.c_char_p())
 
 
 @pytest.fixture(scope="module")
