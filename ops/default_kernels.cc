@@ -210,9 +210,16 @@ class DefaultKernels {
     for (i64 tokens = 1; tokens <= 8192; tokens *= 2) {
       const TensorRef x = place.tensor(DType::kBf16, {tokens, hidden});
       for (const DType ids : {DType::kI32, DType::kI64}) {
-        add_kernels(expert_layer_kernels(
-            x, place.tensor(ids, {tokens, top_k}), place.tensor(DType::kF32, {tokens, top_k}),
-            experts, x, arch_, options_.sms, {.batch_invariant = options_.batch_invariant}));
+        TILEPIPE_ASSIGN_OR_RETURN(
+            std::vector<KernelSpec> kernels,
+            expert_layer_kernels(x, place.tensor(ids, {tokens, top_k}),
+                                 place.tensor(DType::kF32, {tokens, top_k}), experts, x, arch_,
+                                 options_.sms, {.batch_invariant = options_.batch_invariant}));
+        // The products are many, and serve few other models.
+        std::erase_if(kernels, [&](const KernelSpec& kernel) {
+          return !all_ && !kernel.type.starts_with("detail::Expert");
+        });
+        add_kernels(kernels);
       }
     }
     return absl::OkStatus();

@@ -19,7 +19,9 @@ enum class KernelFamily : u8 {
   kMicroscaled,  // MXFP8, MXFP4 and NVFP4 products, and their quantisers.
   kSparse,       // 2:4 products and conversions.
   kReductions,   // Column sums and scatter-add.
-  kExperts,      // Whole expert layers: DeepSeek-V3's in bf16 and FP8, and gpt-oss's in MXFP4.
+  // The expert layer's own kernels. With `all_types`, also the products of DeepSeek-V3's layer in
+  // bf16 and FP8, and of gpt-oss's in MXFP4.
+  kExperts,
 };
 
 inline constexpr std::array kKernelFamilies{KernelFamily::kDense,       KernelFamily::kFp8Block,
