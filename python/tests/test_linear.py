@@ -89,6 +89,9 @@ def test_autocast_chooses_the_result_s_type(linear, device):
 def test_it_needs_no_device_for_shapes():
     layer = Fp8Linear.from_linear(nn.Linear(K, N, bias=False, device="meta"))
     assert layer(torch.empty(7, K, device="meta")).shape == (7, N)
+    for shape in ([7, 8], []):
+        with pytest.raises(ValueError, match="its last size must be 200"):
+            layer(torch.empty(shape, device="meta"))
     with pytest.raises(ValueError, match="the tensors are on cpu and meta"):
         layer(torch.empty(7, K))
     assert repr(layer) == "Fp8Linear(in_features=200, out_features=136, bias=False)"

@@ -220,6 +220,14 @@ def test_prepared_weights_take_the_packed_kernels(format, size):
         assert relative_error(x.grad, exact(upstream, numbers.T)) < BF16_ERROR
 
 
+def test_numpy_s_weights_are_prepared_too():
+    x, dense = (t.float().numpy().astype(ml_dtypes.bfloat16) for t in (normal(M, K), normal(N, K)))
+    weight = tilepipe.quantize(dense, "int4-group")
+    y = tilepipe.gemm(x, tilepipe.prepare(weight)).astype("f")
+    expected = exact(*map(torch.from_numpy, (x.astype("f"), tilepipe.dequantize(weight))))
+    assert relative_error(torch.from_numpy(y), expected) < BF16_ERROR
+
+
 def test_blackwell_s_fp4_weights_only_get_interleaved_scales():
     weight = tilepipe.quantize(normal(N, K), "nvfp4", interleave_scales=False)
     with tilepipe.use_simulator("sm120"):

@@ -1,5 +1,6 @@
 """What the ops need of an array library, and NumPy's side of that."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -8,9 +9,31 @@ import numpy as np
 
 from ._devices import Device, simulator
 from ._errors import InvalidArgumentError
-from ._library import DL_CPU, DLTensor, dl_tensor
+from ._library import DL_CPU, TYPE_NAMES, DLTensor, dl_tensor
 
 Array = Any
+
+
+def type_of_part(part: DLTensor) -> str:
+    """Of a part of a `Quantized`, which holds powers of two as bytes, as checkpoints do."""
+    name = TYPE_NAMES[part.code, part.bits]
+    return "uint8" if name == "float8_e8m0fnu" else name
+
+
+def borrowed(part: DLTensor, dtype: str, as_tensor: bool) -> Array:
+    """The library's memory itself, from the first element of `part` to its last, as a vector."""
+    shape, strides = part.shape[: part.ndim], part.strides[: part.ndim]
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    width = part.bits // 8
+    memory = (ctypes.c_uint8 * (0 if 0 in shape else (last + 1) * width)).from_address(
+        part.data or 0
+    )
+    words: Any = np.frombuffer(memory, f"i{width}")
+    if not as_tensor:
+        return words.view(dtype)
+    import torch
+
+    return torch.from_numpy(words).view(getattr(torch, dtype))
 
 
 class Arrays(Protocol):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import warnings
 import weakref
@@ -14,11 +13,9 @@ from importlib.util import find_spec
 from itertools import count, takewhile
 from typing import Any, Literal
 
-import numpy as np
-
 from . import _library as capi
 from . import _storage as storage
-from ._arrays import Array, NumpyArrays
+from ._arrays import Array, NumpyArrays, borrowed, type_of_part
 from ._errors import InvalidArgumentError
 from ._library import library, position_of
 from ._types import Quantized, Sparse
@@ -143,23 +140,18 @@ class Checkpoint:
         column_major: bool = False,
     ) -> Array:
         """Out of the library's memory, and with `padded` to the strides that kernels like best."""
-        dtype = dtype or capi.TYPE_NAMES[part.code, part.bits]
-        if padded and dtype == "float8_e8m0fnu":
-            dtype = "uint8"
+        dtype = dtype or (type_of_part(part) if padded else capi.TYPE_NAMES[part.code, part.bits])
         shape, width = part.shape[: part.ndim], part.bits // 8
-        memory = (ctypes.c_uint8 * (math.prod(shape) * width)).from_address(part.data)
-        stored: Any = np.frombuffer(memory, f"i{width}").reshape(shape)
+        stored = borrowed(part, dtype, self._framework == "torch").reshape(shape)
         if self._framework == "numpy":
             arrays: Any = NumpyArrays()
-            stored = like = stored.view(dtype)
+            like = stored
         else:
             import torch
 
-            from ._operators import TorchArrays
+            from ._operators import TORCH
 
-            arrays = TorchArrays()
-            stored = torch.from_numpy(stored).view(getattr(torch, dtype))
-            like = torch.empty(0, device=self._device)
+            arrays, like = TORCH, torch.empty(0, device=self._device)
         if padded:
             result = storage.padded(arrays, like, shape, dtype, width, column_major=column_major)
         else:

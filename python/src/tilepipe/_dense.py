@@ -4,10 +4,7 @@ import torch
 from torch import Tensor
 
 from ._launch import PACKED
-
-
-def name_of(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+from ._library import name_of
 
 
 def dense(parts: list[Tensor], format: str, k: int, dtype: torch.dtype) -> Tensor:

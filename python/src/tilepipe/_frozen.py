@@ -11,6 +11,7 @@ from ._errors import InvalidArgumentError
 from ._library import FORMATS, format_named, position_of
 from ._linear_gradients import eager_linear
 from ._operators import TORCH, are_plain, is_observed
+from ._storage import split
 from ._types import Quantized, Sparse
 
 Weight = Tensor | Quantized[Tensor] | Sparse[Tensor] | Prepared[Tensor]
@@ -28,6 +29,13 @@ def _usual_type(x: Tensor, values: Tensor, format: str) -> torch.dtype:
         if x.dtype == torch.float16 and "fp4" not in format and format != "mxfp8"
         else torch.bfloat16
     )
+
+
+def _check_depth(x: Tensor, weight: Weight) -> None:
+    if x.ndim == 0 or x.shape[-1] != split(weight.shape)[2]:
+        raise InvalidArgumentError(
+            f"x has the shape {list(x.shape)}; its last size must be {split(weight.shape)[2]}"
+        )
 
 
 def linear(
@@ -52,10 +60,10 @@ def linear(
     parts, format, k = flatten(weight)
     if not isinstance(x, Tensor) or not isinstance(parts[0], Tensor):
         raise TypeError("x and weight must be PyTorch's tensors; for NumPy's arrays, use gemm")
-    if x.ndim == 0 or not x.is_floating_point():
-        raise InvalidArgumentError(
-            f"x is {x.dtype} {list(x.shape)}; it must be bf16, f16 or f32, with a dimension"
-        )
+    if x.ndim == 0:
+        _check_depth(x, weight)
+    if not x.is_floating_point():
+        raise InvalidArgumentError(f"x is {x.dtype}; it must be bf16, f16 or f32")
     dtype = x.dtype
     kind = "cuda" if x.is_cuda else "cpu"
     if torch.is_autocast_enabled(kind) and not x.is_meta:
@@ -79,6 +87,7 @@ def linear(
     grad = torch.is_grad_enabled()
     frozen = parts if input_scale is None else (*parts, input_scale)
     if is_observed() or not (are_plain((x, bias), False) and are_plain(frozen, grad)):
+        _check_depth(x, weight)  # On the meta device, the library would not.
         y = run("linear", x, *arguments[1:])
     elif grad and (x.requires_grad or (bias is not None and bias.requires_grad)):
         y = eager_linear(x, bias, arguments)

@@ -18,7 +18,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._dense import dense, name_of
+from ._dense import dense
+from ._library import name_of
 
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 _SCALES = ("a_scale", "b_scale")

@@ -55,6 +55,11 @@ def linear_workspace_bytes(rows: int, k: int) -> int:
     return GEMM_WORKSPACE_BYTES + 2 * (rows + 128) * (k + 128)
 
 
+def name_of(dtype: object) -> str:
+    """That which PyTorch and NumPy both have for a type."""
+    return str(dtype).removeprefix("torch.")
+
+
 def position_of(name: str, value: object, choices: Sequence[object]) -> int:
     if value not in choices:
         listed = " or ".join(map(repr, choices))

@@ -18,10 +18,10 @@ from torch.autograd import forward_ad
 from . import _gradients, _launch, _linear_gradients
 from ._devices import Device, gpu, simulator
 from ._errors import InvalidArgumentError
-from ._library import DL_CPU, DL_CUDA, DLTensor, dl_tensor
+from ._library import DL_CPU, DL_CUDA, DLTensor, dl_tensor, name_of
 
 _TYPES = {name: kind for name, kind in vars(torch).items() if isinstance(kind, torch.dtype)}
-_NAMES = {kind: str(kind).removeprefix("torch.") for kind in _TYPES.values()}
+_NAMES = {kind: name_of(kind) for kind in _TYPES.values()}
 
 
 class TorchArrays:
@@ -29,7 +29,7 @@ class TorchArrays:
         self.has_data = has_data
 
     def name_of(self, dtype: Any) -> str:
-        return _NAMES.get(dtype) or str(dtype).removeprefix("torch.")
+        return _NAMES.get(dtype) or name_of(dtype)
 
     def empty(
         self, like: Tensor, shape: Sequence[int], dtype: str, strides: Sequence[int] | None = None

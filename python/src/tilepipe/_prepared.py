@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _launch
 from . import _library as capi
+from ._arrays import borrowed, type_of_part
 from ._binding import fail, op
 from ._dispatch import Prepared, arrays_of, flatten, is_tensor
 from ._types import A, Quantized, Sparse
@@ -17,21 +18,16 @@ from ._types import A, Quantized, Sparse
 
 def _copy_beside(like: Any, part: capi.DLTensor) -> Any:
     """Out of the library's memory, to the device of `like`, with the same strides."""
-    dtype, width = capi.TYPE_NAMES[part.code, part.bits], part.bits // 8
-    if dtype == "float8_e8m0fnu":
-        dtype = "uint8"
+    dtype = type_of_part(part)
     shape, strides = part.shape[: part.ndim], part.strides[: part.ndim]
-    arrays = arrays_of(like)
     if 0 in shape:
-        return arrays.empty(like, shape, dtype)
-    length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    memory = np.frombuffer((ctypes.c_uint8 * (length * width)).from_address(part.data), np.uint8)
-    if not is_tensor(like):
-        return np.ndarray(shape, dtype, memory.copy(), 0, [stride * width for stride in strides])
-    import torch
-
-    moved = torch.from_numpy(memory).to(like.device, copy=True)
-    return moved.view(getattr(torch, dtype)).as_strided(shape, strides)
+        return arrays_of(like).empty(like, shape, dtype)
+    memory = borrowed(part, dtype, is_tensor(like))
+    if is_tensor(like):
+        return memory.to(like.device, copy=True).as_strided(shape, strides)
+    return np.ndarray(
+        shape, dtype, memory.copy().view("u1"), 0, [step * memory.itemsize for step in strides]
+    )
 
 
 def prepare(weight: Quantized[A] | Sparse[A]) -> Quantized[A] | Sparse[A] | Prepared[A]:

@@ -86,7 +86,7 @@ def _describe(name: str, tensor: Array) -> capi.DLTensor:
         raise InvalidArgumentError(f"{name} is on {tensor.device}; it must be on cuda or cpu")
     if width not in (1, 2, 4, 8) or any(step % width for step in steps):
         return capi.dl_tensor(data, place, "uint8", [*shape, width], [*steps, 1])
-    dtype = str(tensor.dtype).removeprefix("torch.")
+    dtype = capi.name_of(tensor.dtype)
     known = dtype if dtype in capi.DL_TYPES else f"uint{8 * width}"
     return capi.dl_tensor(data, place, known, shape, [step // width for step in steps])
 

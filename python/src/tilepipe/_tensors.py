@@ -16,7 +16,7 @@ from . import _storage as storage
 from ._arrays import Array, NumpyArrays
 from ._checkpoint import Checkpoint
 from ._errors import Error, InvalidArgumentError
-from ._library import properties_of
+from ._library import name_of, properties_of
 from ._types import Quantized, Sparse
 
 Weight = TypeVar("Weight", Quantized[Any], Sparse[Any])
@@ -47,7 +47,7 @@ _SAFETENSORS_TYPES = {
 
 
 def type_name(array: Array) -> str:
-    return str(array.dtype).removeprefix("torch.")
+    return name_of(array.dtype)
 
 
 def _viewed(array: Array, dtype: str) -> Array:
