@@ -25,7 +25,7 @@ def borrowed(part: DLTensor, dtype: str, as_tensor: bool) -> Array:
     shape, strides = part.shape[: part.ndim], part.strides[: part.ndim]
     last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     width = part.bits // 8
-    memory = (ctypes.c_uint8 * (0 if 0 in shape else (last + 1) * width)).from_address(
+    memory: Any = (ctypes.c_uint8 * (0 if 0 in shape else (last + 1) * width)).from_address(
         part.data or 0
     )
     words: Any = np.frombuffer(memory, f"i{width}")

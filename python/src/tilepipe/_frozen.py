@@ -93,4 +93,4 @@ def linear(
         y = eager_linear(x, bias, arguments)
     else:
         y = _launch.linear(*arguments)
-    return with_origins(y, weight) if grad else y  # type: ignore[no-any-return]
+    return with_origins(y, weight) if grad else y

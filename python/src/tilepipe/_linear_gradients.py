@@ -79,4 +79,4 @@ class _EagerLinear(torch.autograd.Function):
 
 
 # `Function.apply` only adds what torch.func's transforms need, and those go to the operator.
-eager_linear: Any = super(torch.autograd.Function, _EagerLinear).apply  # type: ignore[misc]
+eager_linear: Any = super(torch.autograd.Function, _EagerLinear).apply
