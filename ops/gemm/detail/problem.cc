@@ -36,6 +36,8 @@ absl::StatusOr<const GemmFamily*> find_family(const GemmCall& call, const std::s
   const Format a = call.a.format();
   const Format b = call.b.format();
   const Format d = call.d.format();
+  if (a.two_of_four && b.two_of_four)
+    return absl::UnimplementedError("a is sparse, b is sparse; only one operand may be");
   const GemmFamily* anywhere = family_for(a, b, "");
   if (anywhere == nullptr) TILEPIPE_RETURN_IF_ERROR(check_near_miss(call.a, call.b));
   const GemmFamily* here = family_for(a, b, arch);

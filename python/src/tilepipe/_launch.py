@@ -359,6 +359,9 @@ def dequantize(arrays: Arrays, x: list[Array], format: str, dtype: str, k: int =
     cols *= 2 if of.two_of_four else of.packing
     out = arrays.empty(x[0], [*leading, rows, k or cols], dtype)
     if arrays.has_data:
+        if format.startswith("fp8"):
+            fp8 = "float8_e4m3fn", "float8_e5m2"
+            position_of("the type of x.values", arrays.name_of(x[0].dtype), fp8)
         _call("dequantize", arrays, x[0], *operand(arrays, x, format, k), arrays.lend(out))
     return out
 
