@@ -10,7 +10,7 @@ usage: run RESULTS_FOLDER [STEP...] [--peers FILE.csv]... [--seconds N] [--tool 
   first      The demo, and the tests that compare instructions and products with the simulator
   bench      The whole benchmark, with the headline suites first
   tests      Every GPU test
-  python     The Python package's GPU tests, if python3 has PyTorch and pytest
+  python     The Python package's GPU tests, if python3 has PyTorch, ml_dtypes, apache-tvm-ffi and pytest
   examples   Every example, one at a time, since some time themselves
   deepgemm   DeepGEMM beside tilepipe, on Hopper, if python3 has it and PyTorch
   tune       Fill RESULTS_FOLDER/tuning.json, which bench and deepgemm then use
@@ -110,10 +110,20 @@ step_first() {
 
 step_tests() { each_test "" 120; }
 
+# Prints why the Python package cannot run here, if it cannot.
+python_lacks() {
+  if [[ ! -f $work/lib/libtilepipe_c.so ]]; then
+    echo "the build has no C library"
+  elif [[ ! -f $work/python/src/tilepipe/lib/libtilepipe_binding.so ]]; then
+    echo "the bundle has no binding; run python/check.sh before packing it"
+  elif ! within 60 python3 -c "import ml_dtypes, torch, tvm_ffi${1:+, $1}" 2>/dev/null; then
+    echo "python3 lacks PyTorch, ml_dtypes, apache-tvm-ffi${1:+ or $1}"
+  fi
+}
+
 step_python() {
-  local skip=
-  within 60 python3 -c 'import pytest, torch' 2>/dev/null || skip="python3 lacks pytest or PyTorch"
-  [[ -f $work/lib/libtilepipe_c.so ]] || skip="the build has no C library"
+  local skip
+  skip=$(python_lacks pytest)
   [[ ! $skip ]] || { say "skipped  python ($skip)"; return; }
   local file
   for file in "$work"/python/tests/test_*.py; do
@@ -147,13 +157,10 @@ step_tune() {
 
 # beside_peer SCRIPT SECONDS: one of python/benchmarks, which writes SCRIPT.csv.
 beside_peer() {
-  local table=()
+  local table=() skip="it needs a GPU"
   [[ "bench $1" =~ $only ]] || return 0
-  if [[ $device != gpu || ! -f $work/lib/libtilepipe_c.so ]] || ((!has_gpu)) ||
-    ! within 60 python3 -c 'import ml_dtypes, torch' 2>/dev/null; then
-    say "skipped  bench $1 (it needs a GPU, the C library, PyTorch and ml_dtypes)"
-    return
-  fi
+  [[ $device == gpu ]] && ((has_gpu)) && skip=$(python_lacks)
+  [[ ! $skip ]] || { say "skipped  bench $1 ($skip)"; return; }
   [[ -f $results/tuning.json ]] && table=(TILEPIPE_TUNING_TABLE="$results/tuning.json")
   timed=1
   logged "bench $1" "$2" env TILEPIPE_LIBRARY="$work/lib/libtilepipe_c.so" "${table[@]}" \
