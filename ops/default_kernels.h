@@ -35,9 +35,8 @@ struct DefaultKernelOptions {
   std::vector<KernelFamily> families = {kKernelFamilies.begin(), kKernelFamilies.end()};
   int sms = 132;  // Of the card, since the choice of a kernel depends on them.
   bool batch_invariant = false;
-  // Without it, products are of bf16 or give it, Hopper's microscaled weights are prepared MXFP4,
-  // sparse ones are prepared, and Blackwell's strides suit TMA. With it there are several times as
-  // many kernels.
+  // If false, it lists only products with bf16 inputs or output, prepared MXFP4 (on Hopper) and
+  // sparse weights, and on Blackwell strides that suit TMA. True gives several times as many.
   bool all_types = false;
 };
 

@@ -18,7 +18,7 @@ namespace detail {
 inline DType d_gradient_type(const Variable& a) {
   return a.value.dtype == DType::kTf32 ? DType::kF32 : a.value.dtype;
 }
-// All but the type of `d_gradient`.
+// Checks every argument, except the type of `d_gradient`.
 absl::Status check_gemm_adjoint(const Variable& a, const Variable& b, const TensorRef& d_gradient);
 absl::Status add_gemm_gradients(const Variable& a, const Variable& b, const TensorRef& d_gradient,
                                 const Stream& stream, float alpha);

@@ -107,7 +107,7 @@ class HostOperand {
 
   // The numbers that it stands for, exactly.
   absl::StatusOr<HostTensor> dequantized() const;
-  // One [N, K] of an [E, N, K]. A matrix is its own only one.
+  // One [N, K] of an [E, N, K]. An operand of two dimensions gives itself.
   absl::StatusOr<HostOperand> matrix(i64 index) const;
   // With the last two dimensions exchanged, which needs square blocks or none.
   absl::StatusOr<HostOperand> transposed() const;

@@ -50,7 +50,7 @@ struct GemmEpilogue {
   float gate_limit = 7;
   std::optional<TensorRef> residual = {};  // It may be D itself.
   std::optional<CustomStep> custom = {};
-  bool limit_gate = false;  // `gate_limit` is meant, even if it is 7.
+  bool limit_gate = false;  // Applies `gate_limit` to any gate, even at its default of 7.
 };
 
 // How a product is cut up. In `GemmOptions`, each member that is set narrows the choice.
@@ -74,8 +74,7 @@ struct GemmTiling {
   std::optional<bool> repack = {};
   int band_rows = 0;                       // Tiles go through D in bands of this many rows.
   std::optional<bool> evict_weights = {};  // L2 drops B first.
-  // The stages that a swapped block has yet to load as it lets the next kernel start. -1 is at
-  // once.
+  // A swapped kernel lets the next one start this many stages before its last load. -1 is at once.
   std::optional<int> lead = {};
   // On Blackwell: running clusters take over the tiles of those that have not started, which pays
   // on a card that other work shares. It changes no bit.

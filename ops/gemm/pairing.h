@@ -22,8 +22,8 @@ struct FormatPair {
   Format b;
 };
 
-// Weights stay as they are stored if a kernel takes them so, and otherwise become bf16. `both` asks
-// for a format for both operands, or if tokens cannot have it for B. `of_a` asks for A's.
+// Weights stay as they are stored if a kernel takes them so, and otherwise become bf16. `both` is a
+// format for A and B, or for B alone if tokens cannot have it. `of_a` overrides A's.
 absl::StatusOr<FormatPair> choose_formats(FormatPair stored, std::optional<Format> both = {},
                                           std::optional<Format> of_a = {});
 

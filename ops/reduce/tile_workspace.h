@@ -28,7 +28,7 @@ struct Scratch {
 
 // `Tensor` is a `DeviceTensor`, or a `TensorRef` into scratch memory.
 template <class Tensor> struct BasicTileWorkspace {
-  // None without a base shape. The base shape and then the tiles if deterministic, else the base.
+  // Empty if no base shape was given. It is [base..., tiles] if deterministic, else [base...].
   std::optional<Tensor> tensor;
   // Tile t writes at its element's offset + t * tile_stride. With 0 it must add atomically.
   i64 tile_stride = 0;
@@ -54,8 +54,8 @@ absl::StatusOr<TileWorkspace> alloc_tile_workspace(const std::optional<Extents>&
                                                    const DeviceContext& device, bool deterministic,
                                                    bool zero_init = true);
 
-// None for none, and the same tensor unless deterministic. Otherwise it is the sum over the last
-// axis in ascending order, 16-bit floats in f32; the call then waits, and frees the workspace.
+// If `deterministic`, waits, frees the workspace, and gives its sum over the last axis in ascending
+// order, with 16-bit floats added in f32. Otherwise, or with no tensor, it returns `tensor` itself.
 absl::StatusOr<std::optional<DeviceTensor>> finalize_tile_workspace(
     std::optional<DeviceTensor> tensor, bool deterministic, const Stream& stream);
 

@@ -62,9 +62,9 @@ class DeviceContext {
   absl::StatusOr<DeviceTensor> allocate(DType type, Extents shape) const;
   absl::StatusOr<DeviceTensor> upload(const HostTensor& tensor) const;
 
-  // Waits for all the device's work. It leaves alone a capture by `Stream::capture`, or of a stream
-  // from `create_stream`, and then waits for the other streams that a `Stream` stands for. Any
-  // other capture it would break, as every wait for a whole GPU does.
+  // Waits for all the device's work. During `Stream::capture`, or a capture of a stream from
+  // `create_stream`, it waits for every other `Stream` instead, and the capture survives. It breaks
+  // any other capture, as every wait for a whole GPU does.
   absl::Status synchronize() const;
   // These copies begin with that wait, and are complete when they return.
   absl::Status write(void* device, std::span<const u8> host) const;

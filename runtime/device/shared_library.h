@@ -23,7 +23,7 @@ class SharedLibrary {
   // the loader's folders, under $CUDA_HOME and $CUDA_PATH, where the Toolkit was when tilepipe was
   // built, and last in the loader's cache. It stays loaded.
   static absl::StatusOr<SharedLibrary> open_from_toolkit(const std::string& file);
-  // The path of that library, which is loaded for this only if the loader's cache alone has it.
+  // That library's path. It loads the library only if nothing but the loader's cache can find it.
   static absl::StatusOr<std::string> locate_in_toolkit(const std::string& file);
 
   // Points `symbol` at the named function or variable.
