@@ -417,19 +417,19 @@ def test_a_folder_of_torchao(tmp_path, recipe):
 @pytest.mark.parametrize(
     ("format", "refusal"), [("nvfp4", "can drop"), slow("fp8-block", None), slow("fp8-row", None)]
 )
-def test_stacked_experts_stay_plain_and_come_with_a_warning(tmp_path, format, refusal):
+def test_stacked_experts_stay_plain_if_asked(tmp_path, format, refusal):
     source = save(tmp_path / "source", OTHERS["qwen3-moe"]())
     quantize(source, tmp_path / "small", format)
     command("dequantize", "--in", tmp_path / "small", "--out", tmp_path / "plain")
-    with pytest.warns(UserWarning, match=r"dequantised to torch.bfloat16, .*experts\.0\.down_proj"):
-        model = load_model(tmp_path / "small")
+    model = load_model(tmp_path / "small", plain_experts=True)
     plain = load(tmp_path / "plain")
     assert len(layers(model)) == 4
     for name, weight in model.named_parameters():
         torch.testing.assert_close(weight, plain.get_parameter(name), rtol=2**-7, atol=0)
     check_saving(model, tmp_path / "again", refusal)
-    with pytest.warns(UserWarning, match=r"not quantised, '.*experts\.down_proj'"):
-        assert layers(quantize_model(plain, format)).keys() == layers(model).keys()
+    quantize_model(plain, format, ignore="experts")
+    assert layers(plain).keys() == layers(model).keys()
+    assert dict(plain.named_parameters()).keys() == dict(model.named_parameters()).keys()
 
 
 def test_gpt_oss_s_experts_are_turned_as_transformers_holds_them(tmp_path):
@@ -442,8 +442,7 @@ def test_gpt_oss_s_experts_are_turned_as_transformers_holds_them(tmp_path):
     save_file(tensors, tmp_path / "model.safetensors", {"format": "pt"})
     model.config.quantization_config = {"quant_method": "mxfp4"}
     model.config.save_pretrained(tmp_path)
-    with pytest.warns(UserWarning, match="dequantised"):
-        ours = load_model(tmp_path, model_class=type(model))
+    ours = load_model(tmp_path, model_class=type(model), plain_experts=True)
     plainly = transformers.Mxfp4Config(dequantize=True)
     assert_same_state(ours, AUTO.from_pretrained(tmp_path, quantization_config=plainly))
 

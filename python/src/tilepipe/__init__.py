@@ -85,17 +85,18 @@ __all__ = [
 ]
 
 if TYPE_CHECKING or find_spec("torch") is not None:
+    from ._experts_module import Experts
     from ._frozen import linear
     from ._linear import Fp8Linear, Linear
     from ._models import load_model, quantize_model
     from ._training import Fp8TrainingLinear
 
-    __all__ += ["Fp8Linear", "Fp8TrainingLinear", "Linear"]
+    __all__ += ["Experts", "Fp8Linear", "Fp8TrainingLinear", "Linear"]
     __all__ += ["linear", "load_model", "quantize_model"]
 else:
 
     def __getattr__(name: str) -> object:
-        layers = ("Fp8Linear", "Fp8TrainingLinear", "Linear")
+        layers = ("Experts", "Fp8Linear", "Fp8TrainingLinear", "Linear")
         if name in (*layers, "linear", "load_model", "quantize_model"):
             raise AttributeError(f"tilepipe.{name} needs PyTorch, which is not installed")
         raise AttributeError(f"module 'tilepipe' has no attribute {name!r}")

@@ -33,12 +33,21 @@ _PART_OF = {
     "_scale_inv": "scales",
     _DIVISOR: "tensor_scale",
 }
+_LARGEST_NVFP4 = 6 * 448
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
 
 def inverse(x: Tensor) -> Tensor:
     """As the library's reader makes a tensor scale of a divisor."""
     return x.double().reciprocal().float()
+
+
+def shared_tensor_scale(matrices: list[Tensor]) -> Tensor:
+    """As `tilepipe quantize` has it: the inverse of an f32, which compressed-tensors stores."""
+    sizes = [m.abs().nan_to_num_(0, 0).amax().to(matrices[0].device) for m in matrices]
+    largest = torch.stack([size.double() for size in sizes]).amax().reshape(1)
+    divisor = (torch.full_like(largest, _LARGEST_NVFP4) / largest).clamp(2.0**-125, 2.0**125)
+    return inverse(torch.where(largest == 0, 1, divisor).float())
 
 
 def divisor_for(tensor_scale: Tensor) -> Tensor | None:
@@ -60,12 +69,16 @@ def frozen(weight: Stored, power_of_two_scales: bool) -> Stored:
     parts: dict[str, Any] = {name: part.detach() for name, part in parts_of(weight).items()}
     if isinstance(weight, Sparse):
         return Sparse(**parts)
-    promised = power_of_two_scales and format_of(weight) == BLOCK_FP8 and not weight.scales.is_meta
+    promised = power_of_two_scales and is_block_fp8(weight) and not weight.scales.is_meta
     if promised and not has_power_of_two_scales(weight):
         raise InvalidArgumentError(
             "power_of_two_scales is set, but the weight has other scales, which would give NaN"
         )
     return replace(weight, **parts, _origin=None)
+
+
+def is_block_fp8(weight: Stored) -> bool:
+    return format_of(weight) in (BLOCK_FP8, "fp8-1x128")
 
 
 def has_power_of_two_scales(weight: Quantized[Tensor]) -> bool:

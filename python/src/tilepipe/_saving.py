@@ -20,6 +20,8 @@ from ._tensors import BLOCK_FP8, type_name
 from ._types import Sparse
 
 if TYPE_CHECKING:
+    from ._experts_module import Experts
+    from ._holder import Holder
     from ._linear import Linear
 
 # The member of a config that has the layers' options, and the model's own type.
@@ -45,6 +47,13 @@ def layers_of(model: nn.Module) -> dict[str, Linear]:
 
     modules = model.named_modules(remove_duplicate=False)
     return {name: module for name, module in modules if isinstance(module, Linear)}
+
+
+def experts_of(model: nn.Module) -> dict[str, Experts]:
+    from ._experts_module import Experts
+
+    modules = model.named_modules(remove_duplicate=False)
+    return {name: module for name, module in modules if isinstance(module, Experts)}
 
 
 def plain_weights(model: nn.Module) -> list[tuple[str, list[int]]]:
@@ -84,6 +93,8 @@ def _in_other_classes(model: Any) -> list[str]:
 
 def _scheme(model: Any, layers: dict[str, Linear], may_rename: bool) -> dict[str, Any]:
     """The library's answer: a scheme that Transformers loads, or the reason for a refusal."""
+    if experts := experts_of(model):
+        return {"refusal": f"the experts of {next(iter(experts))!r} are stacked and quantised"}
     formats = sorted({layer.format for layer in layers.values()})
     if len(formats) > 1:
         return {"refusal": f"the layers have several formats, {' and '.join(formats)}"}
@@ -122,9 +133,9 @@ def _scheme(model: Any, layers: dict[str, Linear], may_rename: bool) -> dict[str
     return scheme
 
 
-def _settings(layers: dict[str, Linear]) -> dict[str, Any]:
+def _settings(layers: dict[str, nn.Module]) -> dict[str, Any]:
     chosen = {
-        name: tuple((option, value) for option in _OPTIONS if (value := getattr(layer, option)))
+        name: tuple((each, value) for each in _OPTIONS if (value := getattr(layer, each, None)))
         for name, layer in layers.items()
     }
     usual = Counter(chosen.values()).most_common(1)[0][0]
@@ -143,7 +154,9 @@ def _keep_layers_whole(model: Any, layers: dict[str, Linear]) -> None:
     if conversions is None:
         conversions = get_model_conversion_mapping(model, add_legacy=False)
     backward = [c.reverse_transform() for c in conversions if isinstance(c, WeightConverter)]
-    if any(c.rename_source_key(f"{name}.weight")[1] for c in backward for name in layers):
+    if experts_of(model) or any(
+        c.rename_source_key(f"{name}.weight")[1] for c in backward for name in layers
+    ):
         model._weight_conversions = []
 
 
@@ -160,7 +173,8 @@ def describe(model: Any, may_rename: bool = True) -> dict[str, Any]:
         "load_with": "tilepipe.load_model",
         "because": f"Transformers cannot load it: {scheme['refusal']}",
     }
-    members = {"quantization_config": quantization, SETTINGS: _settings(layers)}
+    settings = _settings({**layers, **experts_of(model)})
+    members = {"quantization_config": quantization, SETTINGS: settings}
     shared = model.config
     if any(getattr(shared, name, None) != value for name, value in members.items()):
         own = copy.copy(shared)  # Other models may have been made from the same object.
@@ -182,19 +196,19 @@ def _call_of_save_pretrained() -> dict[str, Any] | None:
     return None
 
 
-def amend_config(layer: Linear, may_rename: bool) -> None:
+def amend_config(layer: Holder, may_rename: bool) -> None:
     """Within `save_pretrained`, has the model's first layer write config.json as things now stand.
 
     Transformers has no hook for this, and a layer that was swapped in by hand has no other way to
     reach its model. Without it, `from_pretrained` would take the values and drop their scales.
     """
-    from ._linear import Linear
+    from ._holder import Holder
 
     call = _call_of_save_pretrained()
     if call is None:
         return
     model = call["self"]
-    first = next((module for module in model.modules() if isinstance(module, Linear)), None)
+    first = next((module for module in model.modules() if isinstance(module, Holder)), None)
     if first is not layer or getattr(model, "_hf_peft_config_loaded", False):
         return
     scheme = describe(model, may_rename)
