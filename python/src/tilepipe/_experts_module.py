@@ -111,7 +111,7 @@ class Experts(nn.Module):
         dtype = hidden_states.dtype
         if dtype == torch.float32 or (dtype == torch.float16 and not self._takes_f16):
             hidden_states = hidden_states.bfloat16()
-        return expert_layer(
+        y: Tensor = expert_layer(
             hidden_states,
             top_k_index,
             top_k_weights,
@@ -128,13 +128,14 @@ class Experts(nn.Module):
             batch_invariant=self.batch_invariant,
             power_of_two_scales=self.power_of_two_scales,
         )
+        return y
 
     def extra_repr(self) -> str:
         return f"gate={self.gate!r}, activation={self.activation!r}"
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """`half()` and `to(dtype)` convert the biases alone."""
-        scale = self.value_tensor_scale
+        scale: Any = self.value_tensor_scale
         return super()._apply(  # type: ignore[no-untyped-call]
             lambda tensor: keeping_type(fn, tensor) if tensor is scale else fn(tensor), recurse
         )
