@@ -54,6 +54,8 @@ def test_out_under_compile_and_autograd():
         loss.backward()
     with pytest.raises(NotImplementedError, match="out is set, and a tensor requires grad"):
         accumulate(a.requires_grad_(), b, out)
+    with pytest.raises(NotImplementedError, match="out is set, and a tensor requires grad"):
+        accumulate(a.detach(), tilepipe.quantize(b.requires_grad_(), "mxfp4"), out)
 
 
 def test_leading_dimensions_broadcast():

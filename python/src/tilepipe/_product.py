@@ -186,14 +186,15 @@ def _use_out(out: Any, like: Any, keywords: dict[str, Any]) -> None:
         keywords["zero_padding"] = False
 
 
-def _write_out(product: _Product) -> None:
+def _write_out(product: _Product, *operands: object) -> None:
     out = product.out
     if is_tensor(out) and torch.is_grad_enabled():
-        for x in (out, *product.a, *product.b, *product.keywords.values()):
+        origins = [x._origin for x in operands if isinstance(x, Quantized)]
+        for x in (out, *origins, *product.a, *product.b, *product.keywords.values()):
             if isinstance(x, torch.Tensor) and x.requires_grad:
                 raise UnimplementedError(
                     "out is set, and a tensor requires grad; tilepipe has no autograd formula for "
-                    "that, so leave out away, or make the call under torch.no_grad()"
+                    "that, so call it without out, or under torch.no_grad()"
                 )
     run("gemm_out", out, out, *product.arguments(), **product.keywords)
     if is_tensor(out) and not torch.compiler.is_compiling():
@@ -229,7 +230,7 @@ def gemm(
     product = _product_of(a, b, groups, dtype, out, options)
     if out is None:
         return cast(A, with_origins(_results(product)[0], a, b))
-    _write_out(product)
+    _write_out(product, a, b)
     return out
 
 
