@@ -28,7 +28,8 @@ file(COPY "${ROOT}/python/src" "${ROOT}/python/tests" "${ROOT}/python/examples" 
      "${ROOT}/python/pyproject.toml" DESTINATION "${staging}/python" PATTERN __pycache__ EXCLUDE)
 
 # Every program holds the library. xz finds much of it repeated; gzip does not look that far back.
-execute_process(COMMAND "${CMAKE_COMMAND}" -E tar cJf "${OUTPUT}/programs.tar.xz" .
+# Its fastest search with a large dictionary takes a fraction of its default's time.
+execute_process(COMMAND tar -I "xz --lzma2=preset=1,dict=64MiB" -cf "${OUTPUT}/programs.tar.xz" .
                 WORKING_DIRECTORY "${staging}" COMMAND_ERROR_IS_FATAL ANY)
 file(REMOVE_RECURSE "${staging}")
 file(COPY_FILE "${ROOT}/cmake/card-bundle-run.sh" "${OUTPUT}/run")

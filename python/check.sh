@@ -67,7 +67,7 @@ reference=$root/docs/reference/generate.py
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 export OMP_NUM_THREADS=1
-models=(tests/test_examples.py tests/test_models.py)
+models=(tests/test_{any_linear,checkpoints,examples,model_calls,model_experts,models,training}.py)
 { "$PYTHON" -m mypy --cache-dir "$work/mypy" && "${pytest[@]}" "${models[@]}"; } >"$log" 2>&1 &
 status=0
 "${pytest[@]}" "${models[@]/#/--ignore=}" || status=$?

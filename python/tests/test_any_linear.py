@@ -65,7 +65,7 @@ def test_its_state_is_the_stored_weight(format, assign):
 def test_it_prepares_once_for_each_weight_and_device(monkeypatch):
     prepared, prepare = [], tilepipe.prepare
     monkeypatch.setattr(
-        "tilepipe._linear.prepare", lambda weight: prepared.append(prepare(weight)) or prepared[-1]
+        "tilepipe._holder.prepare", lambda weight: prepared.append(prepare(weight)) or prepared[-1]
     )
     layer, _ = layer_in("nvfp4")
     x = normal(M, K)
