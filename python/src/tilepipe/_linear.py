@@ -180,7 +180,7 @@ class Linear(Holder):
     def forward(self, x: Tensor) -> Tensor:
         return linear(
             x,
-            self._operand,
+            self._current_operand(),
             self._parameters["bias"],
             tokens=self.tokens,
             input_scale=self._input_scale,
@@ -192,6 +192,9 @@ class Linear(Holder):
     def extra_repr(self) -> str:
         tokens = "" if self.tokens is None else f", tokens={self.tokens!r}"
         return f"{self._sizes()}, format={self.format!r}{tokens}"
+
+    def _current_operand(self) -> Any:
+        return self._operand
 
     def _try_out(self) -> None:
         """Raises now, and not at the first call, if the device has no kernel for these options."""
@@ -260,24 +263,12 @@ class Fp8Linear(Linear):
     def weight(self) -> Any:
         return self._buffers["weight"]
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _current_operand(self) -> Any:
         weight, buffers = self._operand, self._buffers
         # Assignment, `functional_call` and offloading all replace buffers.
-        if (
-            weight.values is not buffers["weight"]
-            or weight.scales is not buffers["weight_scale_inv"]
-        ):
-            weight = self.stored
-        return linear(
-            x,
-            weight,
-            self._parameters["bias"],
-            tokens=self.tokens,
-            input_scale=self._input_scale,
-            batch_invariant=self.batch_invariant,
-            constant_weights=self.constant_weights,
-            power_of_two_scales=self.power_of_two_scales,
-        )
+        if weight.values is buffers["weight"] and weight.scales is buffers["weight_scale_inv"]:
+            return weight
+        return self.stored
 
     def extra_repr(self) -> str:
         return self._sizes()

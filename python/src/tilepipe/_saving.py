@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from ._layer_state import divisor_for
-from ._library import library, properties_of
+from ._library import library, name_of, properties_of
 from ._tensors import BLOCK_FP8, type_name
 from ._types import Sparse
 
@@ -216,7 +216,7 @@ def amend_config(layer: Holder, may_rename: bool) -> None:
         return
     config = copy.copy(model.config)
     if scheme.get("needs_bf16"):
-        own_type = str(model.dtype).removeprefix("torch.")
+        own_type = name_of(model.dtype)
         config.update(
             {"dtype": "bfloat16", SETTINGS: getattr(config, SETTINGS) | {"dtype": own_type}}
         )

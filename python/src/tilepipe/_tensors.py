@@ -96,11 +96,11 @@ def placed(weight: Weight, device: Any) -> Weight:
     else:
         import torch
 
-        from ._operators import TorchArrays
+        from ._operators import TORCH
 
         if isinstance(device, torch.dtype):
             raise TypeError(f"device is {device}; the parts have their format's types")
-        arrays, like = TorchArrays(), torch.empty(0, device=device)
+        arrays, like = TORCH, torch.empty(0, device=device)
 
     moved = {}
     for name, part in parts.items():
